@@ -20,10 +20,10 @@ from reslens.storage.database import Database
 from reslens.storage.records import EXAMPLES, Rows, ShardRows
 from reslens.storage.writer import Writer
 from reslens.tasks.prompts.sharding import Shard
-from reslens.workflows.hardware import Node
-from reslens.workflows.local_ray import local_ray
-from reslens.workflows.placement import Placement
-from reslens.workflows.pool import Pool
+from reslens.workflows.cluster.hardware import Node
+from reslens.workflows.cluster.local_ray import local_ray
+from reslens.workflows.cluster.placement import Placement
+from reslens.workflows.cluster.pool import Pool
 from tests.synthetic import synthetic_run
 from tests.tiny import save_tiny
 

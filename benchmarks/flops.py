@@ -1,6 +1,6 @@
 """The arithmetic that a workload needs at the least."""
 
-from reslens.tasks.inference.prefix_tree import PrefixTree
+from reslens.tasks.forward.prefix_tree import PrefixTree
 
 
 def needed_flops(

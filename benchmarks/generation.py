@@ -11,9 +11,9 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from benchmarks.measure import spread, timed
 from benchmarks.workloads import MODEL
-from reslens.tasks.in_process import InProcessModel
-from reslens.tasks.model_files import locate_model
-from reslens.tasks.settings import Settings
+from reslens.core.options import Settings
+from reslens.tasks.models.model_files import locate_model
+from reslens.workflows.local import InProcessModel
 
 PROMPT, TOKENS = "Alan Turing", 64
 

@@ -10,8 +10,8 @@ from pathlib import Path
 import torch
 from transformers import GPT2Config, GPT2LMHeadModel
 
-from reslens.tasks.inference.engine import Engine
-from reslens.tasks.inference.sizes import MEGABYTE
+from reslens.tasks.forward.sizes import MEGABYTE
+from reslens.tasks.lens.engine import Engine
 
 
 def _megabytes(field: str) -> float:

@@ -18,7 +18,7 @@ from playwright.sync_api import Browser, sync_playwright
 
 from reslens.storage.records import StoredRun
 from reslens.tasks.analysis.analyse import analyse
-from reslens.tasks.report import PAGE, generation_report, run_report
+from reslens.tasks.report.contents import PAGE, generation_report, run_report
 from tests.report.chromium import QUIET, find_chromium
 from tests.synthetic import synthetic_run
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmarks.measure import RESLENS, Finished, run_command, spread
 from benchmarks.workloads import MODEL
-from reslens.workflows.hardware import local_hardware
+from reslens.workflows.cluster.hardware import local_hardware
 
 
 def run(workers: int, sentences: str, watch_all: bool = False) -> Finished:

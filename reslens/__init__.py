@@ -3,13 +3,13 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from reslens.errors import InputError, ReslensError
+from reslens.core.errors import InputError, ReslensError
 
 if TYPE_CHECKING:
     from reslens.api import calibrate, run
     from reslens.generation import Generation
     from reslens.lens import Lens
-    from reslens.tasks.analysis.detector import Detector
+    from reslens.tasks.detector.detector import Detector
     from reslens.workflows.result import RunResult
 
 __all__ = [
@@ -25,7 +25,7 @@ __all__ = [
 
 # Imported on first use, so that `reslens sql` does not wait for torch or Ray.
 _HOMES = {
-    "Detector": "reslens.tasks.analysis.detector",
+    "Detector": "reslens.tasks.detector.detector",
     "Generation": "reslens.generation",
     "Lens": "reslens.lens",
     "RunResult": "reslens.workflows.result",

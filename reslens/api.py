@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from reslens.cli.progress import showing_progress
+from reslens.core.options import DEFAULT_MODEL
 from reslens.storage.database import Database
-from reslens.tasks.detection import DetectorLike
-from reslens.tasks.settings import DEFAULT_MODEL
+from reslens.tasks.detector.detection import DetectorLike
 from reslens.workflows.result import RunResult
 
 if TYPE_CHECKING:
-    from reslens.tasks.analysis.detector import Detector
+    from reslens.tasks.detector.detector import Detector
 
 PathLike = str | os.PathLike[str]
 

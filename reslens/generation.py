@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from reslens.files import write_files
+from reslens.core.files import write_files
 from reslens.storage.records import StoredRun
 
 
@@ -42,7 +42,7 @@ class Generation:
 
     def save(self, folder: str | os.PathLike[str]) -> Path:
         """Write the figures and the page into `folder`, and return the page's path."""
-        from reslens.tasks.report import generation_report
+        from reslens.tasks.report.contents import generation_report
 
         write_files(Path(folder), generation_report(self._run))
         return Path(folder) / "report.html"
@@ -51,6 +51,6 @@ class Generation:
         return f"Generation({self.text!r})"
 
     def _repr_html_(self) -> str:
-        from reslens.tasks.pages.notebook import generation_fragment
+        from reslens.tasks.report.pages.notebook import generation_fragment
 
         return generation_fragment(self._run)

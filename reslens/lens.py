@@ -8,12 +8,12 @@ from typing import Any
 
 import pyarrow as pa
 
-from reslens.errors import InputError
+from reslens.core.errors import InputError
+from reslens.core.options import Settings, dtype_name, generation_settings, work_memory_bytes
 from reslens.generation import Generation
-from reslens.tasks.detection import DetectorLike, as_detector, check_detector
-from reslens.tasks.in_process import InProcessModel
-from reslens.tasks.model_files import ModelFiles, locate_model
-from reslens.tasks.settings import Settings, dtype_name, generation_settings, work_memory_bytes
+from reslens.tasks.detector.detection import DetectorLike, as_detector, check_detector
+from reslens.tasks.models.model_files import ModelFiles, locate_model
+from reslens.workflows.local import InProcessModel
 
 
 class Lens:

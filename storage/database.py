@@ -16,8 +16,8 @@ from pathlib import Path
 
 import duckdb
 
-from reslens.errors import InputError, ReslensError, first_line
-from reslens.files import replacing
+from reslens.core.errors import InputError, ReslensError, first_line
+from reslens.core.files import replacing
 from reslens.storage import schema
 from reslens.storage.location import database_path
 from reslens.storage.views import literal

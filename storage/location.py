@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from reslens.errors import InputError
+from reslens.core.errors import InputError
 
 _RAY_SESSION = re.compile(r"session_\d{4}-\d\d-\d\d_[\d_-]+")
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from filelock import FileLock, Timeout
 
-from reslens.errors import ReslensError
+from reslens.core.errors import ReslensError
 from reslens.storage.database import Database
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import duckdb
 
-from reslens.errors import InputError
+from reslens.core.errors import InputError
 from reslens.storage.database import Connection, Database
 
 _FLOAT = struct.Struct("f")

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from reslens.errors import InputError
+from reslens.core.errors import InputError
 from reslens.storage.database import Connection
 
 _DONE = """SELECT run_id, example_id FROM {0}.stored_predictions

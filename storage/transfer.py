@@ -6,15 +6,15 @@ from pathlib import Path
 
 import duckdb
 
-from reslens.errors import InputError, ReslensError, first_line
-from reslens.files import replacing
+from reslens.core.errors import InputError, ReslensError, first_line
+from reslens.core.escaping import FORMULA_START
+from reslens.core.files import replacing
 from reslens.storage.database import READER_PATIENCE_SECONDS, Connection, Database
 from reslens.storage.locks import run_lock
 from reslens.storage.runs import done_query, find_runs
 from reslens.storage.schema import ROW_TABLES
 from reslens.storage.views import VIEWS, literal
 from reslens.storage.writes import forget_run
-from reslens.text import FORMULA_START
 
 _ORDER = ("run_id", "example_id", "position", "signal", "layer")
 

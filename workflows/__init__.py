@@ -1,1 +1,1 @@
-"""What runs where. The only importer of Ray."""
+"""What runs where, and in which order."""

@@ -3,10 +3,10 @@
 import os
 from pathlib import Path
 
-from reslens.errors import InputError
+from reslens.core.errors import InputError
 from reslens.storage.database import Database
-from reslens.tasks.analysis.calibrate import Calibration, calibrate
-from reslens.workflows.report import load_run
+from reslens.tasks.detector.fit import Calibration, calibrate
+from reslens.workflows.reports import load_run
 
 
 def calibrate_run(

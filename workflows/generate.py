@@ -2,16 +2,16 @@
 
 import logging
 
+from reslens.core.options import Settings
 from reslens.storage import writes
 from reslens.storage.database import Database
 from reslens.storage.locks import run_lock
 from reslens.storage.records import ShardRows, StoredRun
-from reslens.tasks.aggregation import aggregate
-from reslens.tasks.analysis.detector import Detector
-from reslens.tasks.detection import check_detector
-from reslens.tasks.in_process import InProcessModel, Watcher
-from reslens.tasks.settings import Settings
-from reslens.workflows.report import report_page, store_aggregate
+from reslens.tasks.detector.detection import check_detector
+from reslens.tasks.detector.detector import Detector
+from reslens.tasks.report.aggregation import aggregate
+from reslens.workflows.local import InProcessModel, Watcher
+from reslens.workflows.reports import report_page, store_aggregate
 from reslens.workflows.result import RunResult
 
 _log = logging.getLogger(__name__)

@@ -6,19 +6,19 @@ from dataclasses import asdict, dataclass, replace
 
 import pyarrow.compute as pc
 
-from reslens.errors import InputError
+from reslens.core.errors import InputError
+from reslens.core.options import Settings, run_identity
 from reslens.storage.records import RunInfo
 from reslens.tasks.data.load import Examples, load_examples
 from reslens.tasks.data.source import BUILT_IN, DataSource
-from reslens.tasks.model_facts import ModelFacts, model_facts, sharding_tokenizer
-from reslens.tasks.model_files import ModelFiles
+from reslens.tasks.models.facts import ModelFacts, model_facts, sharding_tokenizer
+from reslens.tasks.models.model_files import ModelFiles
 from reslens.tasks.prompts.encoding import PromptEncoder
 from reslens.tasks.prompts.sharding import LENS_TOKENS
 from reslens.tasks.prompts.template import Template
-from reslens.tasks.provenance import command_line, versions
-from reslens.tasks.settings import Settings, run_identity
-from reslens.workflows.hardware import Hardware
-from reslens.workflows.placement import Placement, place, uses_gpus
+from reslens.workflows.cluster.hardware import Hardware
+from reslens.workflows.cluster.placement import Placement, place, uses_gpus
+from reslens.workflows.provenance import command_line, versions
 from reslens.workflows.resources import Resources
 
 _CHARACTERS_IN_A_TOKEN = 5

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import fields
 from typing import Any
 
-from reslens.errors import InputError
+from reslens.core.errors import InputError
+from reslens.core.options import Settings, plain
 from reslens.tasks.data.source import DataSource
-from reslens.tasks.settings import Settings, plain
 from reslens.workflows.resources import Resources
 from reslens.workflows.sweep import Sweep
 

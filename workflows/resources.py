@@ -4,8 +4,8 @@ import os
 import re
 from dataclasses import dataclass
 
-from reslens.errors import InputError
-from reslens.tasks.settings import work_memory_bytes
+from reslens.core.errors import InputError
+from reslens.core.options import work_memory_bytes
 
 
 @dataclass(frozen=True)

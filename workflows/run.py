@@ -2,17 +2,17 @@
 
 from contextlib import suppress
 
-from reslens.errors import ReslensError, first_line
+from reslens.core.errors import ReslensError, first_line
 from reslens.storage import writes
 from reslens.storage.database import Database
 from reslens.storage.locks import run_lock
 from reslens.storage.reads import info_of, read_entry, read_run
-from reslens.tasks.aggregation import aggregate
-from reslens.tasks.analysis.detector import Detector
+from reslens.tasks.detector.detector import Detector
+from reslens.tasks.report.aggregation import aggregate
+from reslens.workflows.cluster.ray_session import RaySession
 from reslens.workflows.job import Job
 from reslens.workflows.progress import Progress
-from reslens.workflows.ray_session import RaySession
-from reslens.workflows.report import report_page, store_aggregate
+from reslens.workflows.reports import report_page, store_aggregate
 from reslens.workflows.resources import Resources
 from reslens.workflows.result import RunResult
 
@@ -62,7 +62,7 @@ def _complete(
     if not session.connected:
         progress.stage("starting Ray")
         session.connect()
-    from reslens.workflows.scoring import aggregate_on_ray, score_missing
+    from reslens.workflows.cluster.executor import aggregate_on_ray, score_missing
 
     with database.writing() as connection:
         writes.begin_run(connection, job.info)

@@ -5,18 +5,18 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from reslens.errors import InputError, ReslensError, first_line
+from reslens.core.errors import InputError, ReslensError, first_line
+from reslens.core.options import Settings, dtype_name
 from reslens.storage.database import Database
 from reslens.storage.runs import list_runs
 from reslens.tasks.data.source import DataSource
-from reslens.tasks.detection import DetectorLike, as_detector, check_detector
-from reslens.tasks.model_files import locate_model
-from reslens.tasks.settings import Settings, dtype_name
+from reslens.tasks.detector.detection import DetectorLike, as_detector, check_detector
+from reslens.tasks.models.model_files import locate_model
+from reslens.workflows.cluster.ray_session import RaySession
 from reslens.workflows.job import Job, check_pairs, make_job
 from reslens.workflows.plan import plan
 from reslens.workflows.progress import Progress
-from reslens.workflows.ray_session import RaySession
-from reslens.workflows.report import compare_runs
+from reslens.workflows.reports import compare_runs
 from reslens.workflows.resources import Resources
 from reslens.workflows.result import RunResult
 from reslens.workflows.run import run_job

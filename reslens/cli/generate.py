@@ -6,14 +6,14 @@ import typer
 from typer import Argument, Option
 
 from reslens.cli import options as o
+from reslens.cli.launch import library_options, run_on_ray
 from reslens.cli.output import note, say_json
-from reslens.cli.run import library_options, run_on_ray
-from reslens.errors import InputError
-from reslens.imports import importing_quickly
-from reslens.tasks.settings import DEFAULT_MODEL, dtype_name, generation_settings, work_memory_bytes
+from reslens.core.errors import InputError
+from reslens.core.imports import importing_quickly
+from reslens.core.options import DEFAULT_MODEL, dtype_name, generation_settings, work_memory_bytes
 
 if TYPE_CHECKING:
-    from reslens.tasks.settings import Settings
+    from reslens.core.options import Settings
 
 _SETTINGS = ("max_new_tokens", "temperature", "top_p", "seed", "text", "template", "chat", "bos")
 _FOR_DATASETS = (
@@ -87,8 +87,8 @@ def generate(
 
 def _generate_here(name: str, prompt: str, settings: "Settings", options: dict[str, Any]) -> None:
     from reslens.storage.database import Database
-    from reslens.tasks.detection import as_detector
-    from reslens.tasks.model_files import locate_model
+    from reslens.tasks.detector.detection import as_detector
+    from reslens.tasks.models.model_files import locate_model
 
     if not prompt.strip():
         raise InputError("the prompt is empty")
@@ -101,8 +101,8 @@ def _generate_here(name: str, prompt: str, settings: "Settings", options: dict[s
         from reslens.cli.stream import TokenStream
         from reslens.cli.summary import as_json, labelled, place_lines
         from reslens.generation import Generation
-        from reslens.tasks.in_process import InProcessModel
         from reslens.workflows.generate import generate_one
+        from reslens.workflows.local import InProcessModel
 
     model = InProcessModel.load(files, dtype, options["device"], memory)
     stream = None if options["json"] else TokenStream(prompt, settings, model.replica.end_tokens)

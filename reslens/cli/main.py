@@ -9,9 +9,9 @@ from typing import Annotated
 import typer
 
 import reslens
-from reslens.cli import generate, results, run, sql
+from reslens.cli import generate, launch, sql, stored
 from reslens.cli.output import StandardErrorHandler, note
-from reslens.errors import ReslensError
+from reslens.core.errors import ReslensError
 
 app = typer.Typer(
     help="See when a language model is unsure, by reading its prediction after every layer.",
@@ -22,15 +22,15 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 for _command in (
-    run.run,
+    launch.run,
     generate.generate,
     sql.sql,
-    results.runs,
-    results.report,
-    results.calibrate,
-    results.export,
-    results.merge,
-    results.delete,
+    stored.runs,
+    stored.report,
+    stored.calibrate,
+    stored.export,
+    stored.merge,
+    stored.delete,
 ):
     app.command()(_command)
 

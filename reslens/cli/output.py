@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from reslens.text import visible
+from reslens.core.escaping import visible
 
 
 def say(text: str = "") -> None:

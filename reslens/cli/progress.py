@@ -8,7 +8,7 @@ from datetime import timedelta
 from typing import Any
 
 from reslens.cli.output import note
-from reslens.text import visible
+from reslens.core.escaping import visible
 from reslens.workflows.progress import Progress
 
 _LINE_SECONDS = 10

@@ -15,8 +15,8 @@ from typer import Argument, Option
 
 from reslens.cli import options as o
 from reslens.cli.output import note, say, say_table
-from reslens.errors import InputError
-from reslens.text import spreadsheet_text, visible
+from reslens.core.errors import InputError
+from reslens.core.escaping import spreadsheet_text, visible
 
 _TABLE_ROWS = 1000
 

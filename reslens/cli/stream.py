@@ -8,10 +8,10 @@ from rich.console import Console
 from rich.text import Text
 
 from reslens.cli.output import note
+from reslens.core.escaping import visible
+from reslens.core.options import Settings
 from reslens.storage.records import StoredRun
-from reslens.tasks.figures.palette import LEGEND, shade
-from reslens.tasks.settings import Settings
-from reslens.text import visible
+from reslens.tasks.report.figures.palette import LEGEND, shade
 
 _LISTED = 8
 

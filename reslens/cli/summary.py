@@ -5,7 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from reslens.cli.output import say, say_json, say_table, short_path
-from reslens.text import visible
+from reslens.core.escaping import visible
 from reslens.workflows.result import RunResult
 
 

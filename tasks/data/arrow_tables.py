@@ -8,7 +8,7 @@ import datasets
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from reslens.errors import first_line
+from reslens.core.errors import first_line
 from reslens.tasks.data.table import SourceTable, refusal
 
 _BATCH_ROWS = 2048

@@ -5,8 +5,8 @@ import logging
 import re
 from collections.abc import Iterator
 
+from reslens.core.escaping import visible
 from reslens.tasks.data.table import refusal
-from reslens.text import visible
 
 _MARKS = (  # UTF-32's little-endian mark starts like UTF-16's, so it comes first
     (codecs.BOM_UTF32_LE, "utf-32"),

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 
-from reslens.errors import InputError
+from reslens.core.errors import InputError
 from reslens.tasks.data.cells import TOO_LONG
 from reslens.tasks.data.columns import chosen_columns
 from reslens.tasks.data.decoding import lines_of

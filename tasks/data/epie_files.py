@@ -7,8 +7,8 @@ import os
 import urllib.request
 from pathlib import Path
 
-from reslens.errors import InputError, ReslensError, first_line
-from reslens.files import cache_folder, replacing
+from reslens.core.errors import InputError, ReslensError, first_line
+from reslens.core.files import cache_folder, replacing
 
 REPOSITORY = "prateeksaxena2809/EPIE_Corpus"
 COMMIT = "cb6007e088d8abd8b3a8cf33b2deed188436f078"

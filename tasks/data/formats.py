@@ -10,7 +10,7 @@ from pathlib import Path
 
 import datasets
 
-from reslens.errors import InputError, first_line
+from reslens.core.errors import InputError, first_line
 from reslens.tasks.data.arrow_tables import read_dataset, read_parquet
 from reslens.tasks.data.decoding import decode
 from reslens.tasks.data.delimited import read_delimited

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import datasets
 
-from reslens.errors import ReslensError, first_line
+from reslens.core.errors import ReslensError, first_line
+from reslens.core.escaping import visible
 from reslens.tasks.data.source import DataSource
 from reslens.tasks.data.table import choose, refusal
-from reslens.text import visible
 
 
 def open_folder(name: str, folder: Path, source: DataSource) -> datasets.Dataset:

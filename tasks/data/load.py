@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import datasets
 import pyarrow as pa
 
-from reslens.errors import InputError
+from reslens.core.errors import InputError
 from reslens.tasks.data.built_in import built_in_table
 from reslens.tasks.data.columns import ColumnError, assign_roles, chosen_columns
 from reslens.tasks.data.examples import build_examples, check_columns, other_columns

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from reslens.errors import InputError
-from reslens.text import visible
+from reslens.core.errors import InputError
+from reslens.core.escaping import visible
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from typing import Any
 
 import openpyxl
 
-from reslens.errors import InputError, first_line
+from reslens.core.errors import InputError, first_line
 from reslens.tasks.data.cells import scalar_text
 from reslens.tasks.data.grid import Row, find_header, grid_table
 from reslens.tasks.data.limits import HEADER_ROWS, MAX_WORKBOOK_BYTES

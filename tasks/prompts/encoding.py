@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from reslens.errors import InputError, first_line
-from reslens.tasks.prompts.matching import UNSPACED
+from reslens.core.errors import InputError, first_line
+from reslens.core.options import Settings
+from reslens.tasks.grading.text import UNSPACED
 from reslens.tasks.prompts.template import Template
-from reslens.tasks.settings import Settings
 
 Tokens = tuple[int, ...]
 

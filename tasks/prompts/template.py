@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from reslens.errors import InputError
+from reslens.core.errors import InputError
 
 _FIELD = re.compile(r"\{\{([^{}]+)\}\}|\{([^{}]+)\}")
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from reslens.errors import InputError
+from reslens.core.errors import InputError
 from reslens.tasks.data.load import load_examples
 from reslens.tasks.data.source import DataSource
 

@@ -3,7 +3,7 @@ import hashlib
 
 import pytest
 
-from reslens.errors import ReslensError
+from reslens.core.errors import ReslensError
 from reslens.tasks.data import epie_files
 from reslens.tasks.data.detokenize import detokenize
 from tests.data.loading import load, pairs, refused

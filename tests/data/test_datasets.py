@@ -103,7 +103,7 @@ def allow_only_the_stand_in(event, arguments):
 sys.addaudithook(allow_only_the_stand_in)
 
 import datasets, huggingface_hub
-from reslens.errors import ReslensError
+from reslens.core.errors import ReslensError
 from reslens.tasks.data.load import DataSource, load_examples
 
 def attempt(name):

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from reslens.errors import InputError
+from reslens.core.errors import InputError
 from reslens.tasks.data import formats
 from tests.data.loading import load, pairs, refused
 

@@ -1,10 +1,10 @@
 import pytest
 
 from reslens import InputError
-from reslens.tasks.model_facts import PlainTokenizer
+from reslens.core.options import Settings
+from reslens.tasks.models.facts import PlainTokenizer
 from reslens.tasks.prompts.encoding import PromptEncoder
 from reslens.tasks.prompts.template import Template
-from reslens.tasks.settings import Settings
 from tests.tiny import VOCABULARY, tiny_tokenizer
 
 CHAT = (

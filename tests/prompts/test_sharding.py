@@ -1,11 +1,11 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
+from reslens.core.options import Settings
 from reslens.storage.records import EXAMPLES, table_of
-from reslens.tasks.inference.prefix_tree import PrefixTree
+from reslens.tasks.forward.prefix_tree import PrefixTree
 from reslens.tasks.prompts.encoding import PromptEncoder
 from reslens.tasks.prompts.sharding import Sharded, make_shards
-from reslens.tasks.settings import Settings
 from tests.tiny import VOCABULARY, tiny_tokenizer
 
 TOKENIZER = tiny_tokenizer()

@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from reslens.storage.records import DETECTIONS, table_of
 from reslens.tasks.analysis.analyse import analyse
-from reslens.tasks.pages.compared import Compared
+from reslens.tasks.report.compared import Compared
 from tests.synthetic import synthetic_run
 
 AWKWARD = [

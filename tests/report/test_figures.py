@@ -8,13 +8,13 @@ from PIL import Image
 from sklearn.metrics import roc_auc_score
 
 from reslens.tasks.analysis.analyse import analyse
-from reslens.tasks.figures import emoji, fonts, poster
-from reslens.tasks.figures.canvas import label, panels, render
-from reslens.tasks.figures.diagnostics import diagnostics
-from reslens.tasks.figures.heat_map import heat_map
-from reslens.tasks.figures.palette import LEGEND, shade
-from reslens.tasks.figures.token_bars import token_bars
-from reslens.tasks.pages.generation import read_texts
+from reslens.tasks.report.figures import emoji, fonts, poster
+from reslens.tasks.report.figures.canvas import label, panels, render
+from reslens.tasks.report.figures.diagnostics import diagnostics
+from reslens.tasks.report.figures.heat_map import heat_map
+from reslens.tasks.report.figures.palette import LEGEND, shade
+from reslens.tasks.report.figures.token_bars import token_bars
+from reslens.tasks.report.pages.generation_page import read_texts
 from tests.report.runs import AWKWARD, as_shown, generation
 from tests.synthetic import synthetic_run
 

@@ -4,9 +4,9 @@ import sys
 
 from playwright.sync_api import expect
 
-from reslens.tasks.pages import generation as generation_module
-from reslens.tasks.pages.generation import generation_page, reader
-from reslens.tasks.pages.notebook import generation_fragment
+from reslens.tasks.report.pages import generation_page as generation_module
+from reslens.tasks.report.pages.generation_page import generation_page, reader
+from reslens.tasks.report.pages.notebook import generation_fragment
 from tests.report.runs import AWKWARD, as_shown, generation, with_columns, with_detections
 from tests.synthetic import synthetic_run
 
@@ -108,5 +108,5 @@ def test_a_fragment_without_scripts_keeps_text_shades_and_numbers(visit):
 
 
 def test_notebook_display_does_not_import_matplotlib():
-    code = "import sys, reslens.tasks.pages.notebook; sys.exit('matplotlib' in sys.modules)"
+    code = "import sys, reslens.tasks.report.pages.notebook; sys.exit('matplotlib' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

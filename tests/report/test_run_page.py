@@ -4,8 +4,8 @@ import pytest
 from playwright.sync_api import expect
 
 from reslens.tasks.analysis.analyse import analyse
-from reslens.tasks.pages import examples
-from reslens.tasks.pages.run import run_page
+from reslens.tasks.report.pages import listing as examples
+from reslens.tasks.report.pages.run_page import run_page
 from tests.report.runs import AWKWARD, as_shown, with_columns, with_detections, with_info
 from tests.synthetic import synthetic_run
 

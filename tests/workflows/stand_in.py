@@ -3,7 +3,7 @@
 import os
 import time
 
-from reslens.errors import ReslensError
+from reslens.core.errors import ReslensError
 from reslens.storage.records import EXAMPLES, PREDICTIONS, Rows, ShardRows, table_of
 from reslens.tasks.prompts.sharding import Shard
 

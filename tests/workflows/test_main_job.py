@@ -15,9 +15,9 @@ import ray
 from sklearn.metrics import roc_auc_score
 
 import reslens
-from reslens.tasks.model_files import locate_model
-from reslens.tasks.settings import Settings
-from reslens.workflows.replica_actor import ReplicaActor, ReplicaSpec
+from reslens.core.options import Settings
+from reslens.tasks.models.model_files import locate_model
+from reslens.workflows.cluster.replica_actor import ReplicaActor, ReplicaSpec
 from tests.stored import select
 from tests.tiny import save_tiny, tiny_model, tiny_tokenizer
 from tests.twin import greedy

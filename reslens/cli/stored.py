@@ -1,0 +1,135 @@
+"""The commands that work on stored runs."""
+
+import sys
+import textwrap
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from reslens.cli import options as o
+from reslens.cli.output import say, say_json, say_table, short_path
+from reslens.core.errors import InputError
+from reslens.core.escaping import visible
+
+Run = Annotated[str, Argument(help="A run's id, or its first characters.")]
+
+
+def runs(db: o.Db = None, json: o.Json = False) -> None:
+    """List the runs in the database."""
+    from reslens.storage.database import Database
+    from reslens.storage.runs import list_runs
+
+    with Database(db).reading() as connection:
+        entries = list_runs(connection)
+    if json:
+        say_json(entries)
+        return
+
+    def row(entry: dict[str, Any]) -> list[Any]:
+        figures = [(entry["summary"] or {}).get(name) for name in ("accuracy", "auc")]
+        return [
+            *(entry[name] for name in ("run_id", "model", "dataset", "status")),
+            f"{entry['done']:,}/{entry['examples']:,}",
+            *("" if figure is None else f"{figure:.4f}" for figure in figures),
+            f"{entry['started_at']:%Y-%m-%d %H:%M}",
+        ]
+
+    names = ["run", "model", "dataset", "status", "examples", "accuracy", "AUC", "started (UTC)"]
+    say_table(names, [row(entry) for entry in entries])
+
+
+def report(
+    run: Annotated[list[str] | None, Argument(help="Default: the latest run.")] = None,
+    db: o.Db = None,
+    json: o.Json = False,
+) -> None:
+    """Redraw a run's report from the database alone. Several runs give a comparison."""
+    from reslens.storage.database import Database
+    from reslens.workflows.reports import redraw
+
+    page = redraw(Database(db), run or [])
+    say_json({"report": page}) if json else say(short_path(page))
+
+
+def calibrate(
+    run: Run,
+    out: Annotated[Path, Option(metavar="FILE", help="Where to save the detector, as JSON.")],
+    max_error: Annotated[
+        float | None,
+        Option(metavar="P", help="Also pick a threshold that keeps errors among the rest under P."),
+    ] = None,
+    db: o.Db = None,
+    json: o.Json = False,
+) -> None:
+    """Fit a probability of error to a run, for --detector."""
+    from reslens.storage.database import Database
+    from reslens.workflows.calibrate import calibrate_run
+
+    summary = calibrate_run(Database(db), run, out, max_error).summary()
+    if json:
+        say_json(summary | {"out": out})
+    else:
+        say(f"{textwrap.fill(summary['message'], 98)}\nSaved to {out}.")
+
+
+def export(
+    run: Annotated[list[str] | None, Argument(help="Default: all runs.")] = None,
+    out: Annotated[
+        Path | None, Option(metavar="FOLDER", help="Default: export/ beside the database.")
+    ] = None,
+    format: Annotated[str, Option(metavar="parquet|csv")] = "parquet",
+    db: o.Db = None,
+    json: o.Json = False,
+) -> None:
+    """Write each view to a file."""
+    from reslens.storage.database import Database
+    from reslens.storage.transfer import export_runs
+
+    if format not in ("parquet", "csv"):
+        raise InputError(f"--format {format} is neither parquet nor csv")
+    database = Database(db)
+    counts = export_runs(database, run or [], out or database.path.parent / "export", format)
+    if json:
+        say_json(counts)
+    else:
+        say_table(["file", "rows"], [[short_path(Path(f)), rows] for f, rows in counts.items()])
+
+
+def merge(
+    other: Annotated[Path, Argument(help="The database to copy from. It is only read.")],
+    db: o.Db = None,
+    json: o.Json = False,
+) -> None:
+    """Copy in the runs of another database. It is safe to repeat."""
+    from reslens.storage.database import Database
+    from reslens.storage.transfer import merge_runs
+
+    added = merge_runs(Database(db), Database(other))
+    say_json(added) if json else say_table(["run", "examples added"], list(added.items()))
+
+
+def delete(
+    run: Run,
+    yes: Annotated[bool, Option("--yes", "-y", help="Do not ask.")] = False,
+    db: o.Db = None,
+    json: o.Json = False,
+) -> None:
+    """Delete a run's rows, after confirmation. Its report folder stays."""
+    from reslens.storage.database import Database
+    from reslens.storage.runs import find_runs, list_runs
+    from reslens.storage.transfer import delete_run
+
+    database = Database(db)
+    with database.reading() as connection:
+        (run_id,) = find_runs(connection, [run])
+        entry = next(entry for entry in list_runs(connection) if entry["run_id"] == run_id)
+    if not yes:
+        what = visible(f"{entry['model']} on {entry['dataset']}, {entry['done']:,} examples")
+        print(f"Delete run {run_id} ({what})? [y/N] ", end="", file=sys.stderr, flush=True)
+        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+            typer.echo("\nNothing was deleted. --yes deletes without asking.", err=True)
+            raise typer.Exit(1)
+    delete_run(database, run_id)
+    say_json({"deleted": run_id}) if json else say(f"Deleted run {run_id}.")

@@ -1,0 +1,1 @@
+"""What every layer may import: errors, options, files and the showing of text."""

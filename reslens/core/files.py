@@ -1,0 +1,37 @@
+"""Where reslens caches, and how it writes a file so that no reader sees half of it."""
+
+import os
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from reslens.core.errors import ReslensError
+
+
+def cache_folder() -> Path:
+    """`$RESLENS_CACHE`, or `reslens` in the user's cache folder. It may not exist yet."""
+    if chosen := os.environ.get("RESLENS_CACHE"):
+        return Path(chosen).expanduser()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "reslens"
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a scratch path that takes the place of `path` if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.part")
+    try:
+        yield scratch
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
+    try:
+        for name, content in files.items():
+            with replacing(folder / name) as scratch:
+                scratch.write_bytes(content)
+    except OSError as error:
+        raise ReslensError(f"cannot write into {folder}: {error.strerror}") from error

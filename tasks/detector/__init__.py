@@ -1,0 +1,1 @@
+"""A probability of error: its fit, its threshold and its file."""

@@ -1,0 +1,1 @@
+"""From tokens to residual vectors: packed, padded and stepped."""

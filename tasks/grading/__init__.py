@@ -1,0 +1,1 @@
+"""Whether an answer is correct. It needs no model."""

@@ -1,1 +1,0 @@
-"""Running a model and reading its layers. Needs only torch, transformers, numpy and pyarrow."""

@@ -1,0 +1,1 @@
+"""From residual vectors to measures."""

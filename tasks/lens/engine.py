@@ -1,0 +1,138 @@
+"""A loaded model that has passed its checks, with the fastest way to read it that is right."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from reslens.core.errors import ReslensError, first_line
+from reslens.tasks.forward.packing_check import check_packing
+from reslens.tasks.forward.padded import read_padded
+from reslens.tasks.forward.sizes import DEFAULT_WORK_MEMORY, Sizes
+from reslens.tasks.forward.stepping import Steps, choose_steps
+from reslens.tasks.lens.reading import Reading, read_lens
+from reslens.tasks.lens.readout import find_readout, overflow_message
+from reslens.tasks.models.blocks import Stack, UnsupportedModelError
+from reslens.tasks.models.config import context_length, refuse_other_kinds
+from reslens.tasks.prompts.encoding import Tokens
+
+# A shorter shared prefix costs less inside each pack than in a pass of its own.
+_SHORTEST_PREAMBLE = 32
+
+
+class Engine:
+    """Call its methods under `torch.inference_mode()`, with the model in evaluation mode."""
+
+    def __init__(self, model: Any, work_memory: int | None = None) -> None:
+        refuse_other_kinds(model.config)
+        self.context_length = context_length(model.config)
+        self.paths: set[str] = set()  # those taken so far
+        try:
+            self.stack = Stack(model)
+            self.readout = find_readout(self.stack)
+            self.work_memory = work_memory or self._default_memory()
+            alone = self._check()
+        except (ReslensError, torch.OutOfMemoryError):
+            raise
+        except Exception as error:  # the probes run the model's code, which may raise anything
+            raise UnsupportedModelError(f"a trial run fails: {first_line(error)}") from error
+        self._packed, self.longest_packed = check_packing(self.stack, self.context_length, alone)
+
+    @property
+    def sizes(self) -> Sizes:
+        layers = len(self.stack.blocks) + 1
+        threads = torch.get_num_threads() if self.readout.weight.is_cpu else None
+        return Sizes.within(self.work_memory, layers, self._width, self.readout.vocabulary, threads)
+
+    @cached_property
+    def steps(self) -> type[Steps]:
+        return choose_steps(self.stack)
+
+    def forget_preamble(self) -> None:
+        if self._packed:
+            self._packed.forget()
+
+    def residuals(
+        self, sequences: Sequence[Tokens], preamble: int = 0
+    ) -> Iterator[tuple[Sequence[Tokens], Tensor]]:
+        """The vectors at the end of each distinct sequence, as (sequence, layer, width) pieces."""
+        distinct = sorted(set(sequences))
+        short = [sequence for sequence in distinct if len(sequence) <= self.longest_packed]
+        long = [sequence for sequence in distinct if len(sequence) > self.longest_packed]
+        sizes = self.sizes
+        if short and self._packed:
+            self.paths.add("packed")
+            done = 0
+            shared = preamble if preamble >= _SHORTEST_PREAMBLE else 0
+            for piece in self._packed.read(short, sizes.pack_tokens, sizes.attention_block, shared):
+                yield short[done : done + len(piece)], piece
+                done += len(piece)
+        for indices, piece in read_padded(self.stack, long, sizes.pack_tokens):
+            self.paths.add("padded")
+            yield [long[at] for at in indices], piece
+
+    def read(
+        self,
+        residuals: Tensor,
+        expected: Sequence[Sequence[int]],
+        emitted: Sequence[int] | None = None,
+    ) -> Reading:
+        return read_lens(self.readout, residuals, self.sizes, expected, emitted)
+
+    def regroup(self, pieces: Iterable[Tensor], total: int) -> Iterator[tuple[slice, Tensor]]:
+        """`total` positions, from pieces of any size, in even groups of the size the lens takes."""
+        size = math.ceil(total / math.ceil(total / self.sizes.lens_positions))
+        held: list[Tensor] = []
+        done = 0
+        for piece in pieces:
+            held.append(piece)
+            while done < total and sum(map(len, held)) >= min(size, total - done):
+                joined = torch.cat(held) if len(held) > 1 else held[0]
+                yield slice(done, done + size), joined[:size]
+                held = [joined[size:]] if len(joined) > size else []
+                done += size
+
+    def final_logits(self, vectors: Tensor) -> Iterator[Tensor]:
+        """(row, width) of the last layer -> (row, vocabulary), a few rows at a time."""
+        for rows in vectors.split(self.sizes.lens_positions):
+            yield self.readout.logits(self.readout.features(rows))
+
+    def _default_memory(self) -> int:
+        device = self.readout.weight.device
+        if device.type != "cuda":
+            return DEFAULT_WORK_MEMORY
+        free, total = torch.cuda.mem_get_info(device)
+        share = total * torch.cuda.get_per_process_memory_fraction(device)
+        return int(min(free, share - torch.cuda.memory_allocated(device)) // 2)
+
+    def _check(self) -> dict[Tokens, Tensor]:
+        """Compare the lens with the model's own logits, and padded batches with single prompts."""
+        stack = self.stack
+        tokens = stack.probe_tokens(12)
+        texts = [tokens[:10], (*tokens[:2], *tokens[10:])]
+        alone = {t[: at + 1]: v for t in texts for at, v in enumerate(stack.read_alone(t))}
+        end = alone[texts[0]][None]
+        self._width: int = end.shape[-1]
+
+        ids = stack.tensor(texts[:1])
+        output = stack.model(input_ids=ids, attention_mask=torch.ones_like(ids), use_cache=False)
+        own, ours = output.logits[:, -1].float(), next(self.final_logits(end[:, -1]))
+        if not own.isfinite().all():
+            raise UnsupportedModelError(overflow_message(stack.dtype))
+        if not stack.agree(ours, own):
+            raise self._mismatch("the lens at its last layer differs from its own logits")
+
+        if not stack.agree(alone[tokens[:2]], stack.read_alone(tokens[:2])[-1]):
+            raise self._mismatch("it is not causal: a token sees the ones after it")
+        for indices, found in read_padded(stack, probes := sorted(alone), 64):
+            if not stack.agree(found, torch.stack([alone[probes[at]] for at in indices])):
+                raise self._mismatch("a prompt's numbers change when it is in a batch")
+        return alone
+
+    def _mismatch(self, finding: str) -> UnsupportedModelError:
+        if self.stack.dtype.itemsize < 4:
+            finding += "; half precision can be the cause, so try --dtype float32"
+        return UnsupportedModelError(finding)

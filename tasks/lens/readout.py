@@ -1,0 +1,167 @@
+"""What a model does after its last block, learnt by watching it run once.
+
+No model family is named here. The modules that the last block's output passes through become
+stages, and what happens to the head's output is measured by feeding known values in its place.
+"""
+
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from reslens.tasks.lens.product import unembed
+from reslens.tasks.models.blocks import Stack, UnsupportedModelError, residual_of
+
+_TINY, _HUGE = 2.0**-12, 2.0**30
+
+
+@dataclass(frozen=True)
+class _Stage:
+    module: nn.Module
+    factor: float  # what the model multiplies by just before the module
+    dtype: torch.dtype
+    device: torch.device
+
+    def prepare(self, vectors: Tensor) -> Tensor:
+        vectors = vectors.to(self.device, self.dtype)
+        return vectors if self.factor == 1 else vectors * self.factor
+
+
+@dataclass(frozen=True)
+class Readout:
+    """logits = cap * tanh(scale * (features @ weight.T + bias) / cap)"""
+
+    stages: tuple[_Stage, ...]  # norms and projections, and last the head
+    weight: Tensor  # (vocabulary, feature)
+    bias: Tensor | None
+    scale: float = 1.0
+    cap: float | None = None
+
+    @property
+    def vocabulary(self) -> int:
+        return self.weight.shape[0]
+
+    def features(self, residuals: Tensor) -> Tensor:
+        """(row, width) -> (row, feature). Each row is normed by its own statistics."""
+        vectors = residuals[None]
+        for stage in self.stages[:-1]:
+            vectors = stage.module(stage.prepare(vectors))
+        return self.stages[-1].prepare(vectors)[0]
+
+    def logits(
+        self, features: Tensor, tile: slice = slice(None), out: Tensor | None = None
+    ) -> Tensor:
+        """(row, feature) -> (row, token of the tile), multiplied in the model's dtype."""
+        logits = unembed(features, self.weight[tile], out)
+        if self.bias is not None:
+            logits += self.bias[tile]
+        return self.finish(logits)
+
+    def logit_of(self, features: Tensor, tokens: Tensor) -> Tensor:
+        """(position, layer, feature) -> (position, layer), for one token at each position."""
+        products = features.float() * self.weight[tokens, None].float()
+        logits = products.sum(2).to(features.dtype).float()  # rounded as the whole product is
+        if self.bias is not None:
+            logits += self.bias[tokens, None]
+        return self.finish(logits)
+
+    def finish(self, logits: Tensor) -> Tensor:
+        if self.cap is not None:
+            return logits.mul_(self.scale / self.cap).tanh_().mul_(self.cap)
+        return logits if self.scale == 1 else logits.mul_(self.scale)
+
+
+def find_readout(stack: Stack) -> Readout:
+    head = stack.model.get_output_embeddings()
+    if not isinstance(head, nn.Linear) or not head.weight.is_floating_point():
+        raise UnsupportedModelError("its output head is not a plain linear layer")
+    if any(parameter.is_meta for parameter in stack.model.parameters()):
+        raise UnsupportedModelError("some of its weights are offloaded; keep all in memory")
+
+    ramp = torch.linspace(-200, 200, head.out_features, dtype=torch.float64)
+    ramp[:2] = torch.tensor([_TINY, _HUGE])
+    stream, calls, returned = _watch(stack, head, ramp)
+    if not stream.isfinite().all():
+        raise UnsupportedModelError(overflow_message(stack.dtype))
+
+    stages = []
+    for module, given, result in calls:
+        if (factor := _factor(stack, given, stream)) is not None:  # else it is a side branch
+            # A tied head stays with the embeddings, which may be on another GPU than its input.
+            device = head.weight.device if module is head else given.device
+            stages.append(_Stage(module, factor, given.dtype, device))
+            stream = result
+    if not stages or stages[-1].module is not head:
+        raise UnsupportedModelError("what it does between its last block and its head is unknown")
+
+    size = len(returned)  # a head may be padded beyond the vocabulary
+    bias = None if head.bias is None else head.bias.detach()[:size]
+    readout = Readout(tuple(stages), head.weight.detach()[:size], bias)
+    scale, far = float(returned[0]) / _TINY, float(returned[1])
+    readout = replace(readout, scale=scale, cap=far if far < scale * _HUGE / 2 else None)
+    if not torch.allclose(readout.finish(ramp[:size].clone()), returned, rtol=1e-4, atol=1e-4):
+        raise UnsupportedModelError("it changes its logits by more than a scale and a soft cap")
+    return readout
+
+
+def overflow_message(dtype: torch.dtype) -> str:
+    name = str(dtype).removeprefix("torch.")
+    if name == "float32":
+        return "the model's numbers are not finite, even with --dtype float32"
+    wider = "bfloat16 or float32" if name == "float16" else "float32"
+    return f"the model's numbers overflow in {name}; use --dtype {wider}"
+
+
+def _watch(
+    stack: Stack, head: nn.Linear, ramp: Tensor
+) -> tuple[Tensor, list[tuple[nn.Module, Tensor, Tensor]], Tensor]:
+    """At the last position: the last block's output, each later module's input and output, and
+    the logits that the model returns when its head's output is `ramp`."""
+    streams: list[Tensor] = []
+    calls: list[tuple[nn.Module, Tensor, Tensor]] = []
+
+    def last(tensor: Tensor) -> Tensor:
+        return tensor.reshape(-1, tensor.shape[-1])[-1].clone()
+
+    def after_block(_: nn.Module, __: Any, output: Any) -> None:
+        if residual_of(output).ndim != 3:
+            raise UnsupportedModelError("it has no single residual stream")
+        streams.append(last(residual_of(output)))
+
+    def after_module(module: nn.Module, args: tuple[Any, ...], output: Any) -> Tensor | None:
+        if streams and len(args) == 1 and all(isinstance(t, Tensor) for t in (args[0], output)):
+            calls.append((module, last(args[0]), last(output)))
+        return ramp.to(output.device).expand(output.shape).clone() if module is head else None
+
+    with ExitStack() as hooks:
+        hooks.enter_context(stack.blocks[-1].register_forward_hook(after_block))
+        for module in _outside_blocks(stack.model, stack.blocks, head):
+            hooks.enter_context(module.register_forward_hook(after_module))
+        ids = stack.tensor([stack.probe_tokens(3)])
+        output = stack.model(input_ids=ids, attention_mask=torch.ones_like(ids), use_cache=False)
+    if len(streams) != 1:
+        raise UnsupportedModelError("it does not run each of its blocks once, in order")
+    return streams[0], calls, output.logits[0, -1].double().cpu()
+
+
+def _outside_blocks(module: nn.Module, blocks: nn.Module, head: nn.Module) -> list[nn.Module]:
+    """The head, and the outermost modules that hold neither it nor the blocks."""
+    if module is blocks:
+        return []
+    holds_one = any(inner is blocks or inner is head for inner in module.modules())
+    if module is head or not (holds_one or isinstance(module, nn.ModuleList)):
+        return [module]
+    return [found for child in module.children() for found in _outside_blocks(child, blocks, head)]
+
+
+def _factor(stack: Stack, given: Tensor, stream: Tensor) -> float | None:
+    """The number that turns `stream` into `given`, if there is one."""
+    if given.shape != stream.shape:
+        return None
+    if torch.equal(given, stream.to(given)):
+        return 1.0
+    given, stream = given.double(), stream.to(given.device).double()
+    factor = float(given @ stream / (stream @ stream))
+    return factor if stack.agree(stream * factor, given) else None

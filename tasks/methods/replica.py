@@ -1,0 +1,88 @@
+"""One copy of a model that turns shards into rows. Ray wraps it from outside."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from reslens.core.options import Settings
+from reslens.storage.records import Rows
+from reslens.tasks.forward.sizes import MEGABYTE
+from reslens.tasks.lens.engine import Engine
+from reslens.tasks.lens.readout import overflow_message
+from reslens.tasks.methods.next_token import score_exact
+from reslens.tasks.methods.reply import Generation
+from reslens.tasks.prompts.sharding import Shard
+from reslens.tasks.prompts.token_text import TokenText
+
+_LEAST_MEMORY = MEGABYTE
+
+
+class Replica:
+    def __init__(self, model: Any, tokenizer: Any, work_memory: int | None = None) -> None:
+        self.model, self.tokenizer = model, tokenizer
+        with self._evaluating():
+            self.engine = Engine(model, work_memory)
+        self._text = TokenText(tokenizer)
+        configured = getattr(getattr(model, "generation_config", None), "eos_token_id", None)
+        ends = configured if isinstance(configured, list) else [configured]
+        self.end_tokens = {token for token in (*ends, tokenizer.eos_token_id) if token is not None}
+
+    def score(
+        self, shard: Shard, settings: Settings, watch: Callable[[Rows], None] | None = None
+    ) -> Rows:
+        """Rows that account for every example of the shard, as scored or as skipped."""
+        rows = self._within_memory(shard, settings, watch)
+        missing = shard.without(set(rows.example_ids)) if rows else shard
+        if rows and not len(missing):
+            return rows
+        if len(shard) == 1:
+            out_of_memory = "the model runs out of memory on this example alone"
+            reason = overflow_message(self.engine.stack.dtype) if rows else out_of_memory
+            return Rows(skipped=shard.skip(reason))
+        # One prompt's NaN spreads through a pack, masks or not, so the others get a try alone.
+        singles = [self.score(missing.take([at]), settings) for at in range(len(missing))]
+        return Rows.concat([rows or Rows(), *singles])
+
+    def _within_memory(
+        self, shard: Shard, settings: Settings, watch: Callable[[Rows], None] | None
+    ) -> Rows | None:
+        """Halve the batch until it fits, and stay there. None if no size does."""
+        engine, before = self.engine, self.engine.work_memory
+        while True:
+            try:
+                with self._evaluating():
+                    if settings.decodes or settings.text:
+                        job = Generation(engine, self._text, settings, self.end_tokens, watch)
+                        return job.run(shard.examples())
+                    return score_exact(engine, self._text, shard.examples(), shard.preamble)
+            except (MemoryError, RuntimeError) as error:
+                if not _is_out_of_memory(error):
+                    raise
+            torch.cuda.empty_cache()
+            watch = None  # it has seen these tokens already
+            if engine.work_memory <= _LEAST_MEMORY:
+                engine.work_memory = before  # the size was not the cause
+                return None
+            engine.work_memory //= 2
+
+    @contextmanager
+    def _evaluating(self) -> Iterator[None]:
+        """Without dropout or gradients, leaving a caller's model as it was."""
+        training = [module for module in self.model.modules() if module.training]
+        for module in training:
+            module.training = False
+        try:
+            with torch.inference_mode():
+                yield
+        finally:
+            for module in training:
+                module.training = True
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    # The CPU allocator raises a plain RuntimeError.
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or (
+        "DefaultCPUAllocator" in str(error)
+    )

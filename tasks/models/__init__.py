@@ -1,0 +1,1 @@
+"""A model's files, facts, loading and blocks."""

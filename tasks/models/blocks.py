@@ -1,0 +1,104 @@
+"""Finding a model's blocks by structure, and reading the residual stream between them."""
+
+import inspect
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from reslens.core.errors import InputError
+
+Select = Callable[[Tensor], Tensor]  # (batch, sequence, width) -> (position, width)
+
+
+class UnsupportedModelError(InputError):
+    """reslens cannot read this model correctly, so it does not read it at all."""
+
+
+class _LastBlockDone(Exception):
+    """Ends a forward pass before the model builds logits that nobody reads."""
+
+
+def find_blocks(model: Any) -> nn.ModuleList:
+    """The heaviest list of modules in the text decoder."""
+    lists = [module for module in model.modules() if isinstance(module, nn.ModuleList)]
+    depth = getattr(model.config.get_text_config(), "num_hidden_layers", None)
+    candidates = [found for found in lists if len(found) == depth] or lists
+    if not any(map(len, candidates)):
+        raise UnsupportedModelError("it has no list of blocks to read between")
+    return max(candidates, key=lambda found: sum(p.numel() for p in found.parameters()))
+
+
+def vocabulary_of(model: Any) -> int:
+    """How many token ids the model can both read and predict."""
+    tables = (model.get_input_embeddings(), model.get_output_embeddings())
+    return int(min(table.weight.shape[0] for table in tables if table is not None))
+
+
+def residual_of(output: Any) -> Tensor:
+    stream: Tensor = output if isinstance(output, Tensor) else output[0]
+    return stream
+
+
+class Stack:
+    """A model seen as a stack of blocks."""
+
+    def __init__(self, model: Any) -> None:
+        self.model = model
+        self.blocks = find_blocks(model)
+        self.device: torch.device = model.get_input_embeddings().weight.device
+        self.dtype: torch.dtype = model.dtype
+        accepted = inspect.signature(model.forward).parameters
+        self.takes_positions = "position_ids" in accepted
+        names = ("cache", "past_key_values", "cache_params")
+        self.cache_argument = next((name for name in names if name in accepted), None)
+
+    def tensor(self, values: Any) -> Tensor:
+        """Integers on the device of the embeddings, without waiting for it."""
+        return torch.as_tensor(values, dtype=torch.long).to(self.device, non_blocking=True)
+
+    def read(self, select: Select, cache: Any = None, **inputs: Any) -> Tensor:
+        """Run the blocks, and keep the selected positions' vectors: (position, layer, width)."""
+        kept: list[Tensor] = []
+
+        def before_first(_: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+            kept.append(select(args[0] if args else kwargs["hidden_states"]))
+
+        def after_each(block: nn.Module, _: Any, output: Any) -> None:
+            kept.append(select(residual_of(output)))
+            if block is self.blocks[-1]:
+                raise _LastBlockDone
+
+        if cache is not None:
+            inputs[str(self.cache_argument)] = cache
+        with ExitStack() as hooks, suppress(_LastBlockDone):
+            hooks.enter_context(
+                self.blocks[0].register_forward_pre_hook(before_first, with_kwargs=True)
+            )
+            for block in self.blocks:
+                hooks.enter_context(block.register_forward_hook(after_each))
+            self.model(**inputs, use_cache=cache is not None)
+        if len(kept) != len(self.blocks) + 1:
+            raise UnsupportedModelError("it does not run each of its blocks once, in order")
+        last = kept[-1].device
+        return torch.stack([vectors.to(last) for vectors in kept], dim=1)
+
+    def read_alone(self, tokens: tuple[int, ...]) -> Tensor:
+        """Every position of one sequence, run in the plainest way. The checks compare with this."""
+        ids = self.tensor([tokens])
+        return self.read(
+            lambda stream: stream[0].clone(), input_ids=ids, attention_mask=torch.ones_like(ids)
+        )
+
+    def probe_tokens(self, count: int) -> tuple[int, ...]:
+        """Distinct, ordinary token ids for the checks."""
+        span = min(vocabulary_of(self.model), 5000) // 2
+        return tuple(span // 2 + (37 * at + 11) % span for at in range(count))
+
+    def agree(self, found: Tensor, expected: Tensor) -> bool:
+        """Whether each vector is the same but for rounding."""
+        tolerance = 1e-3 if self.dtype.itemsize >= 4 else 6e-2
+        found, expected = found.double(), expected.to(found.device).double()
+        return bool(((found - expected).norm(dim=-1) <= tolerance * expected.norm(dim=-1)).all())

@@ -1,0 +1,64 @@
+"""Reports, as file names and contents. Nothing here reads the database or writes a file."""
+
+from collections.abc import Sequence
+
+import pyarrow.compute as pc
+
+from reslens.storage.records import StoredRun
+from reslens.tasks.analysis.results import Analysis
+from reslens.tasks.report.compared import Compared, short_names
+from reslens.tasks.report.figures import poster
+from reslens.tasks.report.figures.canvas import render
+from reslens.tasks.report.figures.comparison import comparison
+from reslens.tasks.report.figures.diagnostics import diagnostics
+from reslens.tasks.report.figures.heat_map import heat_map
+from reslens.tasks.report.figures.token_bars import token_bars
+from reslens.tasks.report.pages.comparison_page import comparison_csv, comparison_page
+from reslens.tasks.report.pages.generation_page import generation_page, read_texts
+from reslens.tasks.report.pages.run_page import run_page
+from reslens.tasks.report.pages.wording import counted
+
+PAGE = "report.html"
+MAX_FIGURE_TOKENS = 600  # more would not be legible on one sheet
+
+
+def run_report(run: StoredRun, analysis: Analysis) -> dict[str, bytes]:
+    """The poster's three figures, the diagnostics and the page."""
+    figures = {
+        **render("cross_entropy_by_layer", poster.cross_entropy_by_layer, analysis),
+        **render("final_distribution", poster.final_distribution, analysis),
+        **render("roc", poster.roc_curve, analysis),
+        **render("diagnostics", diagnostics, analysis),
+    }
+    return {PAGE: run_page(run, analysis, figures), **figures}
+
+
+def generation_report(run: StoredRun) -> dict[str, bytes]:
+    """The page and, unless no token was generated, two figures of the first text."""
+    figures = _generation_figures(run) if len(run.rows.tokens) else {}
+    return {PAGE: generation_page(run, figures), **figures}
+
+
+def comparison_report(runs: Sequence[Compared]) -> dict[str, bytes]:
+    """A table, a figure and a page of several runs."""
+    figures = render("comparison", comparison, runs)
+    return {PAGE: comparison_page(runs, figures), "comparison.csv": comparison_csv(runs), **figures}
+
+
+def _generation_figures(run: StoredRun) -> dict[str, bytes]:
+    first = pc.min(run.rows.tokens["example_id"]).as_py()
+    (text,) = read_texts(run, [first], MAX_FIGURE_TOKENS)
+    prompt = text.prompt if len(text.prompt) <= 60 else "…" + text.prompt[-60:]
+    title = f"After “{prompt}”".replace("\n", "↵")
+    (model,) = short_names([run.info.model])
+    length = counted(text.n_tokens, "token")
+    if text.n_shown < text.n_tokens:
+        length = f"The first {text.n_shown:,} of {length}"
+    if run.info.settings.get("text") is None:
+        subtitle = f"{length} written by {model}. This is the model's output, not fact."
+    else:
+        subtitle = f"{length} of a given text, scored by {model}."
+    return {
+        **render("token_cross_entropy", token_bars, text.pieces, title, subtitle),
+        **render("token_layers", heat_map, text.pieces, title, subtitle),
+    }

@@ -1,0 +1,1 @@
+"""Figures, as PNG and PDF."""

@@ -1,0 +1,155 @@
+"""The look that all figures share, their fixed layout, and their rendering to PNG and PDF."""
+
+import io
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import matplotlib.style
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.image import BboxImage
+from matplotlib.text import Text
+from matplotlib.ticker import FixedLocator, MaxNLocator, NullLocator, StrMethodFormatter
+from matplotlib.transforms import Bbox, TransformedBbox
+
+from reslens.tasks.report.figures import emoji, fonts
+from reslens.tasks.report.figures.palette import GRID, INK, MUTED
+
+DPI = 200
+_STYLE: dict[Any, Any] = {
+    "font.family": fonts.MAIN_FAMILY,
+    "font.size": 8,
+    "text.color": INK,
+    "text.parse_math": False,
+    "axes.titlesize": 9,
+    "axes.titlelocation": "left",
+    "axes.titley": 1.0,  # a fixed place spares a layout pass over every tick
+    "axes.labelcolor": INK,
+    "axes.edgecolor": MUTED,
+    "axes.linewidth": 0.6,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+    "grid.color": GRID,
+    "grid.linewidth": 0.5,
+    "lines.linewidth": 1.4,
+    "legend.edgecolor": "none",
+    "legend.framealpha": 0.75,
+    "legend.fontsize": 7.5,
+    "image.composite_image": False,
+    "legend.borderaxespad": 0.2,
+    **{f"{axis}tick.color": MUTED for axis in "xy"},
+    **{f"{axis}tick.major.size": 2.5 for axis in "xy"},
+    **{f"{axis}tick.major.width": 0.6 for axis in "xy"},
+}
+
+
+@contextmanager
+def _styled() -> Iterator[None]:
+    """Our style on matplotlib's defaults. The user's own settings return afterwards."""
+    with matplotlib.style.context(_STYLE, after_reset=True):
+        yield
+
+
+def render(name: str, draw: Callable[..., Figure], *arguments: Any) -> dict[str, bytes]:
+    """The files `name`.png and `name`.pdf of the figure that `draw(*arguments)` makes."""
+    png, pdf = io.BytesIO(), io.BytesIO()
+    with _styled():
+        figure = draw(*arguments)
+        used = _choose_fonts(figure)
+        figure.savefig(png, format="png", dpi=DPI, pil_kwargs={"compress_level": 4})
+        # Publishers ask for TrueType, but an OpenType font embedded as such is a faulty PDF.
+        font_type = 42 if all(map(fonts.is_truetype, used)) else 3
+        with matplotlib.rc_context({"pdf.fonttype": font_type}):
+            figure.savefig(pdf, format="pdf", dpi=DPI, metadata={"CreationDate": None})
+    return {f"{name}.png": png.getvalue(), f"{name}.pdf": pdf.getvalue()}
+
+
+def _choose_fonts(figure: Figure) -> set[str]:
+    used: set[str] = set()
+    for artist in figure.findobj(Text):
+        text = artist.get_text()
+        # A ligature makes matplotlib 3.11 embed the font a second time, which is slow.
+        if "f" in text and text.isascii() and hasattr(artist, "set_fontfeatures"):
+            artist.set_fontfeatures(("-liga",))
+        if not (text.isascii() and text.isprintable()):
+            artist.set_text(fonts.printable(text))
+            artist.set_fontfamily(needed := fonts.families(text))
+            used.update(needed)
+            if any(map(fonts.is_picture, text)):
+                _draw_emoji(figure, artist, text)
+    return used
+
+
+def _draw_emoji(figure: Figure, artist: Text, text: str) -> None:
+    """Fill the gaps that `fonts.printable` left in a horizontal line of text."""
+    size = float(artist.get_fontsize())
+    em = size / 72
+    box = artist.get_window_extent().transformed(figure.dpi_scale_trans.inverted())  # in inches
+    slack = box.width - fonts.width(text, size)
+    start = (
+        box.x0 + slack * {"left": 0, "center": 0.5, "right": 1}[artist.get_horizontalalignment()]
+    )
+    for index, character in enumerate(text):
+        if fonts.is_picture(character):
+            left = start + fonts.width(text[:index], size)
+            square = Bbox.from_bounds(left, (box.y0 + box.y1 - em) / 2, em, em)
+            image = BboxImage(TransformedBbox(square, figure.dpi_scale_trans))
+            image.set_data(emoji.picture(character))
+            figure.add_artist(image)
+
+
+def place(figure: Figure, left: float, bottom: float, width: float, height: float) -> Axes:
+    """Axes at a place given in inches."""
+    across, up = figure.get_size_inches()
+    return figure.add_axes((left / across, bottom / up, width / across, height / up))
+
+
+def panels(count: int, width: float, height: float, below: float = 0) -> tuple[Figure, list[Axes]]:
+    """A row of `count` panels, each `width` by `height` inches with its labels."""
+    figure = Figure((count * width, height + below))
+    row = [
+        place(figure, index * width + 0.58, below + 0.46, width - 0.74, height - 0.76)
+        for index in range(count)
+    ]
+    return figure, row
+
+
+def label(axes: Axes, title: str, x: str, y: str) -> None:
+    """Name a panel and its axes. Only the y label has to make way for its ticks' width."""
+    up = axes.bbox.height / axes.figure.dpi
+    axes.set_title(title)
+    axes.set_xlabel(x)
+    axes.set_ylabel(y, labelpad=3)
+    axes.xaxis.set_label_coords(0.5, -0.26 / up)
+    axes.grid(axis="y")
+
+
+def note(axes: Axes, text: str) -> None:
+    """Say, in place of a plot, why there is none."""
+    axes.grid(False)
+    axes.set(xticks=[], yticks=[])
+    axes.text(0.5, 0.5, text, ha="center", va="center", color=MUTED, transform=axes.transAxes)
+
+
+def layer_axis(axes: Axes, n_layers: int) -> None:
+    axes.set_xlim(0, max(n_layers, 1))
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 4, 5, 10]))
+
+
+def nats_axis(axes: Axes, highest: float) -> None:
+    """Linear near 0 and logarithmic above, since layer 0 can be fifty times the last layer."""
+    axes.set_yscale("asinh", linear_width=1)
+    axes.yaxis.set_major_locator(FixedLocator([0, 1, 2, 5, 10, 20, 50, 100, 200, 500, 1000]))
+    axes.yaxis.set_minor_locator(NullLocator())
+    axes.yaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
+    axes.set_ylim(0, max(highest * 1.15, 1))
+
+
+def heading(figure: Figure, title: str, subtitle: str) -> None:
+    """Two lines at the top left, which take half an inch."""
+    across, up = figure.get_size_inches()
+    for text, size, drop, colour in ((title, 10, 0.24, INK), (subtitle, 8, 0.42, MUTED)):
+        line = fonts.fit(text, size, across - 0.3)
+        figure.text(0.15 / across, 1 - drop / up, line, size=size, color=colour)

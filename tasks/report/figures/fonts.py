@@ -1,0 +1,92 @@
+"""Finding an installed font for each character of users' text."""
+
+from functools import cache, lru_cache
+
+from matplotlib import font_manager
+from matplotlib.font_manager import FontProperties
+from matplotlib.ft2font import FT2Font
+from matplotlib.textpath import text_to_path
+
+from reslens.core.escaping import visible
+from reslens.tasks.report.figures import emoji
+
+MAIN_FAMILY = "DejaVu Sans"  # ships with matplotlib
+# Last Resort draws a box for every character; the others put symbols at letters' code points.
+_MISLEADING = ("Last Resort", ".LastResort", "LastResort", "cm", "STIXNonUnicode", "STIXSize")
+
+
+def printable(text: str) -> str:
+    """`text` with control characters escaped, and a code point wherever no font has the glyph.
+
+    An emoji that is drawn as a picture leaves a gap one em wide.
+    """
+    return "".join(map(_printable, visible(text, keep="\n")))
+
+
+def is_picture(character: str) -> bool:
+    if character.isascii() or _family_of(character):
+        return False
+    return emoji.picture(character) is not None
+
+
+def families(text: str) -> list[str]:
+    """The font families that `text` needs, the main one first."""
+    found = (_family_of(character) for character in text if character != "\n")
+    return list(dict.fromkeys([MAIN_FAMILY, *filter(None, found)]))
+
+
+@lru_cache(maxsize=4096)
+def width(text: str, size: float) -> float:
+    """The width, in inches, of one line at `size` points."""
+    text = printable(text)
+    font = FontProperties(family=families(text), size=size)
+    # Between two bars, since the measure is of ink and would miss a gap at either end.
+    framed, frame = (
+        text_to_path.get_text_width_height_descent(line, font, ismath=False)[0]
+        for line in (f"|{text}|", "||")
+    )
+    return float(framed - frame) / 72
+
+
+def fit(text: str, size: float, inches: float) -> str:
+    """`text` on one line, ending in an ellipsis if it is wider than `inches`."""
+    line = visible(text)
+    kept = line[:400]
+    while kept and (needed := width(kept + "…" * (kept != line), size)) > inches:
+        kept = kept[: int(len(kept) * inches / needed)]
+    return line if kept == line else kept + "…"
+
+
+def is_truetype(family: str) -> bool:
+    """Whether matplotlib can embed the family in a PDF as TrueType."""
+    return str(_font(family).fname).lower().endswith(".ttf")
+
+
+def _printable(character: str) -> str:
+    if character == "\n" or _family_of(character):
+        return character
+    return "\N{EM SPACE}" if is_picture(character) else f"⟨U+{ord(character):04X}⟩"
+
+
+@cache
+def _family_of(character: str) -> str | None:
+    if character == "\ufffd":
+        return None
+    return next((name for name in _installed() if _font(name).get_char_index(ord(character))), None)
+
+
+@cache
+def _installed() -> list[str]:
+    names = {
+        entry.name
+        for entry in font_manager.fontManager.ttflist
+        if entry.weight == 400 and entry.style == "normal"
+        if not entry.name.startswith(_MISLEADING)
+    }
+    ranked = sorted(names, key=lambda name: ("Sans" not in name, "Mono" in name, name))
+    return [MAIN_FAMILY, *ranked]
+
+
+@cache
+def _font(family: str) -> FT2Font:
+    return font_manager.get_font(font_manager.findfont(FontProperties(family=[family])))

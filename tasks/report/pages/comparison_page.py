@@ -1,0 +1,52 @@
+"""Several runs side by side, as a page and as a table for a spreadsheet."""
+
+import csv
+import io
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from reslens.core.escaping import spreadsheet_text, visible
+from reslens.tasks.report.compared import Compared, run_labels
+from reslens.tasks.report.pages.document import page
+
+_INFO = ("run_id", "model", "parameters", "n_layers", "dataset", "status")
+_SUMMARY = (
+    *("scored", "skipped", "n_correct", "n_wrong", "accuracy"),
+    *("auc", "auc_low", "auc_high", "auprc", "aurc"),
+    *("baseline_auc", "trajectory_auc", "gain", "gain_low", "gain_high", "outcome"),
+)
+
+
+def comparison_csv(runs: Sequence[Compared]) -> bytes:
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow([*_INFO, *_SUMMARY])
+    for run in runs:
+        cells = [*(getattr(run.info, key) for key in _INFO), *map(run.summary.get, _SUMMARY)]
+        writer.writerow(map(_cell, cells))
+    return text.getvalue().encode()
+
+
+def _cell(value: Any) -> Any:
+    return spreadsheet_text(visible(value)) if isinstance(value, str) else value
+
+
+def comparison_page(runs: Sequence[Compared], figures: Mapping[str, bytes]) -> bytes:
+    labelled = list(zip(run_labels(runs), runs, strict=True))
+    with_auc = [entry for entry in labelled if entry[1].summary["auc"] is not None]
+    names = dict.fromkeys(name for run in runs for name in run.info.settings)
+    differing = [
+        name
+        for name in names
+        if any(run.info.settings.get(name) != runs[0].info.settings.get(name) for run in runs)
+    ]
+    return page(
+        "comparison.html",
+        figures,
+        runs=labelled,
+        by_auc=sorted(with_auc, key=lambda entry: entry[1].summary["auc"]),
+        gains=sum(run.summary["outcome"] == "gain" for run in runs),
+        n_models=len({run.info.model for run in runs}),
+        n_datasets=len({run.info.dataset for run in runs}),
+        differing=differing,
+    )

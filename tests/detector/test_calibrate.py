@@ -1,0 +1,72 @@
+import json
+
+import numpy as np
+import pytest
+
+from reslens.core.errors import InputError
+from reslens.tasks.detector.fit import calibrate
+from tests.analysis.edits import wrong_of
+from tests.synthetic import synthetic_run
+
+
+def summary_of(run, max_error):
+    return json.loads(json.dumps(calibrate(run, max_error).summary(), allow_nan=False))
+
+
+def test_the_promise_and_the_probabilities_hold_on_new_answers():
+    new = synthetic_run(20_000, 3, seed=99, accuracy=0.6, groups=5_000)
+    wrong = wrong_of(new)
+    for seed in range(2):
+        calibration = calibrate(synthetic_run(3_000, 3, seed=seed, accuracy=0.6, groups=1_500), 0.1)
+        detections = calibration.detector.score_answers(new.rows)
+        accepted = ~detections["flagged"].to_numpy()
+        assert wrong[accepted].mean() <= 0.1
+        summary = calibration.summary()
+        assert summary["share_accepted"] == pytest.approx(accepted.mean(), abs=0.04)
+        assert "at most 10% of accepted answers are wrong, each group" in summary["message"]
+        assert summary["n_fitted"] + summary["held_out"]["answers"] == 3_000
+        probability = detections["error_probability"].to_numpy()
+        assert np.mean(probability) == pytest.approx(wrong.mean(), abs=0.03)
+
+
+def test_without_max_error_all_answers_are_fitted_and_none_is_flagged():
+    run = synthetic_run(150, 3)
+    calibration = calibrate(run, None)
+    assert calibration.summary()["n_fitted"] == 150
+    assert calibration.detector.threshold is None
+    assert calibration.detector.score_answers(run.rows)["flagged"].null_count == 150
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"final_signal": 0, "layer_signal": 0}, "no threshold passed the test on 200 held-out"),
+        ({"groups": 20, "final_signal": 4}, "at least 29 held-out groups, and there are 10"),
+        ({"groups": 1}, "at least 29 held-out groups, and there are 0"),
+    ],
+)
+def test_data_that_cannot_support_the_promise_gets_probabilities_alone(options, cause):
+    summary = summary_of(synthetic_run(400, 2, **options), 0.1)
+    assert "cannot support the promise" in summary["message"]
+    assert cause in summary["message"]
+    assert summary["threshold"] is summary["share_accepted"] is None
+    assert summary["n_fitted"] == 400
+
+
+@pytest.mark.parametrize("max_error", [0, 1, 10, -0.1, float("nan"), 1e-320])
+def test_max_error_must_be_a_share(max_error):
+    with pytest.raises(InputError, match="between 0 and 1"):
+        calibrate(synthetic_run(100, 2), max_error)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"n": 0}, "0 correct and 0 wrong"),
+        ({"accuracy": 1.0}, "200 correct and 0 wrong"),
+        ({"n": 1, "kind": "generate"}, "generated text"),
+    ],
+)
+def test_a_run_with_nothing_to_learn_from_is_refused(options, message):
+    with pytest.raises(InputError, match=message):
+        calibrate(synthetic_run(**options), None)

@@ -1,0 +1,185 @@
+import json
+import math
+import subprocess
+import sys
+from dataclasses import replace
+
+import pyarrow.compute as pc
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from reslens.core.errors import InputError
+from reslens.storage.records import DETECTIONS, Rows
+from reslens.tasks.detector.detector import Detector
+from reslens.tasks.detector.detector_file import MAX_BYTES
+from reslens.tasks.detector.fit import calibrate
+from tests.analysis.edits import with_columns
+from tests.synthetic import synthetic_run
+
+RUN = synthetic_run(600, 3, accuracy=0.6, final_signal=2.5)
+INFO = RUN.info
+
+
+@pytest.fixture(scope="module")
+def detector():
+    return calibrate(RUN, 0.2).detector
+
+
+@pytest.fixture(scope="module")
+def saved(detector, tmp_path_factory):
+    path = tmp_path_factory.mktemp("detector") / "new folder" / "detector.json"
+    detector.save(path)
+    return path
+
+
+def edited(saved, edit):
+    document = json.loads(saved.read_text())
+    edit(document)
+    path = saved.with_name("edited.json")
+    path.write_text(json.dumps(document))
+    return path
+
+
+def test_a_loaded_detector_flags_exactly_what_the_fitted_one_does(detector, saved):
+    detections = Detector.load(str(saved)).score_answers(RUN.rows)
+    assert detections == detector.score_answers(RUN.rows)
+    assert detections.schema == DETECTIONS
+    assert detections["position"].null_count == 600
+    over = pc.greater(detections["error_probability"], detector.threshold)
+    assert detections["flagged"] == over
+    assert 0 < pc.sum(over).as_py() < 600
+
+
+def test_the_file_means_what_the_docs_say(saved):
+    def one_feature(document):
+        document["intercept"] = -1
+        for feature in document["features"]:
+            chosen = feature["name"] == "final_cross_entropy"
+            feature.update(weight=2 * chosen, low=0.5, high=1.5)
+
+    detections = Detector.load(edited(saved, one_feature)).score_answers(RUN.rows)
+    scores = RUN.rows.predictions["cross_entropy"].to_pylist()
+    expected = [1 / (1 + math.exp(1 - 2 * min(max(score, 0.5), 1.5))) for score in scores]
+    assert detections["error_probability"].to_pylist() == pytest.approx(expected)
+
+
+def test_tokens_score_the_same_streamed_as_together(detector):
+    rows = synthetic_run(1, 3, kind="generate", max_tokens=6).rows
+    together = detector.score_tokens(rows).to_pylist()
+    for position in range(6):
+        at = pc.field("position") == position
+        alone = Rows(rows.predictions, rows.tokens.filter(at), rows.layers.filter(at))
+        assert detector.score_tokens(alone).to_pylist() == [pytest.approx(together[position])]
+
+
+def test_a_token_scores_as_a_one_token_answer_to_all_before_it(detector):
+    run = synthetic_run(1, 3, kind="generate", max_tokens=3)
+    short = with_columns(run, "predictions", prompt_tokens=[3]).rows
+    longer = with_columns(run, "predictions", prompt_tokens=[5]).rows
+    last = pc.field("position") == 2
+    answer = Rows(longer.predictions, longer.tokens.filter(last), longer.layers.filter(last))
+    assert detector.score_tokens(short)["error_probability"][2].as_py() == pytest.approx(
+        detector.score_answers(answer)["error_probability"][0].as_py()
+    )
+
+
+def test_no_rows_give_no_detections(detector):
+    assert detector.score_answers(Rows()) == DETECTIONS.empty_table()
+    assert detector.score_tokens(Rows()) == DETECTIONS.empty_table()
+
+
+def test_one_model_under_two_names_is_accepted(detector):
+    assert detector.check("another/name", INFO.model_revision, 3, INFO.settings) == []
+    assert detector.check(INFO.model, "", 3, INFO.settings) == []
+
+
+@pytest.mark.parametrize(
+    "other", [(INFO.model, "f" * 40, 3), ("another/name", "", 3), (INFO.model, "", 4)]
+)
+def test_another_model_is_refused(detector, other):
+    with pytest.raises(InputError, match="was made for 'synthetic/model'"):
+        detector.check(*other, INFO.settings)
+
+
+def test_differing_settings_give_one_warning_each(detector):
+    changed = {**INFO.settings, "bos": False, "dtype": "bfloat16", "limit": 5, "temperature": 0.7}
+    bos, dtype, sampling = detector.check(INFO.model, INFO.model_revision, 3, changed)
+    assert "bos True" in bos
+    assert "bfloat16" in dtype
+    assert "sampled" in sampling
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (lambda d: d.update(format_version=2), "newer release"),
+        (lambda d: d.pop("format"), "not a reslens detector"),
+        (lambda d: d.pop("threshold"), "threshold"),
+        (lambda d: d.update(threshold=1.5), "between 0 and 1"),
+        (lambda d: d.update(intercept=math.nan), "finite"),
+        (lambda d: d.update(intercept=10**400), "finite"),
+        (lambda d: d.update(n_layers=10**12), "out of range"),
+        (lambda d: d.update(n_layers=4), "not those of 4 layers"),
+        (lambda d: d["features"].pop(), "not those of 3 layers"),
+        (lambda d: d["features"][0].update(weight="1"), "weight"),
+        (lambda d: d["features"][0].update(low=1e9), "above"),
+        (lambda d: d["token_counts"].update(the=1), "token_counts"),
+    ],
+)
+def test_an_altered_file_is_refused_with_its_fault(saved, edit, message):
+    with pytest.raises(InputError, match=message):
+        Detector.load(edited(saved, edit))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "not JSON"),
+        (b'{"format": "resl', "not JSON"),
+        (b"\x80\x04\x95", "not JSON"),
+        (b"[" * 100_000, "not JSON"),
+        (b"[]", "not a reslens detector"),
+        (b" " * (MAX_BYTES + 1), "too large"),
+    ],
+    ids=["empty", "cut off", "binary", "nested", "a list", "oversize"],
+)
+def test_a_broken_file_is_refused(tmp_path, content, message):
+    (tmp_path / "d.json").write_bytes(content)
+    with pytest.raises(InputError, match=message):
+        Detector.load(tmp_path / "d.json")
+
+
+def test_a_path_that_cannot_be_used_is_named(detector, tmp_path):
+    for path in (tmp_path / "missing.json", tmp_path):
+        with pytest.raises(InputError, match="cannot read"):
+            Detector.load(path)
+    with pytest.raises(InputError, match="cannot write"):
+        detector.save(tmp_path)
+
+
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text("a1", max_size=3),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.text("a1", max_size=2), inner),
+    max_leaves=4,
+)
+
+
+@settings(derandomize=True, deadline=None, max_examples=100)
+@given(st.data(), JSON)
+def test_any_value_in_any_field_is_refused_or_gives_probabilities(saved, data, value):
+    key = data.draw(st.sampled_from(sorted(json.loads(saved.read_text()))))
+    try:
+        loaded = Detector.load(edited(saved, lambda document: document.update({key: value})))
+    except InputError:
+        return
+    detections = replace(loaded, threshold=None).score_answers(RUN.rows)
+    assert all(0 <= p <= 1 for p in detections["error_probability"].to_pylist())
+
+
+def test_applying_a_detector_imports_neither_scikit_learn_nor_scipy():
+    code = (
+        "import sys, reslens.tasks.detector.detector; "
+        "assert not {'sklearn', 'scipy', 'torch'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)

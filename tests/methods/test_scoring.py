@@ -1,0 +1,234 @@
+"""A replica's rows, on tiny models."""
+
+import math
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from transformers.activations import ACT2FN
+
+from reslens import InputError, Lens
+from reslens.core.options import Settings
+from reslens.storage.records import EXAMPLES, LAYERS, table_of
+from reslens.tasks.forward.packed import PackedReader
+from reslens.tasks.forward.sizes import MEGABYTE, Sizes
+from reslens.tasks.lens.product import unembed
+from reslens.tasks.lens.reading import read_lens
+from reslens.tasks.methods.replica import Replica
+from reslens.tasks.models.activation import fuse_activations
+from reslens.tasks.prompts.encoding import PromptEncoder
+from reslens.tasks.prompts.sharding import Shard, make_shards
+from reslens.tasks.prompts.token_text import TextStream, TokenText
+from tests.tiny import VOCABULARY, tiny_model, tiny_tokenizer
+from tests.twin import assert_layers_match, greedy, layer_logits, measures, twin_trace
+
+TOKENIZER = tiny_tokenizer()
+MODEL = tiny_model("llama")
+REPLICA = Replica(MODEL, TOKENIZER)
+PROMPTS = ["the cat", "the dog sat", "a stitch in time", "zq"]
+
+
+def shards_of(prompts, answers=None, size=math.inf, **options):
+    answers = answers or [["x"]] * len(prompts)
+    rows = [
+        {"example_id": at, "prompt": prompt, "answers": own}
+        for at, (prompt, own) in enumerate(zip(prompts, answers, strict=True))
+    ]
+    encoder = PromptEncoder(TOKENIZER, Settings(**options), 512, VOCABULARY)
+    return make_shards(table_of(EXAMPLES, rows), encoder, size).shards
+
+
+def by_example(table):
+    return table.sort_by("example_id")
+
+
+@settings(max_examples=40)
+@given(
+    st.sets(
+        st.lists(st.integers(2, 4), min_size=1, max_size=6).map(tuple), min_size=1, max_size=12
+    ),
+    st.integers(1, 20),
+    st.integers(1, 6),
+    st.integers(0, 5),
+)
+@torch.inference_mode()
+def test_packs_of_any_size_give_what_each_prompt_gives_alone(endings, pack, block, preamble):
+    stack = REPLICA.engine.stack
+    sequences = sorted((*range(10, 10 + preamble), *ending) for ending in endings)
+    reader = PackedReader(stack, stack.blocks[-1].mlp)
+    found = torch.cat([*reader.read(sequences, pack, block, preamble)])
+    expected = torch.stack([stack.read_alone(sequence)[-1] for sequence in sequences])
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("tile", "strip"), [(1, 1), (3000, 900), (10**6, 10**6)])
+@torch.inference_mode()
+def test_tiles_of_any_size_give_the_whole_distributions_measures(tile, strip):
+    logits, vectors = layer_logits(MODEL, [0, 5, 300, 17, 399])
+    emitted, expected = [399, 0, 128, 127, 256], [[3], [0], [399, 1], [200], [255]]
+    sizes = Sizes(1, 1, 5, tile, strip, 1)
+    residuals = vectors.transpose(0, 1).float()
+    reading = read_lens(REPLICA.engine.readout, residuals, sizes, expected, emitted)
+    pairs = [(at, token) for at, own in enumerate(expected) for token in own]
+    for row, (at, token) in enumerate(pairs):
+        twin = measures(logits[:, at], vectors[:, at], emitted[at], token)
+        for name in twin.keys() - {"step_size", "step_angle"}:
+            assert getattr(reading, name)[row].tolist() == pytest.approx(twin[name], abs=1e-4), name
+        best = logits[-1, at].softmax(0).topk(5)
+        assert reading.alternative_ids[row].tolist() == best.indices.tolist()
+        found = reading.alternative_probabilities[row].tolist()
+        assert found == pytest.approx(best.values.tolist(), 1e-4)
+        margin = (best.values[0] / best.values[1]).log().item()
+        assert reading.margin[row].item() == pytest.approx(margin, 1e-3)
+        whole_way = (vectors[-1] - vectors[0])[at].norm().item()
+        assert reading.step_size[row, 0].item() == pytest.approx(whole_way)
+
+
+def test_an_answer_is_correct_only_if_greedy_decoding_spells_all_of_it():
+    context = [0, *TOKENIZER.encode("the cat")]
+    said = greedy(MODEL, context, 3)
+    other = [(token + 1) % VOCABULARY for token in said]
+    cases = [[said], [said[:1]], [[*said[:2], other[2]]], [[other[0], *said[1:]]], [other, said]]
+    rows = [
+        {"example_id": at, "answers": [f"a{n}" for n in range(len(ids))], "answer_ids": ids}
+        | {"context": context}
+        for at, ids in enumerate(cases)
+    ]
+    schema = shards_of(["x"])[0].table.schema
+    found = REPLICA.score(Shard(table_of(schema, rows), ()), Settings())
+    assert found.predictions["correct"].to_pylist() == [True, True, False, False, True]
+    assert found.predictions["expected"].to_pylist() == ["a0", "a0", "a0", "a0", "a1"]
+    logits, vectors = (t[:, -1] for t in layer_logits(MODEL, context))
+    firsts = [said[0], said[0], said[0], other[0], said[0]]
+    assert_layers_match(found.layers, [measures(logits, vectors, None, t) for t in firsts])
+
+
+def test_a_preamble_runs_once_for_all_shards():
+    model = tiny_model()
+    replica, tokens = Replica(model, TOKENIZER), []
+    prompts = ["zq xv " * 40 + prompt for prompt in PROMPTS]
+    shards = shards_of(prompts, [["the"]] * 4, size=1)
+    with model.transformer.wte.register_forward_hook(lambda _, a, o: tokens.append(a[0].numel())):
+        layers = [replica.score(shard, Settings()).layers for shard in shards]
+    assert len(shards) == 4 and shards[0].preamble > 200
+    assert sum(tokens) < shards[0].preamble + 30
+    for shard, found in zip(shards, layers, strict=True):
+        assert_layers_match(found, twin_trace(model, [shard.examples()[0]["context"]]))
+
+
+def test_out_of_memory_halves_the_batch_and_loses_nothing():
+    model = tiny_model("bloom")
+    replica, prompts = Replica(model, TOKENIZER), [f"{n} " + "zq " * 20 for n in range(40)]
+    (shard,) = shards_of([*prompts, "zq " * 150])
+    expected = by_example(replica.score(shard, Settings()).predictions)
+
+    def allocate(_, args):
+        if args[0].numel() > 300:
+            torch.empty(2**50)  # a real failure of the allocator
+
+    model.transformer.word_embeddings.register_forward_pre_hook(allocate)
+    assert len(replica.score(shard.without({40}), Settings()).predictions) == 40
+    assert replica.engine.work_memory < 8 * MEGABYTE
+    rows = replica.score(shard, Settings())
+    found = by_example(rows.predictions)["cross_entropy"].to_pylist()
+    assert found == pytest.approx(expected["cross_entropy"].to_pylist()[:40], abs=1e-4)
+    assert [(r["example_id"], "memory" in r["reason"]) for r in rows.skipped.to_pylist()] == [
+        (40, True)
+    ]
+
+
+@pytest.mark.parametrize("match", ["exact", "text"])
+def test_an_overflow_is_skipped_and_spoils_no_other_prompt(match):
+    model = tiny_model("llama").half()
+    replica = Replica(model, TOKENIZER)
+    with torch.no_grad():
+        model.model.embed_tokens.weight[TOKENIZER.encode("~")[0]] = 1e6
+    options = {"match": match, "max_new_tokens": 2}
+    (shard,) = shards_of(["the ~ cat", *PROMPTS], **options)
+    rows = replica.score(shard, Settings(**options))
+    assert sorted(rows.predictions["example_id"].to_pylist()) == [1, 2, 3, 4]
+    assert all(math.isfinite(value) for value in rows.layers["cross_entropy"].to_pylist())
+    assert "--dtype bfloat16" in rows.skipped["reason"][0].as_py()
+
+
+def test_a_model_that_always_overflows_is_refused_naming_the_option():
+    model = tiny_model().half()
+    with torch.no_grad():
+        model.transformer.h[0].mlp.c_proj.weight *= 1e5
+    with pytest.raises(InputError, match="--dtype"):
+        Lens(model, TOKENIZER)
+
+
+def test_bfloat16_is_packed_and_close_to_float32():
+    half = Lens(tiny_model("llama").bfloat16(), TOKENIZER)
+    found, exact = (lens.trace(PROMPTS)["entropy"] for lens in (half, Lens(MODEL, TOKENIZER)))
+    assert found.to_pylist() == pytest.approx(exact.to_pylist(), abs=0.05)
+    assert half._model.replica.engine.paths == {"packed"}
+
+
+def test_trace_warns_of_what_it_leaves_out_and_has_the_views_columns():
+    with pytest.warns(UserWarning, match="2 of the prompts.*1: the prompt is empty; 2: past the"):
+        found = Lens(MODEL, TOKENIZER).trace(["the cat", "", "zq " * 400, "the dog"])
+    assert found.schema == LAYERS
+    assert found["example_id"].to_pylist() == [0] * 4 + [3] * 4
+    assert found["expected_cross_entropy"].null_count == 8
+    assert len(Lens(MODEL, TOKENIZER).trace([])) == 0
+
+
+def test_a_callers_model_is_read_without_dropout_and_left_as_it_was():
+    model = tiny_model().train()
+    found = Lens(model, TOKENIZER).trace("the cat")
+    assert all(module.training for module in model.modules())
+    assert not any(m._forward_hooks or m._forward_pre_hooks for m in model.modules())
+    assert_layers_match(found, twin_trace(model.eval(), [[0, *TOKENIZER.encode("the cat")]]))
+
+
+@pytest.mark.parametrize("kind", ["bytes", "sentencepiece"])
+def test_characters_that_span_tokens_are_never_replaced(kind):
+    tokenizer = tiny_tokenizer(kind)
+    ids = tokenizer.encode("a 東京 🙂 the")[len(tokenizer.encode("a")) :]
+    text = TokenText(tokenizer)
+    stream = TextStream(text)
+    pieces = [stream.push(token) for token in ids]
+    assert "".join(pieces) == " 東京 🙂 the" and "" in pieces
+    assert r"\xe6" in [text(token).strip() for token in ids]
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("family", ["gpt2", "llama", "bloom", "mistral"])
+def test_cuda_equals_the_slow_twin(family):
+    model = tiny_model(family)
+    twins = twin_trace(model, [[0, *TOKENIZER.encode(prompt)] for prompt in PROMPTS])
+    said = greedy(model, [0, *TOKENIZER.encode("the cat")], 6)
+    lens = Lens(model.cuda(), TOKENIZER)
+    assert_layers_match(lens.trace(PROMPTS), twins)
+    assert lens.generate("the cat", max_new_tokens=6).tokens["token_id"].to_pylist() == said
+    assert len({lens.generate("the cat", max_new_tokens=6, seed=1).text for _ in range(2)}) == 1
+    half = Lens(model.bfloat16(), TOKENIZER).trace(PROMPTS)["entropy"].to_pylist()
+    assert half == pytest.approx([value for twin in twins for value in twin["entropy"]], abs=0.1)
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+@pytest.mark.parametrize("head", [0, 1])
+def test_blocks_spread_over_two_gpus_equal_the_slow_twin(tmp_path, head):
+    MODEL.save_pretrained(tmp_path)
+    places = {"model.embed_tokens": 0, "model.rotary_emb": 0, "model.layers.0": 0}
+    places |= {"model.layers.1": 1, "model.layers.2": 1, "model.norm": 1, "lm_head": head}
+    spread = type(MODEL).from_pretrained(tmp_path, device_map=places)
+    twins = twin_trace(MODEL, [[0, *TOKENIZER.encode(prompt)] for prompt in PROMPTS])
+    assert_layers_match(Lens(spread, TOKENIZER).trace(PROMPTS), twins)
+
+
+@pytest.mark.parametrize(("rows", "tokens"), [(1, 100), (3, 128), (7, 8192 * 2 + 300), (1100, 256)])
+def test_every_shape_of_product_gives_the_plain_one(rows, tokens):
+    torch.manual_seed(0)
+    features, weight = torch.randn(rows, 16), torch.randn(tokens, 16)
+    assert torch.allclose(unembed(features, weight), features @ weight.T, atol=1e-5)
+
+
+def test_the_quicker_gelu_is_transformers_own():
+    values = torch.linspace(-40, 40, 2001)
+    fused = fuse_activations(torch.nn.Sequential(ACT2FN["gelu_new"]))
+    assert type(fused[0]) is not type(ACT2FN["gelu_new"])
+    assert torch.allclose(fused(values), ACT2FN["gelu_new"](values), atol=1e-6)

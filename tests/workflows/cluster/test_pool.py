@@ -1,0 +1,110 @@
+"""The pool on real Ray, with replicas that only pretend to score."""
+
+import itertools
+import time
+
+import pytest
+import ray
+from hypothesis import given
+from hypothesis import strategies as st
+
+from reslens import ReslensError
+from reslens.storage.records import Rows
+from reslens.workflows.cluster.hardware import Node
+from reslens.workflows.cluster.local_ray import local_ray
+from reslens.workflows.cluster.placement import Placement
+from reslens.workflows.cluster.pool import Pool
+from reslens.workflows.cluster.shard_queue import ShardQueue
+from tests.workflows.stand_in import StandIn, scored, shards_of
+
+FOREVER = 10_000
+
+
+@pytest.fixture(scope="module")
+def on_ray():
+    with local_ray(Node(cpus=3), verbose=False, logging_level="ERROR"):
+        yield
+
+
+def score(shards, *kinds, least=1, most=None, wait=60):
+    """The replicas are of `kinds` in turn, and the last kind ever after."""
+    order = itertools.chain(kinds, itertools.repeat(kinds[-1]))
+    actor = ray.remote(StandIn).options(num_cpus=1)
+    placement = Placement(0, 1, 0, least, most or len(kinds))
+    with Pool(lambda: actor.remote(**next(order)), placement, wait) as pool:
+        return Rows.concat([done.rows for batch in pool.score(shards) for done in batch])
+
+
+def assert_all_released():
+    deadline = time.monotonic() + 60
+    while ray.available_resources().get("CPU") != 3:
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+
+
+@pytest.mark.parametrize("laggard", [{"loading": FOREVER}, {"scoring": FOREVER}])
+def test_a_replica_that_is_slow_holds_up_neither_start_nor_end(on_ray, laggard):
+    rows = score(shards_of(60, 2), laggard, {"scoring": 0.1})
+    assert sorted(rows.example_ids) == list(range(60))
+    assert_all_released()
+
+
+def test_a_later_replica_joins_and_one_without_room_is_not_waited_for(on_ray):
+    later = {"loading": 0.5, "scoring": 0.1}
+    rows = score(shards_of(120, 1), {"scoring": 0.1}, later, most=5)
+    assert sorted(rows.example_ids) == list(range(120))
+    assert len(set(rows.predictions["prompt_tokens"].to_pylist())) >= 2
+    assert_all_released()
+
+
+def test_an_example_that_keeps_killing_its_replica_is_isolated(on_ray):
+    rows = score(shards_of(20, 5), {"dies_on": [7]}, most=2)
+    assert sorted(rows.example_ids) == list(range(20))
+    assert rows.skipped["example_id"].to_pylist() == [7]
+    assert "kept killing its replica" in rows.skipped["reason"][0].as_py()
+
+
+@pytest.mark.parametrize(
+    ("fails", "error", "cause"),
+    [
+        ("load", ReslensError, "^no such weights$"),
+        ("die", ReslensError, "cannot load the model"),
+        ("bug", ZeroDivisionError, "in score"),
+    ],
+)
+def test_our_own_failures_stop_the_run(on_ray, fails, error, cause):
+    with pytest.raises(error, match=cause):
+        score(shards_of(4, 1), {"fails": fails})
+    assert_all_released()
+
+
+def test_too_few_replicas_fail_at_the_deadline_with_the_cause(on_ray):
+    with pytest.raises(ReslensError, match=r"after 2 s Ray has found room for \d of 4 replicas"):
+        score(shards_of(1000, 1), {"scoring": 1}, least=4, most=4, wait=2)
+
+
+@given(st.randoms(use_true_random=False), st.sets(st.integers(0, 19), max_size=2))
+def test_whatever_dies_or_races_each_example_comes_out_once(random, deadly):
+    queue, held, stored = ShardQueue(shards_of(20, 4)), [], []
+    accidents = 15
+    while queue.open:
+        if len(held) < 3 and (work := queue.take()):
+            held.append(work)
+            continue
+        work = held.pop(random.randrange(len(held)))
+        if deadly & set(work.shard.example_ids):
+            queue.lose(work, "it died")
+        elif (accidents := accidents - 1) > 0 and random.random() < 0.5:
+            queue.lose(work, None)
+        else:
+            stored += queue.finish(work, scored(work.shard))
+    rows = Rows.concat([shard.rows for shard in stored + queue.leftovers()])
+    assert sorted(rows.example_ids) == list(range(20))
+    assert set(rows.skipped["example_id"].to_pylist()) == deadly
+
+
+def test_replicas_that_die_on_everything_stop_the_run_and_skip_nothing():
+    queue = ShardQueue(shards_of(20, 10))
+    with pytest.raises(ReslensError, match="whatever they are given"):
+        while work := queue.take():
+            queue.lose(work, "it died")

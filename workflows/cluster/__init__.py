@@ -1,0 +1,1 @@
+"""Running on Ray. The only importer of it."""

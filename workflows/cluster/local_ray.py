@@ -1,0 +1,101 @@
+"""A Ray instance of our own: on loopback, silent towards the outside, and gone afterwards."""
+
+import os
+import secrets
+import site
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import psutil
+import ray
+from ray._private import node, ray_constants
+from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
+
+from reslens.core.errors import ReslensError, first_line
+from reslens.workflows.cluster.hardware import Node
+
+_LONGEST_TMPDIR = 36  # Ray's sockets go below it, and a socket's path has at most 107 bytes
+
+
+@contextmanager
+def local_ray(machine: Node, verbose: bool, **options: Any) -> Iterator[None]:
+    me = psutil.Process()
+    before = set(me.children())
+    started: set[psutil.Process] = set()
+    with tempfile.TemporaryDirectory(prefix="reslens-ray-") as home:
+        try:
+            try:
+                with _quiet_start(Path(home), verbose):
+                    ray.init(
+                        address="local",
+                        num_cpus=machine.cpus,
+                        num_gpus=machine.gpus,
+                        include_dashboard=False,
+                        **options,
+                    )
+            except OSError as error:
+                raise ReslensError(
+                    f"cannot start Ray: {first_line(error)}\n"
+                    "Set RAY_TMPDIR to a writable folder with a short path."
+                ) from error
+            finally:
+                started = set(me.children()) - before
+            yield
+        finally:
+            _stop(started)
+
+
+@contextmanager
+def _quiet_start(home: Path, verbose: bool) -> Iterator[None]:
+    """The settings that Ray's processes inherit. This process gets its own back afterwards."""
+    real = Path.home()
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or real / ".cache")
+    kept = {
+        "XDG_CACHE_HOME": str(cache),
+        "XDG_CONFIG_HOME": str(real / ".config"),
+        "XDG_DATA_HOME": str(real / ".local" / "share"),
+        "HF_HOME": str(cache / "huggingface"),
+        "PYTHONUSERBASE": site.getuserbase(),
+    }
+    if len(os.fsencode(os.environ.get("TMPDIR", ""))) > _LONGEST_TMPDIR:
+        kept["RAY_TMPDIR"] = "/tmp"
+    # Ray asks three clouds' metadata services where it is, unless its HOME has this file.
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    ours = {
+        "HOME": str(home),
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # loopback only
+        "RAY_idle_worker_killing_time_threshold_ms": str(10**9),  # keep what a worker imported
+    }
+    with ExitStack() as changed:
+        changed.enter_context(patch.dict(os.environ, kept | dict(os.environ) | ours))
+        changed.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
+        # Services that one machine has no use for, and that Ray has no switch for. They are
+        # a third of its start-up. A Ray that names them otherwise only starts more slowly.
+        unused = ["start_monitor", "start_api_server", *([] if verbose else ["start_log_monitor"])]
+        for service in unused:
+            changed.enter_context(
+                patch.object(node.Node, service, lambda *_, **__: None, create=True)
+            )
+        AuthenticationTokenLoader.instance().reset_cache()
+        yield
+
+
+def _stop(started: set[psutil.Process]) -> None:
+    family = set(started)
+    for process in started:
+        with suppress(psutil.Error):
+            family.update(process.children(recursive=True))
+    try:
+        ray.shutdown()
+    finally:  # also after a second Ctrl-C, or a start that was cut short
+        for process in family:
+            with suppress(psutil.Error):
+                process.kill()
+        psutil.wait_procs(family, timeout=5)
+        AuthenticationTokenLoader.instance().reset_cache()

@@ -1,0 +1,87 @@
+"""Which shard goes next, and what becomes of one whose replica dies. It knows nothing of Ray."""
+
+import random
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from reslens.core.errors import ReslensError
+from reslens.storage.records import Rows, ShardRows
+from reslens.tasks.prompts.sharding import Shard
+
+_STRIKES = 2  # one death may be chance: a reclaimed node, say
+_MOST_ISOLATED_IN_A_ROW = 4
+
+
+@dataclass(eq=False)
+class Work:
+    shard: Shard
+    copies: int = 0  # replicas that hold it now
+    strikes: int = 0  # replicas that died on it
+    closed: bool = False
+
+
+class ShardQueue:
+    """Every example comes out of `finish` or `leftovers` exactly once."""
+
+    def __init__(self, shards: Iterable[Shard]) -> None:
+        self._waiting = deque(Work(shard) for shard in shards)
+        self._out: list[Work] = []
+        # Listed as skipped only once another example has shown that replicas can work at all.
+        self._isolated: list[ShardRows] = []
+
+    @property
+    def waiting(self) -> int:
+        return len(self._waiting)
+
+    @property
+    def open(self) -> int:
+        return len(self._waiting) + len(self._out)
+
+    def take(self) -> Work | None:
+        """The next shard or, at the end, a second copy of one that may be with a slow replica."""
+        if self._waiting:
+            self._out.append(self._waiting.popleft())
+            work: Work | None = self._out[-1]
+        else:
+            work = next((w for w in self._out if w.copies == 1 and not w.strikes), None)
+        if work:
+            work.copies += 1
+        return work
+
+    def finish(self, work: Work, result: ShardRows) -> list[ShardRows]:
+        """What to store: nothing, if another copy came first."""
+        work.copies -= 1
+        if work.closed:
+            return []
+        self._close(work)
+        return [result, *self.leftovers()]
+
+    def leftovers(self) -> list[ShardRows]:
+        isolated, self._isolated = self._isolated, []
+        return isolated
+
+    def lose(self, work: Work, cause: str | None) -> None:
+        """Its replica is gone. `cause` is given if the replica was working on it."""
+        work.copies -= 1
+        work.strikes += cause is not None
+        if work.closed or work.copies:
+            return
+        if work.strikes < _STRIKES:
+            self._out.remove(work)
+            self._waiting.appendleft(work)
+            return
+        self._close(work)
+        if len(work.shard) > 1:
+            # One by one, only the culprit costs a reload. Shuffled, since culprits sort together.
+            rows = random.Random(0).sample(range(len(work.shard)), len(work.shard))
+            self._waiting.extendleft(Work(work.shard.take([row])) for row in rows)
+            return
+        skipped = work.shard.skip(f"it kept killing its replica: {cause}")
+        self._isolated.append(ShardRows(Rows(skipped=skipped)))
+        if len(self._isolated) >= _MOST_ISOLATED_IN_A_ROW:
+            raise ReslensError(f"replicas die whatever they are given: {cause}")
+
+    def _close(self, work: Work) -> None:
+        work.closed = True
+        self._out.remove(work)
