@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
@@ -14,13 +14,18 @@ from reslens.tasks.forward.padded import read_padded
 from reslens.tasks.forward.sizes import DEFAULT_WORK_MEMORY, Sizes
 from reslens.tasks.forward.stepping import Steps, choose_steps
 from reslens.tasks.lens.reading import Reading, read_lens
-from reslens.tasks.lens.readout import find_readout, overflow_message
+from reslens.tasks.lens.readout import Readout, find_readout, overflow_message
 from reslens.tasks.models.blocks import Stack, UnsupportedModelError
 from reslens.tasks.models.config import context_length, refuse_other_kinds
 from reslens.tasks.prompts.encoding import Tokens
 
 # A shorter shared prefix costs less inside each pack than in a pass of its own.
 _SHORTEST_PREAMBLE = 32
+
+
+class Fitted(Protocol):
+    def features(self, readout: Readout, residuals: Tensor) -> Tensor:
+        """(position, layer, width) -> the head's inputs, (position, layer, feature)."""
 
 
 class Engine:
@@ -30,6 +35,7 @@ class Engine:
         refuse_other_kinds(model.config)
         self.context_length = context_length(model.config)
         self.paths: set[str] = set()  # those taken so far
+        self.fitted: Fitted | None = None  # reads the layers before the last in the readout's place
         try:
             self.stack = Stack(model)
             self.readout = find_readout(self.stack)
@@ -80,7 +86,13 @@ class Engine:
         expected: Sequence[Sequence[int]],
         emitted: Sequence[int] | None = None,
     ) -> Reading:
-        return read_lens(self.readout, residuals, self.sizes, expected, emitted)
+        readout = self.readout
+        residuals = residuals.to(readout.weight.device)
+        features = readout.features(residuals.flatten(0, 1)).unflatten(0, residuals.shape[:2])
+        if self.fitted:
+            earlier = self.fitted.features(readout, residuals)[:, : len(self.stack.blocks)]
+            features = torch.cat([earlier.to(features), features[:, -1:]], 1)
+        return read_lens(readout, residuals, features, self.sizes, expected, emitted)
 
     def regroup(self, pieces: Iterable[Tensor], total: int) -> Iterator[tuple[slice, Tensor]]:
         """`total` positions, from pieces of any size, in even groups of the size the lens takes."""

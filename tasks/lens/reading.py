@@ -49,6 +49,7 @@ class Reading(NamedTuple):
 def read_lens(
     readout: Readout,
     residuals: Tensor,
+    features: Tensor,
     sizes: Sizes,
     expected: Sequence[Sequence[int]],
     emitted: Sequence[int] | None = None,
@@ -62,8 +63,6 @@ def read_lens(
     def on_device(values: Sequence[int]) -> Tensor:
         return torch.tensor(values).to(device, non_blocking=True)
 
-    residuals = residuals.to(device)
-    features = readout.features(residuals.flatten(0, 1)).unflatten(0, residuals.shape[:2])
     final = readout.logits(features[:, -1])  # (position, vocabulary), soon probabilities
     best, best_ids = final.topk(ALTERNATIVES)
     # A tie goes to the lowest id, as in argmax. NaN equals nothing, and gets the last.

@@ -1,0 +1,50 @@
+"""Which device this process uses, and how it fails."""
+
+import re
+import warnings
+
+import torch
+
+from reslens.core.errors import InputError, first_line
+
+# Only torch's own GPU allocator raises OutOfMemoryError. The others say so in a RuntimeError.
+_NO_MEMORY = re.compile(
+    r"out of memory|_ALLOC(ATION)?_FAILED|cudaErrorMemoryAllocation|DefaultCPUAllocator"
+    r"|bad_alloc|Cannot allocate memory"
+)
+
+
+def is_out_of_memory(error: BaseException | None) -> bool:
+    """Also where a library, or reslens, has raised an error of its own from that one."""
+    if error is None:
+        return False
+    said = isinstance(error, RuntimeError | OSError) and _NO_MEMORY.search(str(error))
+    known = isinstance(error, MemoryError | torch.OutOfMemoryError)
+    return bool(known or said or is_out_of_memory(error.__cause__))
+
+
+def pick_device(asked: str | None) -> str:
+    """What `load_model` takes. A GPU that was asked for has run a product, or this says why not."""
+    device = asked or ("cuda" if torch.cuda.is_available() else "cpu")
+    if not re.fullmatch(r"(cpu|cuda)(:\d+)?", device):
+        raise InputError(f"--device {device} is neither cpu nor cuda, and reslens runs on no other")
+    if device.startswith("cpu"):
+        return "cpu"
+    if cause := _unusable(device):
+        raise InputError(f"--device {device}: torch finds no GPU that it can use: {cause}")
+    # "sequential" is the first GPU, and the next only for what does not fit.
+    return "sequential" if device == "cuda" and torch.cuda.device_count() > 1 else device
+
+
+def _unusable(device: str) -> str | None:
+    if not torch.backends.cuda.is_built():
+        return f"torch {torch.__version__} was built without CUDA"
+    # An old driver or an unsupported card is named in a warning, and the error says less.
+    with warnings.catch_warnings(record=True) as warned:
+        warnings.simplefilter("always")
+        try:
+            square = torch.ones(8, 8, device=device)
+            (square @ square).cpu()
+        except RuntimeError as error:
+            return "; ".join(map(first_line, [error, *(Warning(w.message) for w in warned[:1])]))
+    return None
