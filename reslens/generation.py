@@ -51,6 +51,6 @@ class Generation:
         return f"Generation({self.text!r})"
 
     def _repr_html_(self) -> str:
-        from reslens.tasks.report.pages.notebook import generation_fragment
+        from reslens.tasks.report.pages.generation_page import generation_fragment
 
         return generation_fragment(self._run)

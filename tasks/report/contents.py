@@ -6,17 +6,15 @@ import pyarrow.compute as pc
 
 from reslens.storage.records import StoredRun
 from reslens.tasks.analysis.results import Analysis
-from reslens.tasks.report.compared import Compared, short_names
-from reslens.tasks.report.figures import poster
+from reslens.tasks.report.compared import Compared
+from reslens.tasks.report.figures import run_figures
 from reslens.tasks.report.figures.canvas import render
 from reslens.tasks.report.figures.comparison import comparison
-from reslens.tasks.report.figures.diagnostics import diagnostics
-from reslens.tasks.report.figures.heat_map import heat_map
-from reslens.tasks.report.figures.token_bars import token_bars
+from reslens.tasks.report.figures.token_figures import heat_map, token_bars
 from reslens.tasks.report.pages.comparison_page import comparison_csv, comparison_page
 from reslens.tasks.report.pages.generation_page import generation_page, read_texts
 from reslens.tasks.report.pages.run_page import run_page
-from reslens.tasks.report.pages.wording import counted
+from reslens.tasks.report.wording import counted, short_names
 
 PAGE = "report.html"
 MAX_FIGURE_TOKENS = 600  # more would not be legible on one sheet
@@ -25,10 +23,10 @@ MAX_FIGURE_TOKENS = 600  # more would not be legible on one sheet
 def run_report(run: StoredRun, analysis: Analysis) -> dict[str, bytes]:
     """The poster's three figures, the diagnostics and the page."""
     figures = {
-        **render("cross_entropy_by_layer", poster.cross_entropy_by_layer, analysis),
-        **render("final_distribution", poster.final_distribution, analysis),
-        **render("roc", poster.roc_curve, analysis),
-        **render("diagnostics", diagnostics, analysis),
+        **render("cross_entropy_by_layer", run_figures.cross_entropy_by_layer, analysis),
+        **render("final_distribution", run_figures.final_distribution, analysis),
+        **render("roc", run_figures.roc_curve, analysis),
+        **render("diagnostics", run_figures.diagnostics, analysis),
     }
     return {PAGE: run_page(run, analysis, figures), **figures}
 

@@ -8,12 +8,11 @@ from PIL import Image
 from sklearn.metrics import roc_auc_score
 
 from reslens.tasks.analysis.analyse import analyse
-from reslens.tasks.report.figures import emoji, fonts, poster
+from reslens.tasks.report.figures import fonts, run_figures
 from reslens.tasks.report.figures.canvas import label, panels, render
-from reslens.tasks.report.figures.diagnostics import diagnostics
-from reslens.tasks.report.figures.heat_map import heat_map
 from reslens.tasks.report.figures.palette import LEGEND, shade
-from reslens.tasks.report.figures.token_bars import token_bars
+from reslens.tasks.report.figures.run_figures import diagnostics
+from reslens.tasks.report.figures.token_figures import heat_map, token_bars
 from reslens.tasks.report.pages.generation_page import read_texts
 from tests.report.runs import AWKWARD, as_shown, generation
 from tests.synthetic import synthetic_run
@@ -56,7 +55,7 @@ def test_an_axis_label_keeps_clear_of_wide_ticks():
 
 def test_lines_are_the_medians_of_each_class(scored):
     analysis, by_layer, wrong = scored
-    emitted = poster.cross_entropy_by_layer(analysis).axes[0]
+    emitted = run_figures.cross_entropy_by_layer(analysis).axes[0]
     for name, chosen in (("Correct", ~wrong), ("Wrong", wrong)):
         assert line(emitted, name).get_ydata() == pytest.approx(np.median(by_layer[chosen], 0))
 
@@ -64,7 +63,7 @@ def test_lines_are_the_medians_of_each_class(scored):
 def test_curves_agree_with_scikit_learn(scored):
     analysis, by_layer, wrong = scored
     aucs = [roc_auc_score(wrong, scores) for scores in by_layer.T]
-    roc = line(poster.roc_curve(analysis).axes[0], "Final layer")
+    roc = line(run_figures.roc_curve(analysis).axes[0], "Final layer")
     assert np.trapezoid(roc.get_ydata(), roc.get_xdata()) == pytest.approx(aucs[-1])
     assert f"{aucs[-1]:.3f}" in roc.get_label()
     by_depth, _, reliability = diagnostics(analysis).axes
@@ -74,7 +73,7 @@ def test_curves_agree_with_scikit_learn(scored):
 
 
 def test_each_class_of_the_histogram_sums_to_one(scored):
-    steps = poster.final_distribution(scored[0]).axes[0].patches
+    steps = run_figures.final_distribution(scored[0]).axes[0].patches
     assert [step.get_data().values.sum() for step in steps] == pytest.approx([1, 1])
 
 
@@ -121,7 +120,7 @@ def test_awkward_text_stays_text_whatever_the_users_matplotlib_settings():
 def test_a_character_that_no_font_has_is_written_as_its_code_point(monkeypatch):
     assert fonts.printable("a\U000e0fff\ufffd") == "a⟨U+E0FFF⟩⟨U+FFFD⟩"
     monkeypatch.setattr(fonts, "_family_of", lambda character: character.isascii())
-    monkeypatch.setattr(emoji, "picture", lambda character: None)
+    monkeypatch.setattr(fonts, "picture", lambda character: None)
     assert fonts.printable("東京 🙂") == "⟨U+6771⟩⟨U+4EAC⟩ ⟨U+1F642⟩"
 
 

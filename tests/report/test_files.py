@@ -8,9 +8,10 @@ from playwright.sync_api import expect
 
 from reslens.storage.records import Rows
 from reslens.tasks.analysis.analyse import analyse
-from reslens.tasks.report.compared import run_labels, size_label
+from reslens.tasks.report.compared import run_labels
 from reslens.tasks.report.contents import comparison_report, generation_report, run_report
 from reslens.tasks.report.pages.comparison_page import comparison_csv
+from reslens.tasks.report.wording import size_label
 from tests.report.runs import AWKWARD, compared, generation, with_info
 from tests.synthetic import synthetic_run
 

@@ -5,8 +5,7 @@ import sys
 from playwright.sync_api import expect
 
 from reslens.tasks.report.pages import generation_page as generation_module
-from reslens.tasks.report.pages.generation_page import generation_page, reader
-from reslens.tasks.report.pages.notebook import generation_fragment
+from reslens.tasks.report.pages.generation_page import generation_fragment, generation_page, reader
 from tests.report.runs import AWKWARD, as_shown, generation, with_columns, with_detections
 from tests.synthetic import synthetic_run
 
@@ -108,5 +107,5 @@ def test_a_fragment_without_scripts_keeps_text_shades_and_numbers(visit):
 
 
 def test_notebook_display_does_not_import_matplotlib():
-    code = "import sys, reslens.tasks.report.pages.notebook; sys.exit('matplotlib' in sys.modules)"
+    code = f"import sys, {generation_module.__name__}; sys.exit('matplotlib' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -13,7 +13,7 @@ from matplotlib.text import Text
 from matplotlib.ticker import FixedLocator, MaxNLocator, NullLocator, StrMethodFormatter
 from matplotlib.transforms import Bbox, TransformedBbox
 
-from reslens.tasks.report.figures import emoji, fonts
+from reslens.tasks.report.figures import fonts
 from reslens.tasks.report.figures.palette import GRID, INK, MUTED
 
 DPI = 200
@@ -96,7 +96,7 @@ def _draw_emoji(figure: Figure, artist: Text, text: str) -> None:
             left = start + fonts.width(text[:index], size)
             square = Bbox.from_bounds(left, (box.y0 + box.y1 - em) / 2, em, em)
             image = BboxImage(TransformedBbox(square, figure.dpi_scale_trans))
-            image.set_data(emoji.picture(character))
+            image.set_data(fonts.picture(character))
             figure.add_artist(image)
 
 

@@ -9,11 +9,12 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
-from reslens.tasks.report.compared import Compared, run_labels, size_label
+from reslens.tasks.report.compared import Compared, run_labels
 from reslens.tasks.report.figures import fonts
 from reslens.tasks.report.figures.canvas import label, note, panels
-from reslens.tasks.report.figures.diagnostics import layer_aucs
 from reslens.tasks.report.figures.palette import MUTED, SERIES
+from reslens.tasks.report.figures.run_figures import layer_aucs
+from reslens.tasks.report.wording import size_label
 
 _MARKERS = "osD^vPXp*<>"
 _DASHES = ("-", "--", ":", "-.")

@@ -1,18 +1,23 @@
-"""Finding an installed font for each character of users' text."""
+"""Finding an installed font for each character of users' text, or a picture for an emoji."""
 
 from functools import cache, lru_cache
+from pathlib import Path
 
+import numpy as np
 from matplotlib import font_manager
 from matplotlib.font_manager import FontProperties
 from matplotlib.ft2font import FT2Font
 from matplotlib.textpath import text_to_path
+from numpy.typing import NDArray
+from PIL import Image, ImageDraw, ImageFont
 
 from reslens.core.escaping import visible
-from reslens.tasks.report.figures import emoji
 
 MAIN_FAMILY = "DejaVu Sans"  # ships with matplotlib
 # Last Resort draws a box for every character; the others put symbols at letters' code points.
 _MISLEADING = ("Last Resort", ".LastResort", "LastResort", "cm", "STIXNonUnicode", "STIXSize")
+# A bitmap font opens only at the sizes that it was drawn at.
+_EMOJI_SIZES = {"NotoColorEmoji.ttf": 109, "Apple Color Emoji.ttc": 96}
 
 
 def printable(text: str) -> str:
@@ -26,7 +31,7 @@ def printable(text: str) -> str:
 def is_picture(character: str) -> bool:
     if character.isascii() or _family_of(character):
         return False
-    return emoji.picture(character) is not None
+    return picture(character) is not None
 
 
 def families(text: str) -> list[str]:
@@ -90,3 +95,28 @@ def _installed() -> list[str]:
 @cache
 def _font(family: str) -> FT2Font:
     return font_manager.get_font(font_manager.findfont(FontProperties(family=[family])))
+
+
+@cache
+def picture(character: str) -> NDArray[np.uint8] | None:
+    """An emoji as a square RGBA image, since matplotlib cannot draw with bitmap fonts."""
+    for characters, font in _emoji_fonts():
+        if ord(character) in characters:
+            side = int(1.2 * font.size)
+            image, centre = Image.new("RGBA", (side, side), (255, 255, 255, 0)), side / 2
+            pen = ImageDraw.Draw(image)
+            pen.text((centre, centre), character, font=font, anchor="mm", embedded_color=True)
+            return np.asarray(image) if image.getbbox() else None
+    return None
+
+
+@cache
+def _emoji_fonts() -> list[tuple[set[int], ImageFont.FreeTypeFont]]:
+    found = []
+    for path in sorted(font_manager.findSystemFonts()):
+        if size := _EMOJI_SIZES.get(Path(path).name):
+            try:
+                found.append((set(FT2Font(path).get_charmap()), ImageFont.truetype(path, size)))
+            except (OSError, RuntimeError):
+                continue  # this FreeType cannot read it, so the figure has code points
+    return found

@@ -4,29 +4,25 @@ import base64
 import hashlib
 import json
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, partial
 from importlib.resources import files
 from typing import Any
 
 from jinja2 import Environment, FunctionLoader, StrictUndefined
+from jinja2.utils import htmlsafe_json_dumps
 from markupsafe import Markup
 
 from reslens.core.escaping import visible
+from reslens.tasks.report import wording
 from reslens.tasks.report.figures.palette import BANDS
-from reslens.tasks.report.pages import wording
+
+# JSON for a single-quoted attribute.
+embed = partial(htmlsafe_json_dumps, ensure_ascii=False, separators=(",", ":"), allow_nan=False)
 
 
 @cache
 def asset(name: str) -> str:
     return (files("reslens.tasks.report.pages") / "assets" / name).read_text(encoding="utf-8")
-
-
-def embed(data: Any) -> Markup:
-    """JSON for a single-quoted attribute, where no text of the user's can end the element."""
-    text = json.dumps(data, ensure_ascii=False, separators=(",", ":"), allow_nan=False)
-    for character in "<>&'":
-        text = text.replace(character, f"\\u{ord(character):04x}")
-    return Markup(text)
 
 
 def bundle(*scripts: str) -> Markup:

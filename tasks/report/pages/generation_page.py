@@ -12,13 +12,20 @@ from markupsafe import Markup
 from reslens.core.escaping import visible
 from reslens.storage.records import StoredRun
 from reslens.tasks.report.figures.palette import shade
-from reslens.tasks.report.figures.pieces import Piece, join_pieces, of_examples, read_tokens
-from reslens.tasks.report.pages.document import embed, fill, page
-from reslens.tasks.report.pages.packing import MAX_BYTES, MAX_CELLS, Packer
-from reslens.tasks.report.pages.skipped import list_skipped
+from reslens.tasks.report.pages.document import bundle, embed, fill, page
+from reslens.tasks.report.pieces import (
+    MAX_BYTES,
+    MAX_CELLS,
+    Packer,
+    Piece,
+    join_pieces,
+    of_examples,
+    read_tokens,
+)
 
 MAX_TEXTS = 200
 SCRIPTS = ("elements.js", "layers.js", "reader.js")
+_NOTEBOOK_BYTES = 1_000_000  # the notebook's file keeps every output
 
 
 @dataclass(frozen=True)
@@ -57,7 +64,7 @@ def generation_page(run: StoredRun, figures: Mapping[str, bytes]) -> bytes:
         mean=pc.mean(tokens["cross_entropy"]).as_py(),
         unsure=pc.sum(pc.greater(tokens["cross_entropy"], -math.log(0.2))).as_py(),
         flagged=pc.sum(run.detections["flagged"]).as_py(),
-        skipped=list_skipped(run.rows.skipped),
+        skipped=run.rows.skipped,
     )
 
 
@@ -103,3 +110,11 @@ def _span(piece: Piece) -> dict[str, Any]:
         "style": style + ";text-decoration:underline wavy" * piece.flagged,
         "title": f"{title}, {nats:.2f} nats" + ", flagged" * piece.flagged,
     }
+
+
+def generation_fragment(run: StoredRun) -> str:
+    """HTML for `_repr_html_`: the shaded text and, where scripts run, each token's layers.
+
+    It has no ids and no global names, and its styles reach nothing outside it.
+    """
+    return fill("fragment.html", reader=reader(run, _NOTEBOOK_BYTES), script=bundle(*SCRIPTS))

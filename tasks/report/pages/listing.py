@@ -1,4 +1,4 @@
-"""The examples that a run's page lists: all of them, or a stated sample."""
+"""The examples that a run's page lists, all or a stated sample, and its slider's stops."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -8,15 +8,21 @@ import pyarrow as pa
 from markupsafe import Markup
 
 from reslens.storage.records import StoredRun
-from reslens.tasks.analysis.results import Examples, Floats, Ints
-from reslens.tasks.report.figures.pieces import join_pieces, of_examples, read_tokens
+from reslens.tasks.analysis.results import Bools, Examples, Floats, Ints
 from reslens.tasks.report.pages.document import embed
-from reslens.tasks.report.pages.packing import MAX_BYTES, MAX_CELLS, Packer
-from reslens.tasks.report.pages.thresholds import stops
-from reslens.tasks.report.pages.wording import excerpt
+from reslens.tasks.report.pieces import (
+    MAX_BYTES,
+    MAX_CELLS,
+    Packer,
+    join_pieces,
+    of_examples,
+    read_tokens,
+)
+from reslens.tasks.report.wording import excerpt
 
 MAX_EXAMPLES = 5000
 MAX_ANSWER_TOKENS = 256
+MAX_STOPS = 1000
 
 
 @dataclass(frozen=True)
@@ -106,3 +112,24 @@ def _pack(
             example["detector"] = detections[row["example_id"]]
         packed.append(example)
     return {"examples": packed, "words": packer.words}
+
+
+def stops(scores: Floats, wrong: Bools) -> dict[str, Any]:
+    """For rising thresholds, how many answers score at most that, and how many of them are wrong.
+
+    The slider starts where about as many answers are kept as are correct.
+    """
+    order = np.argsort(scores, kind="stable")
+    ranked = scores[order]
+    thresholds = np.unique(ranked)
+    if len(thresholds) > MAX_STOPS:
+        thresholds = np.unique(ranked[np.linspace(0, len(ranked) - 1, MAX_STOPS).astype(int)])
+    kept = np.searchsorted(ranked, thresholds, side="right")
+    n_correct = int((~wrong).sum())
+    start = n_correct if 0 < n_correct < len(scores) else len(scores) // 2
+    return {
+        "thresholds": thresholds.tolist(),
+        "kept": kept.tolist(),
+        "wrong": np.cumsum(wrong[order])[kept - 1].tolist(),
+        "start": int(np.searchsorted(kept, start)),
+    }

@@ -9,7 +9,6 @@ from reslens.storage.records import StoredRun
 from reslens.tasks.analysis.results import Analysis
 from reslens.tasks.report.pages.document import page
 from reslens.tasks.report.pages.listing import answer_detections, list_examples
-from reslens.tasks.report.pages.skipped import list_skipped
 
 # For a reader who has the page and not the manual. A signal without an entry shows its name alone.
 _MEANINGS = {
@@ -44,7 +43,7 @@ def run_page(run: StoredRun, analysis: Analysis, figures: Mapping[str, bytes]) -
         listing=list_examples(run, analysis.examples) if analysis.scored else None,
         has_detector=len(answers) > 0,
         flagged=pc.sum(answers["flagged"]).as_py(),
-        skipped=list_skipped(run.rows.skipped),
+        skipped=run.rows.skipped,
     )
 
 

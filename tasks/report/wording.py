@@ -1,12 +1,12 @@
-"""Numbers and texts as the pages write them."""
+"""Numbers and texts as pages and figures write them."""
 
 import json
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from reslens.core.escaping import visible
-from reslens.tasks.report.compared import short_names, size_label
-from reslens.tasks.report.figures.pieces import PART
+from reslens.tasks.report.pieces import PART
 
 MISSING = "–"
 
@@ -43,13 +43,36 @@ def excerpt(text: str | None, limit: int = 600) -> str:
     return visible(text, keep="\n\t")
 
 
-FILTERS: dict[str, Callable[..., str]] = {
+def short_names(names: Sequence[str]) -> list[str]:
+    """Hub ids and paths by their last part, wherever that is unambiguous."""
+    last = {name: name.replace("\\", "/").rstrip("/").rpartition("/")[2] or name for name in names}
+    uses = Counter(last.values())
+    return [last[name] if uses[last[name]] == 1 else name for name in names]
+
+
+def size_label(parameters: float) -> str:
+    """124M, 1.56B."""
+    rounded = float(f"{parameters:.3g}")
+    units = ((1e12, "T"), (1e9, "B"), (1e6, "M"), (1e3, "K"))
+    scale, suffix = next((unit for unit in units if rounded >= unit[0]), (1, ""))
+    return f"{rounded / scale:g}{suffix}"
+
+
+def tally(reasons: Sequence[str]) -> list[tuple[str, int]]:
+    """The commonest twenty with their counts, and the rest as one."""
+    common = Counter(reasons).most_common(20)
+    rest = len(reasons) - sum(count for _, count in common)
+    return [*common, ("other reasons", rest)] if rest else common
+
+
+FILTERS: dict[str, Callable[..., Any]] = {
     "number": number,
     "percent": percent,
     "counted": counted,
     "interval": interval,
     "setting": setting,
     "excerpt": excerpt,
+    "tally": tally,
     "size": size_label,
     "short": lambda name: short_names([name])[0],
     "thousands": "{:,}".format,
