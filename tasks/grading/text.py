@@ -1,43 +1,103 @@
-"""`--match text`: whether a generated reply gives an accepted answer."""
+"""`--match text`: whether a reply holds an answer's words, whole and in a row."""
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from functools import lru_cache
 
-# Scripts written without spaces: Thai, Lao, kana and Han. Each character counts as a word.
-UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
+from reslens.tasks.grading.numbers import HANGUL, UNSPACED, Number, normalised, pieces
 
-_WORD = re.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]+")
+__all__ = ["UNSPACED", "holds"]
+
+Word = str | Number
+
 _ARTICLES = {"a", "an", "the"}
+# Marks that a writer may leave out. Those of Indic scripts, Thai and kana spell other words.
+_ACCENTS = re.compile("[\u0300-\u0337\u0339-\u036f\u05b0-\u05bc\u064b-\u0652]")
+_UNMARKED = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "ı": "i", "æ": "ae", "œ": "oe"})
+_EMPHASIS = re.compile(r"(?<![\w*])(\*+)(?=\S)([^*\n]+)\1")
+_JOINT = re.compile(r"(?<=[^\W\d_])[-'’.&/_·](?=\w)")  # U.S., Spider-Man, F-16
+# The sign that ends C#, C++, B♭, A* or the blood group O- is part of its word.
+_SIGNED = re.compile(r"(\b[^\W\d_]\w*[#+♯♭]+|\b[a-z]\*|\b(?:ab|[a-fo])-)(?=[^\w*-])")
+_WORD = re.compile(rf"[{UNSPACED}]|[{HANGUL}]+|[^\s{UNSPACED}{HANGUL}]+")
+# An "a" is the letter where no noun can follow it, or where it is a capital inside a sentence.
+_LETTER_A = re.compile(
+    r"""(?<![\w'’]) [Aa] \b (?! \ + ["'“‘$€£*]* (?! (?:is|was|and|or|as|because|since|seems|would
+        |major|minor|flat|sharp|positive|negative)\b (?!-) ) \w )
+    | (?<= [\w,=]\ ) A \b""",
+    re.VERBOSE,
+)
+# Korean writes a noun's particles and its copula in one word with it.
+_PARTICLES = re.compile(
+    "(?:입니다|입니까|이에요|예요|이었|였|습니다|어요|에서|에게|으로|부터|까지|보다|처럼|라고|라는"
+    "|[은는이가을를의에로와과도만다야요며고랑])*"
+)
 
 
-def _words(text: str, split: bool) -> list[str]:
-    """Punctuation is dropped, or with `split` parts words. A decimal point is not punctuation."""
-    text = unicodedata.normalize("NFKC", text).casefold()
-    kept = []
-    for at, char in enumerate(text):
-        in_number = at > 0 and text[at - 1].isdigit() and text[at + 1 : at + 2].isdigit()
-        if not unicodedata.category(char).startswith("P") or (char == "." and in_number):
-            kept.append(char)
-        elif split and not (char == "," and in_number):
-            kept.append(" ")
-    return _WORD.findall("".join(kept))
+def holds(reply: str, answer: str) -> bool:
+    if reply.strip() == answer.strip():
+        return bool(answer.strip())
+    reply, answer = (_EMPHASIS.sub(r"\2", normalised(text)) for text in (reply, answer))
+    if not any(char.isalnum() for char in answer):
+        return _holds_signs(reply, answer)
+    lone = _words(answer, True)
+    if len(lone) == 1 and lone[0] in _ARTICLES:
+        said = _words(reply, True)
+        if lone == ("a",) and lone[0] in said and _LETTER_A.search(reply):
+            return True
+        return "A" not in answer and lone in (said[:1], said[-1:])
+    # Split at its apostrophe, "I'd" would hold the letter D.
+    is_letter = len(lone) == 1 and isinstance(lone[0], str) and len(lone[0]) == 1
+    return any(_in_a_row(reply, answer, joined) for joined in (True, is_letter))
 
 
-def _holds(reply: list[str], answer: list[str]) -> bool:
-    if set(answer) - _ARTICLES:  # an answer such as "A" has nothing else to go by
-        reply, answer = ([w for w in words if w not in _ARTICLES] for words in (reply, answer))
-    else:
-        reply = reply[: len(answer)]
-    starts = range(len(reply) - len(answer) + 1)
-    return bool(answer) and any(reply[at : at + len(answer)] == answer for at in starts)
+def _in_a_row(reply: str, answer: str, joined: bool) -> bool:
+    wanted = _words(answer, joined)
+    ignored = _ARTICLES - {*wanted[-1:], "a" if _LETTER_A.search(answer) else ""}
+    said, wanted = (
+        tuple(word for word in words if word not in ignored)
+        for words in (_words(reply, joined), wanted)
+    )
+    starts = range(len(said) - len(wanted) + 1)
+    return bool(wanted) and any(
+        all(map(_is_word, said[at : at + len(wanted)], wanted)) for at in starts
+    )
 
 
-def matching_answer(reply: str, answers: Sequence[str]) -> str | None:
-    """The first answer whose words stand in `reply`, whole and in a row."""
-    for answer in answers:
-        if reply.strip() == answer.strip() or any(
-            _holds(_words(reply, split), _words(answer, split)) for split in (False, True)
-        ):
-            return answer
-    return None
+def _is_word(said: Word, wanted: Word) -> bool:
+    if isinstance(said, Number) and isinstance(wanted, Number):
+        return said.value == wanted.value and len({said.unit, wanted.unit} - {None}) < 2
+    if isinstance(said, Number) or isinstance(wanted, Number):
+        return False
+    return said.startswith(wanted) and bool(_PARTICLES.fullmatch(said, len(wanted)))
+
+
+def _holds_signs(reply: str, answer: str) -> bool:
+    """An answer such as `] )` must stand free of words, and of further signs."""
+    signs = r"\s*".join(map(re.escape, "".join(answer.split())))
+    quoted = rf"[\"'`“‘]?{signs}[\"'`”’]?"
+    return bool(signs and re.search(rf"(^|\w[:,.]?\s)\s*{quoted}[.,!]? *($|\w|\n)", reply))
+
+
+@lru_cache(4096)  # a reply meets each accepted answer, and each other sample
+def _words(text: str, joined: bool) -> tuple[Word, ...]:
+    """Words, numbers and symbols. Punctuation parts words, or inside a `joined` one is dropped."""
+    text = _ACCENTS.sub("", unicodedata.normalize("NFD", text.casefold() + " "))
+    text = unicodedata.normalize("NFC", text).translate(_UNMARKED).replace(" & ", " and ")
+    words: list[Word] = []
+    for piece in pieces(_JOINT.sub("", text) if joined else text):
+        if isinstance(piece, Number):
+            words.append(piece)
+            continue
+        for at, part in enumerate(_SIGNED.split(piece)):
+            signed = at % 2
+            words += [part.replace("♯", "#")] if signed else _WORD.findall(_spaced(part))
+    return tuple(words)
+
+
+def _spaced(text: str) -> str:
+    """Punctuation becomes a space, and a symbol such as + or < a word of its own."""
+    kinds = ("P" if char in "`´" else unicodedata.category(char)[0] for char in text)
+    return "".join(
+        " " if kind == "P" else f" {char} " if kind == "S" else char
+        for char, kind in zip(text, kinds, strict=True)
+    )

@@ -13,7 +13,7 @@ from reslens.storage.records import PREDICTIONS, Rows, table_of
 from reslens.tasks.forward.padded import batches_by_length
 from reslens.tasks.forward.sampling import choose_tokens
 from reslens.tasks.forward.stepping import CachedSteps
-from reslens.tasks.grading.text import matching_answer
+from reslens.tasks.grading.graders import Rules
 from reslens.tasks.lens.engine import Engine
 from reslens.tasks.lens.reading import Reading
 from reslens.tasks.methods.answers import reading_tables
@@ -172,6 +172,6 @@ class Generation:
         }
         if self._settings.kind == "score":
             said, answers = said.partition("\n")[0], text.example["answers"]
-            matched = matching_answer(said, answers)
-            row |= {"emitted": said, "expected": matched or answers[0], "correct": bool(matched)}
+            at = Rules.of("text").match(said, answers)
+            row |= {"emitted": said, "expected": answers[at or 0], "correct": at is not None}
         return row
