@@ -20,7 +20,7 @@ from reslens.core.errors import InputError, ReslensError, first_line
 from reslens.core.files import replacing
 from reslens.storage import schema
 from reslens.storage.location import database_path
-from reslens.storage.views import literal
+from reslens.storage.schema import literal
 
 Connection = duckdb.DuckDBPyConnection
 
@@ -63,21 +63,27 @@ class Database:
 
     @contextmanager
     def reading(self, patience: float | None = READER_PATIENCE_SECONDS) -> Iterator[Connection]:
-        with self._open(write=False, patience=patience) as connection:
-            if self.check_format(connection, "results") == len(schema.MIGRATIONS):
-                yield connection
-                return
-        with self.writing():  # which migrates
-            pass
-        with self._open(write=False, patience=patience) as connection:
+        """In the current format, whichever the file has. The file is never changed."""
+        with _one_at_a_time, _connect() as connection:
+            self._attach_to_read(connection, "results", patience)
+            connection.execute("USE results")
             yield connection
 
     @contextmanager
-    def writing(self, patience: float | None = None) -> Iterator[Connection]:
-        """One transaction. Open the file for reading first: that refuses a newer one untouched."""
+    def writing(
+        self, patience: float | None = None, other: "Database | None" = None
+    ) -> Iterator[Connection]:
+        """One transaction, which can also read the catalog `other`.
+
+        Open the file for reading first: that refuses a newer one untouched.
+        """
         try:
-            with self._open(write=True, patience=patience) as connection:
-                if (version := self.check_format(connection, "results")) < len(schema.MIGRATIONS):
+            with _one_at_a_time, _connect() as connection:
+                if other:
+                    other._attach_to_read(connection, "other", READER_PATIENCE_SECONDS)
+                self._attach(connection, "results", write=True, patience=patience)
+                connection.execute("USE results")
+                if (version := self._format(connection, "results")) < len(schema.MIGRATIONS):
                     schema.migrate(connection, version)
                 connection.begin()
                 yield connection
@@ -88,7 +94,7 @@ class Database:
                 "What was stored before is whole. If the disk is full, make room and run again."
             ) from error
 
-    def check_format(self, connection: Connection, catalog: str) -> int:
+    def _format(self, connection: Connection, catalog: str) -> int:
         version = schema.format_version(connection, catalog)
         if version is None:
             raise InputError(f"{self.path} is a DuckDB file, but not one that reslens made")
@@ -99,7 +105,14 @@ class Database:
             )
         return version
 
-    def attach(
+    def _attach_to_read(self, connection: Connection, catalog: str, patience: float | None) -> None:
+        self._attach(connection, catalog, write=False, patience=patience)
+        if self._format(connection, catalog) < len(schema.MIGRATIONS):
+            connection.execute(f"DETACH {catalog}")
+            self._attach(connection, "older", write=False, patience=patience)
+            schema.show_migrated(connection, "older", catalog)
+
+    def _attach(
         self, connection: Connection, catalog: str, write: bool, patience: float | None
     ) -> None:
         if not self.path.is_file():
@@ -132,13 +145,6 @@ class Database:
         if "file handle conflict" in message or "already attached" in message:
             raise ReslensError(f"{self.path} is open in this process; close that connection first")
         raise InputError(f"cannot open {self.path}: {first_line(error)}") from error
-
-    @contextmanager
-    def _open(self, write: bool, patience: float | None) -> Iterator[Connection]:
-        with _one_at_a_time, _connect() as connection:
-            self.attach(connection, "results", write, patience)
-            connection.execute("USE results")
-            yield connection
 
     def _create(self) -> None:
         with replacing(self.path.resolve()) as scratch, _connect() as connection:

@@ -3,14 +3,15 @@
 from dataclasses import fields
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from reslens.storage import records
 from reslens.storage.database import Connection
-from reslens.storage.records import Rows, RunInfo, StoredRun
+from reslens.storage.records import Rows, RunInfo, StoredRun, column_of, schema_of
 from reslens.storage.runs import done_query, list_runs
-from reslens.storage.schema import ROW_TABLES
-from reslens.storage.views import literal
+from reslens.storage.schema import literal
+from reslens.storage.tables import HALVES, TABLES
 
 
 def read_entry(connection: Connection, run_id: str) -> dict[str, Any] | None:
@@ -26,17 +27,34 @@ def done_examples(connection: Connection, run_id: str) -> set[int]:
     return {row[0] for row in connection.execute(query, [run_id]).fetchall()}
 
 
+def tokens_without_embedding(connection: Connection, run_id: str) -> list[int]:
+    """As in a run that was begun in format 1."""
+    query = """SELECT token_id FROM stored_tokens WHERE run_id = $1
+               EXCEPT SELECT token_id FROM stored_embeddings WHERE run_id = $1 ORDER BY 1"""
+    return [row[0] for row in connection.execute(query, [run_id]).fetchall()]
+
+
 def read_table(connection: Connection, run_id: str, name: str) -> pa.Table:
-    schema: pa.Schema = getattr(records, name.upper())
-    keys = [key for key in ("example_id", "position", "signal", "layer") if key in schema.names]
-    columns = ", ".join(f'"{column}"' for column in schema.names)
-    found = connection.sql(
-        f"SELECT {columns} FROM stored_{name} WHERE run_id = {literal(run_id)} "
-        f"ORDER BY {', '.join(keys)}"
-    )
-    return found.to_arrow_table().cast(schema)
+    table, schema = TABLES[name], schema_of(name)
+    rows = connection.sql(f"FROM stored_{name} WHERE run_id = {literal(run_id)}")
+    *keys, last = schema.names
+    if table.columns[last][0] != HALVES:
+        ordered = rows.select(*schema.names).order(", ".join(table.key))
+        return ordered.to_arrow_table().cast(schema)
+    # Sorting vectors in DuckDB takes several copies of them, so each goes straight to its place.
+    found = rows.select(*keys).to_arrow_table()
+    order = pc.sort_indices(found, [(key, "ascending") for key in table.key])
+    places, done = np.argsort(order.to_numpy()), 0
+    matrix = np.empty((0, 0), np.uint16)
+    for batch in rows.select(last).to_arrow_reader(1024):
+        bits = batch[0].flatten().to_numpy().reshape(len(batch), -1)
+        if not done:
+            matrix = np.empty((len(places), bits.shape[1]), np.uint16)
+        matrix[places[done : done + len(bits)]] = bits
+        done += len(bits)
+    return pa.table([*found.take(order).columns, column_of(matrix.view(np.float16))], schema=schema)
 
 
 def read_run(connection: Connection, info: RunInfo) -> StoredRun:
-    rows = Rows(**{name: read_table(connection, info.run_id, name) for name in ROW_TABLES})
+    rows = Rows(**{name: read_table(connection, info.run_id, name) for name in Rows().tables()})
     return StoredRun(info, rows, read_table(connection, info.run_id, "detections"))

@@ -4,7 +4,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
+
+from reslens.storage.tables import ALTERNATIVES, HALVES, TABLES
 
 # A data set, whatever its source.
 EXAMPLES = pa.schema(
@@ -14,84 +18,64 @@ EXAMPLES = pa.schema(
         ("answers", pa.list_(pa.string())),  # the accepted answers; [] where there is none
         ("group_id", pa.string()),  # never null
         ("extra", pa.string()),  # the source's other columns, as one JSON object
-    ]
-)
-
-# One row for each scored example. In a generation, `expected` and `correct` are null.
-PREDICTIONS = pa.schema(
-    [
-        *EXAMPLES,
-        ("expected", pa.string()),  # the accepted answer that matched, or else the first
-        ("emitted", pa.string()),  # what the model said
-        ("correct", pa.bool_()),
-        ("cross_entropy", pa.float32()),  # of the final layer: the mean over the example's tokens
-        ("max_cross_entropy", pa.float32()),  # and the maximum
-        ("prompt_tokens", pa.int32()),  # with template and start token
-    ]
-)
-
-# One row for each emitted token whose layers were read. `--match exact` has position 0 alone.
-TOKENS = pa.schema(
-    [
-        ("example_id", pa.int64()),
-        ("position", pa.int32()),
-        ("token_id", pa.int32()),
-        ("token", pa.string()),  # "" where a character is unfinished: the last token holds it
-        ("cross_entropy", pa.float32()),  # of the final layer
-        ("margin", pa.float32()),  # the final layer's top logit less its second
-        ("total_step_size", pa.float32()),  # distance from layer 0's residual vector to the last's
-        ("total_step_angle", pa.float32()),  # and the angle between them, in radians
         (
-            "alternatives",  # the final layer's five likeliest tokens, likeliest first
-            pa.list_(pa.struct([("token", pa.string()), ("probability", pa.float32())])),
-        ),
+            "messages",
+            pa.string(),
+        ),  # JSON of the turns before the answer
+        ("response", pa.string()),  # the given answer
+        ("label", pa.bool_()),  # true is correct, null unlabelled
+        ("choices", pa.list_(pa.string())),  # [] where there are none
+        ("expected_choice", pa.int32()),  # `answers` then holds its text
     ]
 )
 
-# One row for each row of TOKENS and each layer. Layer 0 is the input to the first block.
-LAYERS = pa.schema(
-    [
-        ("example_id", pa.int64()),
-        ("position", pa.int32()),
-        ("layer", pa.int32()),
-        ("cross_entropy", pa.float32()),
-        ("expected_cross_entropy", pa.float32()),  # at position 0, where there is an answer
-        ("entropy", pa.float32()),
-        ("kl_to_final", pa.float32()),
-        ("rank", pa.int32()),
-        ("top_token", pa.string()),
-        ("top_token_id", pa.int32()),
-        ("step_size", pa.float32()),  # distance from the layer before's residual vector; null at 0
-        ("step_angle", pa.float32()),  # and the angle to it, in radians; null at layer 0
-    ]
-)
+_ARROW_TYPES = {
+    "BIGINT": pa.int64(),
+    "INTEGER": pa.int32(),
+    "FLOAT": pa.float32(),
+    "DOUBLE": pa.float64(),
+    "BOOLEAN": pa.bool_(),
+    "VARCHAR": pa.string(),
+    "JSON": pa.string(),
+    "VARCHAR[]": pa.list_(pa.string()),
+    "FLOAT[]": pa.list_(pa.float32()),
+    HALVES: pa.list_(pa.float16()),
+    ALTERNATIVES: pa.list_(pa.struct([("token", pa.string()), ("probability", pa.float32())])),
+}
 
-SKIPPED = pa.schema([("example_id", pa.int64()), ("prompt", pa.string()), ("reason", pa.string())])
 
-METRICS = pa.schema(
-    [
-        ("signal", pa.string()),
-        ("layer", pa.int32()),  # null for a signal of the whole example
-        ("auc", pa.float64()),  # null where it is undefined
-        ("auc_low", pa.float64()),
-        ("auc_high", pa.float64()),
-        ("auprc", pa.float64()),
-        ("aurc", pa.float64()),  # area under the risk-coverage curve
-        ("brier", pa.float64()),  # for signals that are probabilities
-        ("n_correct", pa.int64()),
-        ("n_wrong", pa.int64()),
-    ]
-)
+def schema_of(name: str) -> pa.Schema:
+    """`tables.TABLES` says what each column means."""
+    return pa.schema((key, _ARROW_TYPES[kind]) for key, (kind, _) in TABLES[name].columns.items())
 
-# What a detector says of each answer (null position) or of each generated token.
-DETECTIONS = pa.schema(
-    [
-        ("example_id", pa.int64()),
-        ("position", pa.int32()),
-        ("error_probability", pa.float64()),
-        ("flagged", pa.bool_()),  # null where the detector has no threshold
-    ]
-)
+
+PREDICTIONS = schema_of("predictions")
+TOKENS = schema_of("tokens")
+LAYERS = schema_of("layers")
+SKIPPED = schema_of("skipped")
+CHOICES = schema_of("choices")
+SAMPLES = schema_of("samples")
+STATES = schema_of("states")
+EMBEDDINGS = schema_of("embeddings")
+METRICS = schema_of("metrics")
+SCORES = schema_of("scores")
+DETECTIONS = schema_of("detections")
+
+
+def column_of(matrix: NDArray[Any]) -> pa.ChunkedArray:
+    """A column of states or embeddings from (row, width). A float16 matrix is not copied."""
+    matrix = np.ascontiguousarray(matrix, np.float16)
+    width = matrix.shape[1]
+    step = (2**31 - 1) // max(width, 1)  # a list's offsets have 32 bits
+    parts = (matrix[at : at + step] for at in range(0, len(matrix), step))
+    lists = [pa.ListArray.from_arrays(np.arange(len(p) + 1) * width, p.ravel()) for p in parts]
+    return pa.chunked_array(lists, _ARROW_TYPES[HALVES])
+
+
+def matrix_of(column: pa.ChunkedArray) -> NDArray[np.float16]:
+    """The way back. A column as the database gave it is not copied."""
+    parts = [c.flatten().to_numpy().reshape(len(c), -1) for c in column.chunks if len(c)]
+    return np.concatenate(parts) if parts[1:] else next(iter(parts), np.empty((0, 0), np.float16))
 
 
 def table_of(schema: pa.Schema, rows: Iterable[Mapping[str, Any]] = ()) -> pa.Table:
@@ -103,13 +87,18 @@ def table_of(schema: pa.Schema, rows: Iterable[Mapping[str, Any]] = ()) -> pa.Ta
 class Rows:
     """What scoring yields, for one shard or a whole run.
 
-    Read from the database, each table is sorted by example, position and layer.
+    Read from the database, each table is sorted by its key in `tables.TABLES`.
     """
 
     predictions: pa.Table = field(default_factory=PREDICTIONS.empty_table)
     tokens: pa.Table = field(default_factory=TOKENS.empty_table)
     layers: pa.Table = field(default_factory=LAYERS.empty_table)
     skipped: pa.Table = field(default_factory=SKIPPED.empty_table)
+    choices: pa.Table = field(default_factory=CHOICES.empty_table)
+    samples: pa.Table = field(default_factory=SAMPLES.empty_table)
+    states: pa.Table = field(default_factory=STATES.empty_table)
+    # Shards may repeat a token, or hold nothing else. The database keeps one row for each.
+    embeddings: pa.Table = field(default_factory=EMBEDDINGS.empty_table)
 
     def tables(self) -> dict[str, pa.Table]:
         return {part.name: getattr(self, part.name) for part in fields(self)}
@@ -156,6 +145,7 @@ class RunInfo:
     versions: dict[str, str] = field(default_factory=dict)
     status: str = "running"
     examples: int = 0  # in the data set, scored or not
+    grading: str | None = None  # the rules that gave `correct`, such as "text 2" or "labels"
 
 
 @dataclass(frozen=True)

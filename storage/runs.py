@@ -20,7 +20,9 @@ def list_runs(connection: Connection) -> list[dict[str, Any]]:
     cursor = connection.execute(
         f"""SELECT runs.*, coalesce(done, 0) AS done FROM runs LEFT JOIN (
                 SELECT run_id, count(*) AS done FROM ({done_query()}) GROUP BY run_id
-            ) USING (run_id) JOIN (SELECT run_id, rowid AS place FROM stored_runs) USING (run_id)
+            ) USING (run_id) JOIN (
+                SELECT run_id, row_number() OVER () AS place FROM stored_runs
+            ) USING (run_id)
             ORDER BY started_at, place"""
     )
     names = [column[0] for column in cursor.description]

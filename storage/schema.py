@@ -1,20 +1,52 @@
-"""The format's version, and the migrations that lead to it."""
+"""The format: the migrations that lead to it, its public views, and older files shown in it."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import duckdb
 
-from reslens.storage.views import view_statements
+from reslens.storage.tables import HALVES, TABLES, VIEWS
+
+Connection = duckdb.DuckDBPyConnection
 
 MIGRATIONS = [
     path.read_text() for path in sorted(Path(__file__).with_name("migrations").glob("*.sql"))
 ]
 
-ROW_TABLES = ("predictions", "tokens", "layers", "skipped")
-RUN_TABLES = (*ROW_TABLES, "ledger", "metrics", "detections", "runs")
+_SAME_EXAMPLE = "it.run_id = own.run_id AND it.example_id = own.example_id"
+# Columns that an older file lacks, but that follow from what it holds. Any other is NULL there.
+_IMPLIED = {
+    ("runs", "grading"): "CASE WHEN kind = 'score' THEN (settings ->> 'match') || ' 1' END",
+    ("predictions", "n_tokens"): f"(SELECT count(*) FROM {{tokens}} it WHERE {_SAME_EXAMPLE})",
+    ("predictions", "sequence_cross_entropy"): (
+        f"(SELECT sum(it.cross_entropy) FROM {{tokens}} it WHERE {_SAME_EXAMPLE})"
+    ),
+}
+
+# No view is a LEFT JOIN: DuckDB 2.0.1 loses a query's LIMIT where the right side is empty.
+_DETECTED = (
+    f"SELECT any_value({{}}) FROM stored_detections it WHERE {_SAME_EXAMPLE} AND it.position"
+)
+_JOINED = {
+    "runs": """SELECT array_to_string(list_sort(list_distinct(flatten(list(forward_paths)))), '+')
+               FROM stored_ledger it WHERE it.run_id = own.run_id""",
+    "predictions": f"{_DETECTED} IS NULL",
+    "tokens": f"{_DETECTED} = own.position",
+}
+# Where format 1 had each view's joined columns, for those who read `SELECT *` by position.
+_JOINED_AFTER = {"runs": "examples", "predictions": "extra", "tokens": "alternatives"}
+_HALF = """(CASE (bits >> 10) & 31 WHEN 0 THEN (bits & 1023) * pow(2, -24)
+    WHEN 31 THEN (CASE bits & 1023 WHEN 0 THEN 'inf' ELSE 'nan' END)::DOUBLE
+    ELSE (1024 + (bits & 1023)) * pow(2, ((bits >> 10) & 31)::INTEGER - 25)
+    END * CASE bits >> 15 WHEN 0 THEN 1 ELSE -1 END)::FLOAT"""
 
 
-def format_version(connection: duckdb.DuckDBPyConnection, catalog: str) -> int | None:
+def literal(text: str) -> str:
+    """`text` as an SQL string, for the few statements that take no parameters."""
+    return "'" + text.replace("'", "''") + "'"
+
+
+def format_version(connection: Connection, catalog: str) -> int | None:
     """None for a database that reslens did not make."""
     try:
         rows = connection.execute(f"SELECT max(version) FROM {catalog}.stored_format").fetchall()
@@ -24,11 +56,54 @@ def format_version(connection: duckdb.DuckDBPyConnection, catalog: str) -> int |
     return version
 
 
-def migrate(connection: duckdb.DuckDBPyConnection, version: int) -> None:
+def migrate(connection: Connection, version: int) -> None:
     """From `version`, 0 for an empty file, to the current one: wholly or not at all."""
+    present = _stored_columns(connection, "results")
     connection.begin()
     connection.execute("CREATE TABLE IF NOT EXISTS stored_format (version INTEGER NOT NULL)")
-    for statement in (*MIGRATIONS[version:], *view_statements()):
+    for statement in MIGRATIONS[version:]:
         connection.execute(statement)
+    for (name, column), value in _IMPLIED.items():
+        if version and (name, column) not in present:
+            value = value.format(tokens="stored_tokens")
+            connection.execute(f"UPDATE stored_{name} own SET {column} = {value}")
+    connection.execute(";".join(_view_statements()))
     connection.execute(f"INSERT INTO stored_format VALUES ({len(MIGRATIONS)})")
     connection.commit()
+
+
+def show_migrated(connection: Connection, older: str, catalog: str) -> None:
+    """Make `catalog`, in memory, read as the file `older` would once it was migrated."""
+    present = _stored_columns(connection, older)
+    statements = [f"ATTACH ':memory:' AS {catalog}", f"USE {catalog}"]
+    for name, table in TABLES.items():
+        values = []
+        for column, (kind, _) in ({"run_id": ("VARCHAR", "")} | table.columns).items():
+            implied = _IMPLIED.get((name, column), "NULL").format(tokens=f"{older}.stored_tokens")
+            value = f'own."{column}"' if (name, column) in present else f"({implied})::{kind}"
+            values.append(f'{value} AS "{column}"')
+        source = f"FROM {older}.stored_{name} own" if (name, "run_id") in present else "WHERE false"
+        statements.append(f"CREATE VIEW stored_{name} AS SELECT {', '.join(values)} {source}")
+    connection.execute(";".join((*statements, *_view_statements())))
+
+
+def _stored_columns(connection: Connection, catalog: str) -> set[tuple[str, str]]:
+    query = """SELECT table_name[8:], column_name FROM duckdb_columns()
+               WHERE database_name = ? AND starts_with(table_name, 'stored_')"""
+    return set(connection.execute(query, [catalog]).fetchall())
+
+
+def _view_statements() -> Iterator[str]:
+    for name, table in VIEWS.items():
+        shown = {"run_id": ("run_id", "The run: a hash of the weights, the data and the settings.")}
+        for column, (kind, comment) in table.columns.items():
+            value = f'[{_HALF} FOR bits IN "{column}"]' if kind == HALVES else f'own."{column}"'
+            shown[column] = value, comment
+            if column == _JOINED_AFTER.get(name):
+                for joined, (_, about) in table.joined.items():
+                    shown[joined] = f"({_JOINED[name].format(joined)})", about
+        values = ", ".join(f'{value} AS "{column}"' for column, (value, _) in shown.items())
+        yield f"CREATE OR REPLACE VIEW {name} AS SELECT {values} FROM stored_{name} own"
+        yield f"COMMENT ON VIEW {name} IS {literal(table.comment or '')}"
+        for column, (_, comment) in shown.items():
+            yield f'COMMENT ON COLUMN {name}."{column}" IS {literal(comment)}'

@@ -9,14 +9,12 @@ import duckdb
 from reslens.core.errors import InputError, ReslensError, first_line
 from reslens.core.escaping import FORMULA_START
 from reslens.core.files import replacing
-from reslens.storage.database import READER_PATIENCE_SECONDS, Connection, Database
+from reslens.storage.database import Connection, Database
 from reslens.storage.locks import run_lock
 from reslens.storage.runs import done_query, find_runs
-from reslens.storage.schema import ROW_TABLES
-from reslens.storage.views import VIEWS, literal
+from reslens.storage.schema import literal
+from reslens.storage.tables import DERIVED_TABLES, EXAMPLE_TABLES, VIEWS
 from reslens.storage.writes import forget_run
-
-_ORDER = ("run_id", "example_id", "position", "signal", "layer")
 
 
 def export_runs(database: Database, runs: list[str], folder: Path, form: str) -> dict[str, int]:
@@ -32,7 +30,7 @@ def export_runs(database: Database, runs: list[str], folder: Path, form: str) ->
             )
             query = (
                 f"SELECT {columns} FROM {name} {f'WHERE run_id IN ({chosen})' if runs else ''} "
-                f"ORDER BY {', '.join(key for key in _ORDER if key in view.columns)}"
+                f"ORDER BY {', '.join(('run_id', *view.key))}"
             )
             target = folder / f"{name}.{form}"
             try:
@@ -64,8 +62,7 @@ def merge_runs(database: Database, other: Database) -> dict[str, int]:
     with ExitStack() as held:
         for run_id in run_ids:
             held.enter_context(run_lock(database, run_id))
-        connection = held.enter_context(database.writing())
-        other.attach(connection, "other", write=False, patience=READER_PATIENCE_SECONDS)
+        connection = held.enter_context(database.writing(other=other))
         return {run_id: _merge_run(connection, run_id) for run_id in run_ids}
 
 
@@ -77,7 +74,7 @@ def _merge_run(connection: Connection, run_id: str) -> int:
     ).to_arrow_table()
     if len(new):
         connection.register("new_examples", new)
-        for name in ROW_TABLES:
+        for name in EXAMPLE_TABLES:
             connection.execute(
                 f"INSERT INTO stored_{name} BY NAME FROM other.stored_{name} "
                 f"WHERE {own} AND example_id IN (FROM new_examples)"
@@ -89,7 +86,11 @@ def _merge_run(connection: Connection, run_id: str) -> int:
         )
     if not connection.sql(f"FROM stored_runs WHERE {own} AND status = 'complete'").fetchall():
         connection.execute(f"INSERT OR REPLACE INTO stored_runs FROM other.stored_runs WHERE {own}")
-    for name in ("metrics", "detections"):
+    connection.execute(
+        f"""INSERT INTO stored_embeddings FROM other.stored_embeddings WHERE {own}
+            AND token_id NOT IN (SELECT token_id FROM stored_embeddings WHERE {own})"""
+    )
+    for name in DERIVED_TABLES:
         if not connection.sql(f"FROM stored_{name} WHERE {own} LIMIT 1").fetchall():
             connection.execute(f"INSERT INTO stored_{name} FROM other.stored_{name} WHERE {own}")
     return len(new)

@@ -6,12 +6,13 @@ from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from reslens.storage.database import Connection
 from reslens.storage.records import Rows, RunInfo, ShardRows
-from reslens.storage.schema import RUN_TABLES
-from reslens.storage.views import literal
+from reslens.storage.schema import literal
+from reslens.storage.tables import EXAMPLE_TABLES, HALVES, TABLES
 
 
 def begin_run(connection: Connection, info: RunInfo) -> None:
@@ -38,8 +39,22 @@ def append_shards(connection: Connection, run_id: str, shards: Sequence[ShardRow
         "forward_paths": pa.array([s.forward_paths for s in keyed.values()], pa.list_(pa.string())),
     }
     _insert(connection, run_id, "ledger", pa.table(ledger))
-    for name, table in Rows.concat([shard.rows for shard in keyed.values()]).tables().items():
-        _insert(connection, run_id, name, table)
+    rows = Rows.concat([shard.rows for shard in keyed.values()])
+    for name in EXAMPLE_TABLES:
+        _insert(connection, run_id, name, getattr(rows, name))
+    _add_embeddings(connection, run_id, Rows.concat([shard.rows for shard in shards]).embeddings)
+
+
+def _add_embeddings(connection: Connection, run_id: str, embeddings: pa.Table) -> None:
+    if len(embeddings):
+        query = "SELECT token_id FROM stored_embeddings WHERE run_id = ?"
+        known = connection.execute(query, [run_id]).fetchnumpy()["token_id"]
+        ids, first = np.unique(embeddings["token_id"].to_numpy(), return_index=True)
+        _insert(connection, run_id, "embeddings", embeddings.take(first[~np.isin(ids, known)]))
+
+
+def set_grading(connection: Connection, run_id: str, grading: str | None) -> None:
+    connection.execute("UPDATE stored_runs SET grading = ? WHERE run_id = ?", [grading, run_id])
 
 
 def finish_run(
@@ -61,7 +76,7 @@ def stop_run(connection: Connection, run_id: str, status: str, error: str | None
 
 
 def forget_run(connection: Connection, run_id: str) -> None:
-    for name in RUN_TABLES:
+    for name in TABLES:
         connection.execute(f"DELETE FROM stored_{name} WHERE run_id = ?", [run_id])
 
 
@@ -72,6 +87,10 @@ def replace_table(connection: Connection, run_id: str, name: str, table: pa.Tabl
 
 def _insert(connection: Connection, run_id: str, name: str, table: pa.Table) -> None:
     if len(table):
+        for column, (kind, _) in TABLES[name].columns.items():
+            if kind == HALVES:
+                bits = [chunk.view(pa.list_(pa.uint16())) for chunk in table[column].chunks]
+                table = table.drop(column).append_column(column, pa.chunked_array(bits))
         connection.register("incoming", table)
         connection.execute(
             f"INSERT INTO stored_{name} BY NAME SELECT {literal(run_id)} AS run_id, * FROM incoming"

@@ -10,7 +10,8 @@ import pyarrow.compute as pc
 
 from reslens.storage import writes
 from reslens.storage.database import Database
-from reslens.storage.records import Rows, ShardRows
+from reslens.storage.records import ShardRows
+from reslens.storage.tables import EXAMPLE_TABLES
 from reslens.tasks.analysis.analyse import analyse
 from tests.synthetic import synthetic_run
 
@@ -22,8 +23,8 @@ def a_run(n=40, run_id="a" * 12, **options):
 
 def part(run, ids):
     chosen = pc.field("example_id").isin(list(ids))
-    tables = {name: table.filter(chosen) for name, table in run.rows.tables().items()}
-    return ShardRows(Rows(**tables), ("packed",))
+    tables = {name: getattr(run.rows, name).filter(chosen) for name in EXAMPLE_TABLES}
+    return ShardRows(replace(run.rows, **tables), ("packed",))
 
 
 def store(path, run, ids=None):

@@ -4,13 +4,17 @@ import numpy as np
 import pyarrow as pa
 
 from reslens.storage.records import (
+    EMBEDDINGS,
     LAYERS,
     PREDICTIONS,
+    SAMPLES,
     SKIPPED,
+    STATES,
     TOKENS,
     Rows,
     RunInfo,
     StoredRun,
+    column_of,
     table_of,
 )
 
@@ -30,6 +34,11 @@ def synthetic_run(
     groups=None,
     group_effect=0.0,
     skipped=0,
+    unlabelled=0,
+    states=(),
+    state_signal=1.0,
+    width=16,
+    samples=0,
     run_id="synthetic",
     model="synthetic/model",
 ):
@@ -43,6 +52,10 @@ def synthetic_run(
     has exactly that many for each example. `groups` is their number, by default one for each
     example. `group_effect` gives each group its own error rate and its own mark on the layers,
     which says nothing about any other group.
+
+    The last `unlabelled` examples have no answer. `states` names the layers that have vectors,
+    whose first number a wrong answer moves by `state_signal` standard deviations. `samples` is the
+    number of draws for each example; those of a wrong answer agree with it less often.
     """
     rng = np.random.default_rng(seed)
     generating = kind == "generate"
@@ -114,18 +127,23 @@ def synthetic_run(
     texts = tokens["token"].to_pylist()
     emitted = ["".join(texts[at : at + size]) for at, size in zip(starts, lengths, strict=True)]
     expected = ["other" if bad else text.strip() for text, bad in zip(emitted, wrong, strict=True)]
-    predictions = {
+    labelled = (np.arange(n) < n - unlabelled) & (not generating)
+    expected = [answer if known else None for answer, known in zip(expected, labelled, strict=True)]
+    predictions = {name: [None] * n for name in PREDICTIONS.names} | {
         "example_id": np.arange(n),
         "prompt": [f"Prompt number {i} ends in" for i in range(n)],
-        "answers": [[] if generating else [answer] for answer in expected],
+        "answers": [[] if answer is None else [answer] for answer in expected],
         "group_id": [f"group {g}" for g in group],
         "extra": ["{}"] * n,
-        "expected": [None] * n if generating else expected,
+        "expected": expected,
         "emitted": emitted,
-        "correct": [None] * n if generating else ~wrong,
+        "correct": pa.array(~wrong, mask=~labelled),
         "cross_entropy": np.add.reduceat(final, starts) / lengths,
         "max_cross_entropy": np.maximum.reduceat(final, starts),
         "prompt_tokens": rng.integers(2, 12, n),
+        "sequence_cross_entropy": np.add.reduceat(final, starts),
+        "n_tokens": lengths,
+        "finish_reason": ["length" if generating else "end" if max_tokens > 1 else None] * n,
     }
     left_out = (
         {"example_id": n + i, "prompt": "", "reason": "the prompt is empty"} for i in range(skipped)
@@ -135,13 +153,50 @@ def synthetic_run(
         pa.table(tokens, TOKENS),
         pa.table(layers, LAYERS),
         table_of(SKIPPED, left_out),
+        samples=_samples(rng, wrong, emitted, samples),
+        states=_states(rng, wrong, states, width, state_signal),
+        embeddings=_embeddings(np.unique(token_id), width),
     )
     settings = _settings(generating, max_tokens)
     info = RunInfo(
         run_id, kind, model, "0" * 40, 124_000_000, n_layers, "synthetic", "1" * 16, settings,
         command=f"reslens run --model {model}", versions={"reslens": "0.1.0"}, status="complete",
+        grading=None if generating else f"{settings['match']} 2",
     )  # fmt: skip
     return StoredRun(info, rows)
+
+
+def _samples(rng, wrong, emitted, draws):
+    owner = np.repeat(np.arange(len(wrong)), draws)
+    agrees = rng.random(len(owner)) < np.where(wrong, 0.3, 0.7)[owner]
+    cluster = np.where(agrees, 0, rng.integers(1, 4, len(owner)))
+    columns = {
+        "example_id": owner,
+        "sample": np.tile(np.arange(draws), len(wrong)),
+        "text": [f" other {c}" if c else emitted[i] for i, c in zip(owner, cluster, strict=True)],
+        "sequence_cross_entropy": rng.exponential(size=len(owner)) + cluster,
+        "n_tokens": np.where(agrees, 1, 2),
+        "cluster": cluster,
+        "agrees": agrees,
+        "similarity": agrees.astype(np.float32),
+    }
+    return pa.table(columns, SAMPLES)
+
+
+def _states(rng, wrong, layers, width, signal):
+    owner = np.repeat(np.arange(len(wrong)), len(layers))
+    vectors = np.empty((len(owner), width), np.float16)
+    for block in np.array_split(vectors, len(owner) // 1024 + 1):  # never all of it in float32
+        block[:] = rng.standard_normal(block.shape, dtype=np.float32)
+    vectors[:, 0] += signal * wrong[owner]
+    layer = np.tile(np.array(layers, np.int32), len(wrong))
+    return pa.table([owner, layer, column_of(vectors)], schema=STATES)
+
+
+def _embeddings(token_ids, width):
+    """The same for every seed, as one model's are."""
+    vectors = np.random.default_rng(0).normal(size=(len(WORDS), width))
+    return pa.table([token_ids, column_of(vectors[token_ids])], schema=EMBEDDINGS)
 
 
 def _settings(generating, max_tokens):

@@ -2,11 +2,11 @@
 
 import os
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from reslens.core.errors import ReslensError
+from reslens.core.errors import InputError, ReslensError
 
 
 def cache_folder() -> Path:
@@ -14,6 +14,21 @@ def cache_folder() -> Path:
     if chosen := os.environ.get("RESLENS_CACHE"):
         return Path(chosen).expanduser()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "reslens"
+
+
+def claim(path: Path, is_ours: Callable[[Path], bool], what: str) -> None:
+    """Refuse to write `path` unless it is missing, empty, or `what` ("a detector") of ours.
+
+    Call it before the work begins. `is_ours` may raise OSError or ValueError to say no.
+    """
+    try:
+        if not path.exists() or (path.is_file() and (not path.stat().st_size or is_ours(path))):
+            return
+    except (OSError, ValueError):
+        pass
+    raise InputError(
+        f"{path} exists and is not {what} that reslens wrote; move it, or write elsewhere"
+    )
 
 
 @contextmanager

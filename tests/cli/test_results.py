@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from reslens.storage.locks import run_lock
-from reslens.storage.views import VIEWS
+from reslens.storage.tables import VIEWS
 from tests.stored import a_run, select, store
 
 TEXTS = [

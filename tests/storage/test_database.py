@@ -13,11 +13,11 @@ from reslens.storage import schema, writes
 from reslens.storage.database import Database
 from reslens.storage.location import database_path
 from reslens.storage.reads import read_run
-from reslens.storage.views import VIEWS
+from reslens.storage.tables import VIEWS
 from reslens.storage.writer import Writer
 from tests.stored import a_run, held_open, part, select, store
 
-RUN = a_run()
+RUN = a_run(states=(1, 3), samples=2)
 PROMISED = {
     "runs": "run_id model dataset status settings model_revision data_hash versions started_at",
     "predictions": "run_id example_id prompt expected emitted correct cross_entropy group_id",
@@ -25,7 +25,11 @@ PROMISED = {
     "kl_to_final rank top_token",
     "tokens": "run_id example_id position token_id token cross_entropy",
     "skipped": "run_id example_id reason",
-    "metrics": "run_id signal layer auc auc_low auc_high n_correct n_wrong",
+    "metrics": "run_id signal layer auc auc_low auc_high n_correct n_wrong prr ece",
+    "choices": "run_id example_id choice text log_probability chosen expected",
+    "scores": "run_id example_id signal value",
+    "samples": "run_id example_id sample text sequence_cross_entropy cluster",
+    "states": "run_id example_id layer state",
 }
 
 
@@ -81,10 +85,10 @@ def test_an_appended_migration_keeps_every_row_and_a_broken_one_changes_nothing(
     database, released = store(path, RUN), schema.MIGRATIONS
     step = "ALTER TABLE stored_layers ADD COLUMN later FLOAT;"
     monkeypatch.setattr(schema, "MIGRATIONS", [*released, step + "SELECT error('broken')"])
-    with pytest.raises(duckdb.Error, match="broken"):
-        database.prepare()
+    with pytest.raises(duckdb.Error, match="broken"), database.writing():
+        pass
     monkeypatch.setattr(schema, "MIGRATIONS", [*released, step])
-    with database.reading() as connection:
+    with database.writing() as connection:
         assert read_run(connection, RUN.info).rows == RUN.rows
         assert schema.format_version(connection, "results") == len(released) + 1
 
