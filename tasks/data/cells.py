@@ -9,7 +9,7 @@ import unicodedata
 import warnings
 from typing import Any
 
-from reslens.tasks.data.limits import MAX_FIELD_CHARACTERS, MAX_NESTING
+from reslens.tasks.data.table import MAX_FIELD_CHARACTERS, MAX_NESTING
 
 # Not the newline: at the end of a prompt it is meant.
 _SPACES = " \t\u00a0\u2002\u2003\u2007\u2009\u200b\u202f\u3000\ufeff"

@@ -1,22 +1,39 @@
-"""CSV, TSV and plain text. Every field stays text, and a row of the wrong width is refused."""
+"""Rows of cells under a header: CSV, TSV, plain text, and the grid of a worksheet.
+
+Every field stays text, and a row of the wrong width is refused.
+"""
 
 import csv
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from itertools import islice
 
 from reslens.core.errors import InputError
 from reslens.tasks.data.cells import TOO_LONG
-from reslens.tasks.data.columns import chosen_columns
-from reslens.tasks.data.decoding import lines_of
-from reslens.tasks.data.grid import Header, Row, find_header, grid_table
-from reslens.tasks.data.limits import HEADER_ROWS, MAX_FIELD_CHARACTERS
+from reslens.tasks.data.columns import chosen_columns, roles_named
 from reslens.tasks.data.source import DataSource
-from reslens.tasks.data.table import SourceTable, phrase_table, refusal
+from reslens.tasks.data.table import (
+    HEADER_ROWS,
+    MAX_FIELD_CHARACTERS,
+    SourceTable,
+    phrase_table,
+    refusal,
+)
 
 _SEPARATORS = ",;\t|"
 _NO_SEPARATOR = "\x1f"  # for a single column, whose commas need no quotes
+
+Row = tuple[int, list[str]]  # the line or row number, and the cells
+
+
+@dataclass(frozen=True)
+class Header:
+    place: int
+    cells: list[str]
+    roles: int  # for how many roles it has a name; 0 marks a guess, good only for a message
+    rows_above: int  # how many rows of its own width lie right above it
 
 
 def read_delimited(name: str, text: str, source: DataSource, may_be_plain: bool) -> SourceTable:
@@ -24,7 +41,7 @@ def read_delimited(name: str, text: str, source: DataSource, may_be_plain: bool)
     csv.field_size_limit(max(csv.field_size_limit(), MAX_FIELD_CHARACTERS))
     separator, header = _sniff(text, source)
     if may_be_plain and not _is_table(text, separator, header, source):
-        return phrase_table(name, enumerate((line.rstrip("\n") for line in lines_of(text)), 1))
+        return phrase_table(name, enumerate((line.rstrip("\n") for line in _lines_of(text)), 1))
     if header is None:
         raise refusal(name, "holds no rows")
     if len(header.cells) == 1:
@@ -36,7 +53,7 @@ def read_delimited(name: str, text: str, source: DataSource, may_be_plain: bool)
 
 def _sniff(text: str, source: DataSource) -> tuple[str, Header | None]:
     """The separator that makes the most convincing header, and that header."""
-    top = [line[:100_000] for line in islice(lines_of(text), HEADER_ROWS)]
+    top = [line[:100_000] for line in islice(_lines_of(text), HEADER_ROWS)]
     separators = _SEPARATORS
     if declared := re.match(r'"?sep=(.)"?\n', text, re.IGNORECASE):  # a line that Excel obeys
         separators, top[0] = declared[1].replace('"', ",").replace(" ", ","), ""
@@ -55,7 +72,7 @@ def _is_table(text: str, separator: str, header: Header | None, source: DataSour
     """A phrase such as "Input, output and storage" is no header: rows like it must follow."""
 
     def share(mark: str, start: int) -> float:
-        lines = [ln for ln in islice(lines_of(text), start, start + HEADER_ROWS) if ln.strip()]
+        lines = [ln for ln in islice(_lines_of(text), start, start + HEADER_ROWS) if ln.strip()]
         return sum(mark in line.strip() for line in lines) / max(len(lines), 1)
 
     if header and header.roles and chosen_columns(source):
@@ -84,7 +101,7 @@ def _uses_quoting(text: str, separator: str) -> bool:
 
 def _rows(name: str, text: str, separator: str, quoted: bool, header_line: int) -> Iterator[Row]:
     reader = csv.reader(
-        islice(lines_of(text), header_line, None),
+        islice(_lines_of(text), header_line, None),
         delimiter=separator,
         quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
         skipinitialspace=True,
@@ -102,3 +119,67 @@ def _rows(name: str, text: str, separator: str, quoted: bool, header_line: int) 
         elif "end of data" in str(error):
             cause = "a quote opens a field and is never closed"
         raise refusal(name, cause, start) from error
+
+
+def _lines_of(text: str) -> Iterator[str]:
+    """Lines with their ends. Unlike `splitlines`, it is lazy and breaks at newlines alone."""
+    return (found[0] for found in re.finditer(r"[^\n]+\n?|\n", text))
+
+
+def find_header(top: Sequence[Row], source: DataSource) -> Header | None:
+    """The row of `top` that names the columns, below any title. None if all are empty."""
+    best, best_rank = None, (-1, 0)
+    above: list[int] = []  # the widths since the last empty row
+    for place, cells in top:
+        width = sum(bool(cell.strip()) for cell in cells)
+        if not width:
+            above = []
+            continue
+        roles = min(roles_named(cells, source), 2)
+        if roles == 1 and width <= max(above, default=0) and not chosen_columns(source):
+            roles = 0  # a lone "sentence" or "answer" inside a table is data
+        rank = (roles, 0 if roles else min(width, 2))
+        if rank > best_rank:
+            best = Header(place, [cell.strip() for cell in cells], roles, above.count(width))
+            best_rank = rank
+        above.append(width)
+    return best
+
+
+def grid_table(
+    name: str, header: Header, rows: Iterable[Row], separator: str | None
+) -> SourceTable:
+    """The rows below `header`, without unnamed columns. A worksheet has no `separator`."""
+    unit = "line" if separator else "row"
+    if header.rows_above >= 3:  # more than a title: perhaps the header was sorted with the data
+        cause = "the header lies below rows that look like data; move it up, or delete them"
+        raise refusal(name, cause, header.place, unit)
+    named = [index for index, cell in enumerate(header.cells) if cell]
+    width = named[-1] + 1
+
+    def data() -> Iterator[Row]:
+        for place, cells in rows:
+            if place <= header.place or (width > 1 and cells == header.cells):
+                continue  # joined files repeat their header
+            if len(cells) != width:
+                if not "".join(cells).strip():
+                    continue
+                if cause := _misfit(cells, len(header.cells), width, separator):
+                    raise refusal(name, cause, place, unit)
+                cells = cells + [""] * (width - len(cells))
+            yield place, [cells[index] for index in named]
+
+    return SourceTable(name, [header.cells[i] for i in named], data(), unit, has_lists=False)
+
+
+def _misfit(cells: list[str], fields: int, width: int, separator: str | None) -> str | None:
+    spills = bool("".join(cells[width:]).strip())
+    if separator is None:
+        return "a value lies right of the last named column; name its column" if spills else None
+    count = f"{len(cells)} field{'s' * (len(cells) != 1)} where the header has {width}"
+    if spills or len(cells) > fields:
+        word = {",": "comma", ";": "semicolon", "\t": "tab"}.get(separator, repr(separator))
+        return f"{count}; quote a prompt that holds a {word}"
+    if len(cells) < width:
+        return f"{count}; add the missing field, or quote a prompt that holds a line break"
+    return None

@@ -12,8 +12,7 @@ import pyarrow as pa
 from reslens.storage.records import EXAMPLES
 from reslens.tasks.data.cells import CellError, accepted_answers, single_text, split_last_word, tidy
 from reslens.tasks.data.columns import fold
-from reslens.tasks.data.limits import MAX_COLUMNS
-from reslens.tasks.data.table import SourceTable, listing, refusal
+from reslens.tasks.data.table import MAX_COLUMNS, SourceTable, listing, refusal
 
 _BATCH_ROWS = 8192
 _GROUP_CHARACTERS = 60
@@ -62,7 +61,7 @@ def build_examples(
             except UnicodeEncodeError as error:
                 cause = "a text holds half of a Unicode surrogate pair, as from a cut emoji"
                 raise refusal(table.name, cause, place, table.unit) from error
-            yield example_id, prompt, answers, group, extra
+            yield example_id, prompt, answers, group, extra, None, None, None, [], None
             example_id += 1
 
     rows = islice(examples(), limit)

@@ -3,27 +3,29 @@
 import difflib
 import gzip
 import io
+import logging
 import os
 import re
 import zlib
 from pathlib import Path
 
+import chardet
 import datasets
 
 from reslens.core.errors import InputError, first_line
+from reslens.core.escaping import visible
 from reslens.tasks.data.arrow_tables import read_dataset, read_parquet
-from reslens.tasks.data.decoding import decode
 from reslens.tasks.data.delimited import read_delimited
 from reslens.tasks.data.hub import open_folder, open_hub
 from reslens.tasks.data.json_records import read_json
-from reslens.tasks.data.limits import MAX_FILE_BYTES
 from reslens.tasks.data.source import BUILT_IN, DataSource
-from reslens.tasks.data.table import SourceTable, choose, refusal
+from reslens.tasks.data.table import MAX_FILE_BYTES, SourceTable, choose, refusal
 
 _HUB_PREFIX = "hf://datasets/"
 _HUB_ID = re.compile(r"[A-Za-z0-9][\w-]*/\w[\w.-]*", re.ASCII)
 _FILE_ENDING = re.compile(r"\.[A-Za-z]\w{1,6}$")
 _JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"')
+_FENCED = re.compile(r"\s*```\w*[ \t]*\n(.*\n)```\s*", re.DOTALL)
 _PLAIN_ENDINGS = ("", ".txt", ".text", ".md")
 _FORMATS = "CSV, TSV, JSON, JSON Lines, Parquet, xlsx or plain text"
 
@@ -88,7 +90,7 @@ def _read_file(name: str, path: Path, source: DataSource) -> SourceTable:
         raise refusal(name, "is an xls or password-protected workbook; save it as xlsx or CSV")
     if data.startswith((b"%PDF-", b"{\\rtf", b"\xff\xff\xff\xff", b"ARROW1", b"\x89PNG")):
         raise refusal(name, f"is not {_FORMATS}")
-    text = decode(name, data, source.encoding)
+    text = _decode(name, data, source.encoding)
     del data
     if re.match(r"\s*<(!doctype html|html|\?xml)", text, re.IGNORECASE):
         raise refusal(name, f"is a web page or XML, not {_FORMATS}")
@@ -116,3 +118,38 @@ def _read_bytes(name: str, path: Path) -> bytes:
         except (EOFError, zlib.error) as error:
             raise refusal(name, f"not a readable gzip file ({first_line(error)})") from error
     return content.getvalue()
+
+
+def _decode(name: str, data: bytes, given: str | None) -> str:
+    """The text, with no byte order mark or Markdown fence, and every line end a newline."""
+    # Among all encodings, a small Windows table is often taken for one of DOS or the old Mac.
+    era, size = chardet.EncodingEra.MODERN_WEB, len(data) + 1
+    found = (
+        given
+        or chardet.detect(data, encoding_era=era, max_bytes=size, prefer_superset=True)["encoding"]
+    )
+    encoding = found or "utf-8"
+    try:
+        text = data.decode(encoding)
+    except LookupError as error:
+        raise refusal(name, f"--encoding {encoding!r} is not a known text encoding") from error
+    except UnicodeDecodeError as error:
+        line = data[: error.start].decode(encoding, "replace").count("\n") + 1
+        cause = (
+            f"not valid {encoding.upper()}; save it as UTF-8, or name it as in --encoding cp1251"
+        )
+        raise refusal(name, cause, line) from error
+    if text.count("\0", 0, 4096) > max(4, min(len(text), 4096) // 20):
+        raise refusal(name, "holds binary data, not text in a known encoding")
+    text = text.removeprefix("\ufeff").removesuffix("\x1a")
+    if "\r" in text:
+        text = re.sub(r"\r{0,2}\n|\r", "\n", text)
+    if not (given or text.isascii() or encoding.lower().startswith("utf")):
+        line, read = next(pair for pair in enumerate(text.split("\n"), 1) if not pair[1].isascii())
+        start = max(next(at for at, char in enumerate(read) if not char.isascii()) - 40, 0)
+        shown = read[start : start + 100]
+        notice = f"{name} is not Unicode and was read as {encoding}. Line {line} reads “{shown}”"
+        logging.getLogger(__name__).warning("%s; --encoding names another", visible(notice))
+    if fenced := _FENCED.fullmatch(text):
+        return "\n" * text.count("\n", 0, fenced.start(1)) + fenced[1]  # line numbers stay
+    return text

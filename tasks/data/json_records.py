@@ -8,9 +8,8 @@ from typing import Any
 
 from reslens.tasks.data.cells import TOO_DEEP, CellError
 from reslens.tasks.data.columns import roles_named
-from reslens.tasks.data.limits import MAX_COLUMNS
 from reslens.tasks.data.source import DataSource
-from reslens.tasks.data.table import SourceTable, choose, phrase_table, refusal
+from reslens.tasks.data.table import MAX_COLUMNS, SourceTable, choose, phrase_table, refusal
 
 Records = Iterable[tuple[int, Any]]
 

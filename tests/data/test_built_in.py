@@ -4,8 +4,8 @@ import hashlib
 import pytest
 
 from reslens.core.errors import ReslensError
-from reslens.tasks.data import epie_files
-from reslens.tasks.data.detokenize import detokenize
+from reslens.tasks.data import built_in
+from reslens.tasks.data.built_in import detokenize
 from tests.data.loading import load, pairs, refused
 
 CORPUS = b"just in case\njust in time\nrule of thumb\n"
@@ -77,8 +77,8 @@ def replies(serve, monkeypatch, tmp_path):
     queue = []
     monkeypatch.delenv("RESLENS_EPIE_DIR", raising=False)
     monkeypatch.setenv("RESLENS_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(epie_files, "ADDRESS", serve(lambda path: queue.pop(0)))
-    monkeypatch.setitem(epie_files.SHA256, "Static_idioms.txt", hashlib.sha256(CORPUS).hexdigest())
+    monkeypatch.setattr(built_in, "ADDRESS", serve(lambda path: queue.pop(0)))
+    monkeypatch.setitem(built_in.SHA256, "Static_idioms.txt", hashlib.sha256(CORPUS).hexdigest())
     return queue
 
 
@@ -96,8 +96,8 @@ def test_epie_is_downloaded_once(replies, tmp_path):
 @pytest.mark.parametrize(
     ("reply", "cause"),
     [
-        ((200, {"Content-Length": len(CORPUS)}, CORPUS[:20]), "cut off"),
-        ((200, {}, CORPUS.upper()), "SHA-256"),
+        ((200, {"Content-Length": len(CORPUS)}, CORPUS[:20]), "IncompleteRead"),
+        ((200, {}, CORPUS.upper()), "SHA256"),
         ((503, {}, b""), "503"),
     ],
 )
@@ -118,11 +118,10 @@ def test_a_damaged_cache_is_downloaded_again(replies, tmp_path):
     assert cached(tmp_path)[0].read_bytes() == CORPUS
 
 
-def test_a_cache_that_cannot_be_written_does_not_stop_the_run(replies, save, caplog):
+def test_a_cache_that_cannot_be_written_names_its_variable(replies, save):
     save("cache", "a file in the folder's place")
-    replies.append((200, {}, CORPUS))
-    assert len(pairs("epie")) == 3
-    assert "RESLENS_CACHE" in caplog.text
+    with pytest.raises(ReslensError, match=r"RESLENS_CACHE.*Not a directory"):
+        load("epie")
 
 
 def test_a_local_copy_is_checked_and_replaces_the_download(replies, save, tmp_path, monkeypatch):

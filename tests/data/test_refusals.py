@@ -40,7 +40,7 @@ BROKEN = {
     "deep.json": ("[" * 100_000, "limit of 64 levels"),
     "deep.jsonl": ('{"text": "a b", "x": ' + "[" * 70 + "]" * 70 + "}", "limit of 64 levels"),
     "wide.json": (json.dumps([dict.fromkeys(range(2001), "a")]), "limit of 2,000"),
-    "mixed.csv": ((HEAD + "café,a\n").encode() + b"caf\xe9,b\n", "line 3: not valid UTF-8"),
+    "marked.csv": ((HEAD + "café,a\n").encode("utf-16")[:-1], "line 2: not valid UTF-16"),
     "zeros.csv": (bytes(1000), "binary data"),
     "old.xls": (b"\xd0\xcf\x11\xe0" + bytes(100), "save it as xlsx"),
     "cut.xlsx": (b"PK\x03\x04" + bytes(100), "not a readable xlsx workbook"),
@@ -63,22 +63,25 @@ def test_a_broken_file_is_refused_with_its_name_and_cause(save, name):
     ("encoding", "prompt"),
     [
         ("cp1251", "Столица России"),
-        ("shift_jis", "日本の首都は"),
-        ("gbk", "中国的首都是"),
-        ("cp1250", "Mały żółw"),
-        ("mac_roman", "A café in Zürich"),
+        ("cp932", "日本の首都は"),
+        ("gb18030", "中国的首都是"),
+        ("cp1250", "Hlavní město České republiky je"),
+        ("cp1254", "Türkiye'nin en yüksek dağı aşağıdakilerden hangisidir"),
+        ("cp1252", "McÉwan"),
+        ("cp1252", "It’s 5 €"),
     ],
 )
-def test_another_encoding_is_refused_until_it_is_named(save, encoding, prompt):
-    path = save("a.csv", f"{HEAD}a,b\n{prompt},c\n".encode(encoding))
-    assert "line 3: not valid UTF-8" in refused(path)
-    assert pairs(path, encoding=encoding)[1] == (prompt, ["c"])
+def test_another_encoding_is_read_with_a_notice_that_shows_a_line(save, caplog, encoding, prompt):
+    assert pairs(save("a.csv", f"{HEAD}a,b\n{prompt},c\n".encode(encoding)))[1] == (prompt, ["c"])
+    assert f"{encoding[2:]}. Line 3 reads “{prompt},c”; --encoding" in caplog.text
 
 
-def test_reading_as_windows_1252_is_announced(save, caplog):
-    path = save("a.csv", f"{HEAD}“Ação” à Größe,c\n".encode("cp1252"))
-    assert pairs(path) == [("“Ação” à Größe", ["c"])]
-    assert "Windows-1252" in caplog.text
+def test_unicode_and_a_named_encoding_get_no_notice(save, caplog):
+    assert pairs(save("a.csv", f"{HEAD}x +AOk- ~{{ab~}},c")) == [("x +AOk- ~{ab~}", ["c"])]
+    path = save("a.csv", f"{HEAD}A café in Zürich,c\n".encode("mac_roman"))
+    assert pairs(path, encoding="mac_roman") == [("A café in Zürich", ["c"])]
+    assert not caplog.text
+    assert "line 2: not valid UTF-8" in refused(path, encoding="utf-8")
     assert "--encoding 'klingon'" in refused(path, encoding="klingon")
 
 
