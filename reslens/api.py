@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from reslens.cli.progress import showing_progress
 from reslens.core.options import DEFAULT_MODEL
 from reslens.storage.database import Database
-from reslens.tasks.detector.detection import DetectorLike
+from reslens.tasks.detector.detector import DetectorLike
 from reslens.workflows.result import RunResult
 
 if TYPE_CHECKING:

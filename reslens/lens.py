@@ -11,7 +11,7 @@ import pyarrow as pa
 from reslens.core.errors import InputError
 from reslens.core.options import Settings, dtype_name, generation_settings, work_memory_bytes
 from reslens.generation import Generation
-from reslens.tasks.detector.detection import DetectorLike, as_detector, check_detector
+from reslens.tasks.detector.detector import DetectorLike, as_detector, check_detector
 from reslens.tasks.models.model_files import ModelFiles, locate_model
 from reslens.workflows.local import InProcessModel
 

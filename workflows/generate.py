@@ -7,8 +7,7 @@ from reslens.storage import writes
 from reslens.storage.database import Database
 from reslens.storage.locks import run_lock
 from reslens.storage.records import ShardRows, StoredRun
-from reslens.tasks.detector.detection import check_detector
-from reslens.tasks.detector.detector import Detector
+from reslens.tasks.detector.detector import Detector, check_detector
 from reslens.tasks.report.aggregation import aggregate
 from reslens.workflows.local import InProcessModel, Watcher
 from reslens.workflows.reports import report_page, store_aggregate

@@ -10,7 +10,7 @@ from reslens.core.options import Settings, dtype_name
 from reslens.storage.database import Database
 from reslens.storage.runs import list_runs
 from reslens.tasks.data.source import DataSource
-from reslens.tasks.detector.detection import DetectorLike, as_detector, check_detector
+from reslens.tasks.detector.detector import DetectorLike, as_detector, check_detector
 from reslens.tasks.models.model_files import locate_model
 from reslens.workflows.cluster.ray_session import RaySession
 from reslens.workflows.job import Job, check_pairs, make_job

@@ -87,7 +87,7 @@ def generate(
 
 def _generate_here(name: str, prompt: str, settings: "Settings", options: dict[str, Any]) -> None:
     from reslens.storage.database import Database
-    from reslens.tasks.detector.detection import as_detector
+    from reslens.tasks.detector.detector import as_detector
     from reslens.tasks.models.model_files import locate_model
 
     if not prompt.strip():

@@ -1,103 +1,110 @@
 """Fitting the probability of error, and scoring it on groups that the fit has not seen."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from sklearn import config_context
-from sklearn.linear_model import LogisticRegression
 
-from reslens.tasks.analysis.commonness import commonness_elsewhere
-from reslens.tasks.analysis.features import BASELINE_WIDTH, COMMONNESS, Features
 from reslens.tasks.analysis.groups import assign_folds
-from reslens.tasks.analysis.logistic import Logistic
+from reslens.tasks.analysis.logistic import Logistic, fit_logistic, log_loss
 from reslens.tasks.analysis.results import Bools, Floats, Ints
-from reslens.tasks.analysis.traces import Traces
+from reslens.tasks.analysis.signals import Features, features_of
+from reslens.tasks.analysis.traces import Traces, commonness_elsewhere
 
 FOLDS = 5
 INNER_FOLDS = 3
-# The prior variance of a layer feature's weight; the baseline's features always have 1. So at the
-# low end `trajectory` turns into `baseline`, and useless layers cost next to nothing.
-LAYER_VARIANCES = (1e-4, 1e-3, 1e-2, 1e-1, 1.0)
+# The prior variance of a tested feature's weight; the trusted ones always have 1. So at the low
+# end `trajectory` turns into `baseline`, and useless layers cost next to nothing.
+TESTED_VARIANCES = (1e-4, 1e-3, 1e-2, 1e-1, 1.0)
 # Past these sizes a random subset is used, which bounds time and memory.
 MAX_TUNING_ROWS = 4_000
 MAX_TRAINING_ROWS = 40_000
 
 
 @dataclass(frozen=True)
-class Labelled:
-    """Answers to learn from."""
+class Classifier:
+    """The sets of features that it reads."""
+
+    trusted: tuple[str, ...]
+    tested: tuple[str, ...] = ()
+
+
+CLASSIFIERS = {
+    "baseline": Classifier(("baseline",)),
+    "trajectory": Classifier(("baseline",), ("trajectory",)),
+}
+
+
+@dataclass(frozen=True)
+class Fitted:
+    names: tuple[str, ...]
+    logistic: Logistic
+    probability: Floats  # of the answers that were asked for
+
+
+@dataclass(frozen=True)
+class Answers:
+    """Answers to learn from. One without a label is neither wrong nor correct."""
 
     traces: Traces
-    features: Features
+    features: dict[str, Features]
+    labelled: Bools
     wrong: Bools
     groups: Ints
 
-    def fit(self, training: Bools, *, layers: bool) -> Logistic:
-        """`trajectory` or `baseline`, with every choice made from the `training` answers."""
-        return self._fit(training, self._commonness(training), layers)
+    @staticmethod
+    def of(traces: Traces) -> "Answers":
+        correct = traces.by_answer("correct")
+        names = traces.rows.predictions["group_id"].take(traces.prediction).combine_chunks()
+        groups = np.asarray(names.dictionary_encode().indices, np.int64)
+        return Answers(traces, features_of(traces), ~np.isnan(correct), correct == 0, groups)
 
-    def out_of_fold(self, among: Bools, *, layers: bool) -> Floats:
-        """For each answer of `among`, the probability from a fit to the other folds of it."""
-        fold = np.full(len(among), -1)
-        fold[among] = assign_folds(self.wrong[among], self.groups[among], FOLDS)
-        probability = np.empty(len(among))
-        for held_out in np.unique(fold[among]):
-            training, rows = among & (fold != held_out), np.flatnonzero(fold == held_out)
-            commonness = self._commonness(training)
-            model = self._fit(training, commonness, layers)
-            probability[rows] = model.probability(self._inputs(rows, commonness, layers))
-        return probability[among]
+    def out_of_fold(self, among: Bools, classifiers: Mapping[str, Classifier]) -> dict[str, Floats]:
+        """For every answer, the probability from a fit to those of `among` in other folds."""
+        fold = np.zeros(self.groups.max() + 1, np.int64)
+        fold[self.groups[among]] = assign_folds(self.wrong[among], self.groups[among], FOLDS)
+        probabilities = {name: np.empty(len(among)) for name in classifiers}
+        for held_out in (fold[self.groups] == index for index in np.unique(fold)):
+            for name, fitted in self.fit(among & ~held_out, held_out, classifiers).items():
+                probabilities[name][held_out] = fitted.probability
+        return probabilities
 
-    def predict(self, model: Logistic, training: Bools, rows: Ints) -> Floats:
-        """What a `trajectory` model, fitted to `training`, says of rows from other groups."""
-        return model.probability(self._inputs(rows, self._commonness(training), layers=True))
-
-    def _commonness(self, training: Bools) -> Floats:
-        return commonness_elsewhere(self.traces, self.groups, training)
-
-    def _inputs(self, rows: Ints, commonness: Floats, layers: bool) -> Features:
-        inputs = self.features[rows, : None if layers else BASELINE_WIDTH]
-        inputs[:, COMMONNESS] = commonness[rows]
-        return inputs
-
-    def _fit(self, training: Bools, commonness: Floats, layers: bool) -> Logistic:
+    def fit(
+        self, training: Bools, asked: Bools, classifiers: Mapping[str, Classifier]
+    ) -> dict[str, Fitted]:
+        """Every choice is made from the `training` answers."""
         rows = np.random.default_rng(0).permutation(np.flatnonzero(training))[:MAX_TRAINING_ROWS]
-        inputs, wrong = self._inputs(rows, commonness, layers), self.wrong[rows]
-        some = slice(MAX_TUNING_ROWS)
-        variance = _tune(inputs[some], wrong[some], self.groups[rows][some]) if layers else 1.0
-        return fit_logistic(inputs, wrong, variance)
+        wrong, groups = self.wrong[rows], self.groups[rows]
+        common = commonness_elsewhere(self.traces, self.groups, training).astype(np.float32)
+        sets = self.features | {
+            "baseline": {"token_commonness": common} | self.features["baseline"]
+        }
+
+        def fitted(classifier: Classifier) -> Fitted:
+            read = (*classifier.trusted, *classifier.tested)
+            features = {name: column for part in read for name, column in sets[part].items()}
+            tested = np.array([part in classifier.tested for part in read for _ in sets[part]])
+            inputs, some = _inputs(features, rows), slice(MAX_TUNING_ROWS)
+            variance = _tune(inputs[some], wrong[some], groups[some], tested) if any(tested) else 1
+            logistic = fit_logistic(inputs, wrong, np.where(tested, variance, 1.0))
+            return Fitted(tuple(features), logistic, logistic.probability(_inputs(features, asked)))
+
+        return {name: fitted(classifier) for name, classifier in classifiers.items()}
 
 
-def fit_logistic(features: Features, wrong: Bools, layer_variance: float) -> Logistic:
-    """Ridge logistic regression on standardised features."""
-    width = features.shape[1]
-    if wrong.all() or not wrong.any():
-        log_odds = np.log((wrong.sum() + 1) / ((~wrong).sum() + 1))
-        return Logistic(np.zeros(width), np.zeros(width), np.zeros(width), float(log_odds))
-    inputs = features.astype(np.float64)
-    low, high, mean, spread = inputs.min(0), inputs.max(0), inputs.mean(0), inputs.std(0)
-    # Shrinking a column is how one penalty becomes a different prior for each weight.
-    prior = np.where(np.arange(width) < BASELINE_WIDTH, 1.0, np.sqrt(layer_variance))
-    varies = spread > 1e-5 * (1 + np.abs(mean))  # by more than float32's rounding
-    scale = np.divide(prior, spread, out=np.zeros(width), where=varies)
-    inputs -= mean
-    inputs *= scale
-    with config_context(assume_finite=True, skip_parameter_validation=True):
-        fitted = LogisticRegression(solver="newton-cg").fit(inputs, wrong)
-    weights = fitted.coef_[0] * scale
-    return Logistic(weights, low, high, float(fitted.intercept_[0] - weights @ mean))
+def _inputs(features: Features, rows: Ints | Bools) -> Floats:
+    return np.array([column[rows] for column in features.values()], np.float64).T
 
 
-def _tune(features: Features, wrong: Bools, groups: Ints) -> float:
-    """Loosen the layers' prior for as long as the log loss on held-out groups falls."""
+def _tune(inputs: Floats, wrong: Bools, groups: Ints, tested: Bools) -> float:
+    """Loosen the tested features' prior for as long as the log loss on held-out groups falls."""
     fold = assign_folds(wrong, groups, INNER_FOLDS)
-    best, best_loss = LAYER_VARIANCES[0], np.inf
-    for variance in LAYER_VARIANCES:
+    best, best_loss = TESTED_VARIANCES[0], np.inf
+    for variance in TESTED_VARIANCES:
         loss = 0.0
         for held_out in (fold == index for index in np.unique(fold)):
-            model = fit_logistic(features[~held_out], wrong[~held_out], variance)
-            log_odds = model.log_odds(features[held_out])
-            loss += np.logaddexp(0, np.where(wrong[held_out], -log_odds, log_odds)).sum()
+            model = fit_logistic(inputs[~held_out], wrong[~held_out], np.where(tested, variance, 1))
+            loss += log_loss(model.log_odds(inputs[held_out]), wrong[held_out])
         if loss >= best_loss:
             break
         best, best_loss = variance, loss

@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from sklearn import config_context
-from sklearn.metrics import auc, roc_curve
 
 from reslens.tasks.analysis.results import Bools, Floats, RiskCoverage, Roc
 
@@ -22,18 +20,11 @@ class Ranking:
 
     @staticmethod
     def of(wrong: Bools, score: Floats) -> "Ranking":
-        # On a small run, checking the arguments would take longer than the work.
-        with config_context(assume_finite=True, skip_parameter_validation=True):
-            false_rate, true_rate, thresholds = roc_curve(
-                wrong.view(np.int8), score, pos_label=1, drop_intermediate=False
-            )
-            area = float(auc(false_rate, true_rate))
-        return Ranking(
-            thresholds[1:],
-            np.rint(np.diff(true_rate) * wrong.sum()),
-            np.rint(np.diff(false_rate) * (~wrong).sum()),
-            area,
-        )
+        scores, step = np.unique(score, return_inverse=True)
+        n_wrong, n_correct = np.bincount(step, wrong), np.bincount(step, ~wrong)
+        beaten = n_correct.cumsum() - n_correct / 2  # a tie counts half
+        auc = float(n_wrong @ beaten / n_wrong.sum() / n_correct.sum())
+        return Ranking(scores[::-1], n_wrong[::-1], n_correct[::-1], auc)
 
     @property
     def auprc(self) -> float:

@@ -1,20 +1,20 @@
 """Stored rows as arrays, with one entry for each token and a map from tokens to answers."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
 from reslens.storage.records import Rows
-from reslens.tasks.analysis.results import Floats, Ints
+from reslens.tasks.analysis.results import Bools, Floats, Ints
 
 
 @dataclass(frozen=True)
 class Traces:
     """The tokens of some answers, in order. Columns are read when asked for, to save memory."""
 
-    tokens: pa.Table
-    layers: pa.Table
+    rows: Rows  # with tokens and layers sorted
     n_layers: int
     starts: Ints  # (answer,) the index of its first token
     prediction: Ints  # (answer,) its row in `Rows.predictions`
@@ -36,7 +36,8 @@ class Traces:
         if len(found) != len(ids):
             raise ValueError("some tokens belong to no prediction")
         prompt_tokens = rows.predictions["prompt_tokens"].to_numpy()[prediction]
-        return Traces(tokens, layers, n_layers, starts, prediction, prompt_tokens)
+        rows = replace(rows, tokens=tokens, layers=layers)
+        return Traces(rows, n_layers, starts, prediction, prompt_tokens)
 
     def token_by_token(self) -> "Traces":
         """Each token as an answer of its own, whose prompt is all that came before it."""
@@ -54,24 +55,39 @@ class Traces:
     @property
     def lengths(self) -> Ints:
         """(answer,) its number of tokens."""
-        return np.diff(self.starts, append=self.tokens.num_rows)
+        return np.diff(self.starts, append=self.rows.tokens.num_rows)
 
     @property
     def owner(self) -> Ints:
         """(token,) the answer that it belongs to."""
         return np.repeat(np.arange(len(self)), self.lengths)
 
+    @property
+    def example_ids(self) -> Ints:
+        return self.integers("example_id")[self.starts]
+
+    def has(self, needed: str) -> bool:
+        """Whether the run stored "table.column". One from before a measure existed did not."""
+        table, name = needed.split(".")
+        column = getattr(self.rows, table)[name]
+        return bool(column.null_count < len(column)) or not len(self)
+
+    def by_answer(self, column: str) -> Floats:
+        """(answer,), with NaN for null."""
+        values = self.rows.predictions[column].cast(pa.float64())
+        return np.asarray(values.to_numpy()[self.prediction])
+
     def integers(self, column: str) -> Ints:
         """(token,)"""
-        return np.asarray(self.tokens[column].to_numpy(), np.int64)
+        return np.asarray(self.rows.tokens[column].to_numpy(), np.int64)
 
     def by_token(self, column: str) -> Floats:
         """(token,), with NaN for null."""
-        return np.asarray(self.tokens[column].to_numpy(), np.float64)
+        return np.asarray(self.rows.tokens[column].to_numpy(), np.float64)
 
     def by_layer(self, column: str) -> Floats:
         """(token, layer), with NaN for null."""
-        values = np.asarray(self.layers[column].to_numpy(), np.float64)
+        values = np.asarray(self.rows.layers[column].to_numpy(), np.float64)
         return values.reshape(-1, self.n_layers + 1)
 
     def mean(self, values: Floats) -> Floats:
@@ -83,6 +99,35 @@ class Traces:
     def max(self, values: Floats) -> Floats:
         """(token,) -> (answer,)"""
         return np.maximum.reduceat(values, self.starts)
+
+
+def count_tokens(traces: Traces, counted: Bools) -> dict[int, int]:
+    """How often the `counted` answers emit each token id."""
+    ids, counts = np.unique(traces.integers("token_id")[counted[traces.owner]], return_counts=True)
+    return dict(zip(ids.tolist(), counts.tolist(), strict=True))
+
+
+def commonness(traces: Traces, counts: Mapping[int, int]) -> Floats:
+    """The log of each token's smoothed share of `counts`, averaged over the answer."""
+    seen = np.array([counts.get(token, 0) for token in traces.integers("token_id").tolist()])
+    return traces.mean(np.log((seen + 1) / (sum(counts.values()) + 1)))
+
+
+def commonness_elsewhere(traces: Traces, groups: Ints, counted: Bools) -> Floats:
+    """`commonness` among the `counted` answers of the other groups.
+
+    A new answer's group is absent from the counts. Leaving out a training answer's own group makes
+    the number mean the same in training as in use.
+    """
+    owner = traces.owner
+    token, group, weight = traces.integers("token_id"), groups[owner], counted[owner]
+
+    def total_by(key: Ints) -> Floats:
+        _, index = np.unique(key, return_inverse=True)
+        return np.asarray(np.bincount(index, weight)[index], np.float64)
+
+    seen = total_by(token) - total_by(token * (groups.max(initial=0) + 1) + group)
+    return traces.mean(np.log((seen + 1) / (weight.sum() - total_by(group) + 1)))
 
 
 def _sorted(table: pa.Table, *keys: str) -> pa.Table:

@@ -1,7 +1,6 @@
 """Whether the layers add anything to the final layer and the controls, in plain words."""
 
-from reslens.tasks.analysis.bootstrap import Bootstrap
-from reslens.tasks.analysis.groups import groups_per_class
+from reslens.tasks.analysis.groups import Bootstrap, groups_per_class
 from reslens.tasks.analysis.ranking import Ranking
 from reslens.tasks.analysis.results import Bools, Floats, Ints, Outcome, Verdict
 

@@ -1,19 +1,20 @@
-"""A saved probability of error, applied to new rows. It imports numpy and pyarrow, no more."""
+"""A saved probability of error, applied to new rows. It needs neither scipy nor torch."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from reslens.core.errors import InputError
-from reslens.storage.records import DETECTIONS, Rows
-from reslens.tasks.analysis.commonness import commonness
-from reslens.tasks.analysis.features import COMMONNESS, features_of
+from reslens.storage.records import DETECTIONS, Rows, RunInfo
 from reslens.tasks.analysis.logistic import Logistic
-from reslens.tasks.analysis.traces import Traces
-from reslens.tasks.detector.detector_file import read_fields, write_fields
+from reslens.tasks.analysis.signals import features_of
+from reslens.tasks.analysis.traces import Traces, commonness
+from reslens.tasks.detector.detector_file import DetectorFile, Feature
 
 # The settings that change what the layers look like, or what counts as wrong.
 _WATCHED = ("template", "chat", "bos", "dtype", "match", "single_token")
@@ -38,13 +39,25 @@ class Detector:
     max_error: float | None
     logistic: Logistic = field(repr=False)
     token_counts: dict[int, int] = field(repr=False)
+    features: tuple[str, ...] = field(repr=False, default=())  # what `logistic` weighs
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Detector":
-        return cls(**read_fields(Path(path)))
+        file = DetectorFile.read(Path(path))
+        columns = np.array([(f.weight, f.low, f.high) for f in file.features]).T.copy()
+        return cls(
+            **file.model_dump(exclude={"format", "format_version", "intercept", "features"}),
+            logistic=Logistic(columns[0], columns[1], columns[2], file.intercept),
+            features=tuple(feature.name for feature in file.features),
+        )
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        write_fields(Path(path), vars(self))
+        fit = self.logistic
+        columns = zip(self.features, fit.weights, fit.low, fit.high, strict=True)
+        features = [Feature(name=n, weight=w, low=low, high=high) for n, w, low, high in columns]
+        header = {"format": "reslens-detector", "format_version": 1}
+        numbers = {"intercept": fit.intercept, "features": features}
+        DetectorFile.model_validate(vars(self) | header | numbers).write(Path(path))
 
     def check(
         self, model: str, model_revision: str, n_layers: int, settings: dict[str, Any]
@@ -88,15 +101,30 @@ class Detector:
         A token's result needs only its own rows and its prediction's `prompt_tokens`.
         """
         traces = Traces.of(rows, self.n_layers).token_by_token()
-        return self._detections(traces, traces.tokens["position"])
+        return self._detections(traces, traces.rows.tokens["position"])
 
     def _detections(self, traces: Traces, position: pa.Array) -> pa.Table:
-        features = features_of(traces)
-        features[:, COMMONNESS] = commonness(traces, self.token_counts)
-        probability = self.logistic.probability(features)
+        found = {"token_commonness": commonness(traces, self.token_counts).astype(np.float32)}
+        for features in features_of(traces).values():
+            found |= features
+        if missing := [name for name in self.features if name not in found]:
+            raise InputError(f"the detector reads {missing[0]}, which this run did not store")
+        probability = self.logistic.probability(np.array([found[n] for n in self.features]).T)
         flagged = pa.nulls(len(traces)) if self.threshold is None else probability > self.threshold
-        example_id = traces.integers("example_id")[traces.starts]
-        return pa.table([example_id, position, probability, flagged], schema=DETECTIONS)
+        return pa.table([traces.example_ids, position, probability, flagged], schema=DETECTIONS)
+
+
+DetectorLike = Detector | str | os.PathLike[str] | None
+
+
+def as_detector(given: DetectorLike) -> Detector | None:
+    return given if given is None or isinstance(given, Detector) else Detector.load(given)
+
+
+def check_detector(detector: Detector | None, run: RunInfo, warn: Callable[[str], None]) -> None:
+    if detector:
+        for message in detector.check(run.model, run.model_revision, run.n_layers, run.settings):
+            warn(message)
 
 
 def _described(model: str, revision: str, n_layers: int) -> str:

@@ -4,17 +4,15 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
-from sklearn.metrics import brier_score_loss, roc_auc_score
 
 from reslens.core.errors import InputError
 from reslens.storage.records import StoredRun
-from reslens.tasks.analysis.classifier import Labelled
-from reslens.tasks.analysis.commonness import count_tokens
-from reslens.tasks.analysis.features import features_of
-from reslens.tasks.analysis.groups import groups_per_class, labels_and_groups
-from reslens.tasks.analysis.logistic import Logistic
-from reslens.tasks.analysis.results import Bools
-from reslens.tasks.analysis.traces import Traces
+from reslens.tasks.analysis.classifier import CLASSIFIERS, Answers, Fitted
+from reslens.tasks.analysis.groups import groups_per_class
+from reslens.tasks.analysis.metrics import reliability
+from reslens.tasks.analysis.ranking import Ranking
+from reslens.tasks.analysis.results import Bools, Floats
+from reslens.tasks.analysis.traces import Traces, count_tokens
 from reslens.tasks.detector import threshold as ltt
 from reslens.tasks.detector.detector import Detector
 
@@ -94,22 +92,28 @@ def calibrate(run: StoredRun, max_error: float | None = None) -> Calibration:
     """Fit a detector. With `max_error`, half of the groups are kept apart to pick its threshold."""
     if max_error is not None and not MIN_MAX_ERROR <= max_error < 1:
         raise InputError(f"--max-error is a share between 0 and 1, such as 0.1, not {max_error}")
-    data = _labelled(run)
-    training = np.ones(len(data.wrong), bool)
+    data = Answers.of(Traces.of(run.rows, run.info.n_layers))
+    training = data.labelled
+    wrong, groups = data.wrong[training], data.groups[training]
+    if min(wrong.sum(), (~wrong).sum()) < MIN_EXAMPLES:
+        raise InputError(
+            f"run {run.info.run_id} has {(~wrong).sum():,} correct and {wrong.sum():,} wrong "
+            f"answers, and a detector needs {MIN_EXAMPLES} of each; score more examples that have "
+            "an answer or a label, which generated text has not"
+        )
     auc = brier = None
-    if groups_per_class(data.wrong, data.groups) > 1:
-        unseen = data.out_of_fold(training, layers=True)
-        auc = float(roc_auc_score(data.wrong, unseen))
-        brier = float(brier_score_loss(data.wrong, unseen))
+    if groups_per_class(wrong, groups) > 1:
+        unseen = _out_of_fold(data, training)
+        auc, brier = Ranking.of(wrong, unseen).auc, reliability(wrong, unseen).brier
 
-    logistic, held_out = None, None
+    fitted, held_out = None, None
     if max_error is not None:
         # The split must not look at labels, or the held-out groups would be no random sample.
         rng = np.random.default_rng(0)
-        half = rng.permutation(int(data.groups.max()) + 1)[data.groups] % 2 == 0
-        logistic, held_out = _learn_then_test(data, half, max_error, rng)
-        if logistic is not None:
-            training = half
+        half = training & (rng.permutation(int(data.groups.max()) + 1)[data.groups] % 2 == 0)
+        fitted, held_out = _learn_then_test(data, half, max_error, rng)
+        training = half if fitted else training
+    fitted = fitted or _fit(data, training)
     threshold = held_out.threshold if held_out else None
     detector = Detector(
         model=run.info.model,
@@ -120,46 +124,40 @@ def calibrate(run: StoredRun, max_error: float | None = None) -> Calibration:
         dataset=run.info.dataset,
         threshold=threshold,
         max_error=None if threshold is None else max_error,
-        logistic=logistic or data.fit(training, layers=True),
+        logistic=fitted.logistic,
+        features=fitted.names,
         token_counts=count_tokens(data.traces, training),
     )
     return Calibration(detector, int(training.sum()), auc, brier, max_error, held_out)
 
 
-def _labelled(run: StoredRun) -> Labelled:
-    if run.info.kind != "score":
-        raise InputError(
-            f"run {run.info.run_id} is generated text, with no answers to learn from; "
-            "calibrate on a run of `reslens run`"
-        )
-    traces = Traces.of(run.rows, run.info.n_layers)
-    wrong, groups = labels_and_groups(run.rows.predictions, traces.prediction)
-    if min(wrong.sum(), (~wrong).sum()) < MIN_EXAMPLES:
-        raise InputError(
-            f"run {run.info.run_id} has {(~wrong).sum():,} correct and {wrong.sum():,} wrong "
-            f"answers, and a detector needs {MIN_EXAMPLES} of each; score more examples"
-        )
-    return Labelled(traces, features_of(traces), wrong, groups)
+def _out_of_fold(data: Answers, among: Bools) -> Floats:
+    return data.out_of_fold(among, {"detector": CLASSIFIERS["trajectory"]})["detector"][among]
+
+
+def _fit(data: Answers, training: Bools) -> Fitted:
+    """With the probabilities of the other labelled answers."""
+    others = data.labelled & ~training
+    return data.fit(training, others, {"detector": CLASSIFIERS["trajectory"]})["detector"]
 
 
 def _learn_then_test(
-    data: Labelled, training: Bools, max_error: float, rng: np.random.Generator
-) -> tuple[Logistic | None, HeldOut]:
+    data: Answers, training: Bools, max_error: float, rng: np.random.Generator
+) -> tuple[Fitted | None, HeldOut]:
     """The model that a threshold was found for, if one was, and the record of the test."""
-    rows = np.flatnonzero(~training)
+    rows = np.flatnonzero(data.labelled & ~training)
     wrong, trials = data.wrong[rows], ltt.one_for_each_group(data.groups[rows], rng)
     sizes = (len(rows), len(trials), ltt.answers_needed(max_error))
-    if len(trials) < ltt.answers_needed(max_error):
+    if len(trials) < ltt.answers_needed(max_error) or not training.any():
         return None, HeldOut(*sizes)
-    rehearsal = data.out_of_fold(training, layers=True)
+    rehearsal = _out_of_fold(data, training)
     sequence = ltt.plan_sequence(
         rehearsal, data.wrong[training], data.groups[training], len(trials), max_error
     )
-    logistic = data.fit(training, layers=True)
-    probability = data.predict(logistic, training, rows)
-    threshold = ltt.pick_threshold(sequence, probability, wrong, trials, max_error)
+    fitted = _fit(data, training)
+    threshold = ltt.pick_threshold(sequence, fitted.probability, wrong, trials, max_error)
     if threshold is None:
         return None, HeldOut(*sizes)
-    accepted = probability <= threshold
+    accepted = fitted.probability <= threshold
     shares = (float(accepted.mean()), float(wrong[accepted].mean()))
-    return logistic, HeldOut(*sizes, threshold, *shares)
+    return fitted, HeldOut(*sizes, threshold, *shares)

@@ -7,7 +7,6 @@ from typing import Any
 import pyarrow as pa
 
 from reslens.storage.records import METRICS, StoredRun
-from reslens.tasks.detector.detection import detect
 from reslens.tasks.detector.detector import Detector
 
 
@@ -21,12 +20,13 @@ class Aggregated:
 
 def aggregate(run: StoredRun, detector: Detector | None = None) -> Aggregated:
     """Without a detector, the run keeps what an earlier one said."""
-    # Imported here, so that a driver can name this task without scikit-learn and matplotlib.
+    # Imported here, so that a driver can name this task without scipy and matplotlib.
     from reslens.tasks.report.contents import generation_report, run_report
 
     rows = run.rows
     if detector and len(rows.predictions):
-        run = replace(run, detections=detect(detector, run.info, rows))
+        detect = detector.score_answers if run.info.kind == "score" else detector.score_tokens
+        run = replace(run, detections=detect(rows))
     if run.info.kind == "score":
         from reslens.tasks.analysis.analyse import analyse
 

@@ -9,7 +9,7 @@ from sklearn.metrics import roc_auc_score
 
 from reslens.storage.records import METRICS
 from reslens.tasks.analysis.analyse import analyse
-from reslens.tasks.analysis.bootstrap import Bootstrap
+from reslens.tasks.analysis.groups import Bootstrap
 from reslens.tasks.analysis.verdict import compare
 from tests.analysis.edits import with_columns, wrong_of
 from tests.synthetic import synthetic_run
@@ -117,6 +117,14 @@ def test_without_both_classes_the_auc_is_null_and_the_summary_says_why(options, 
     assert note in summary["auc_note"]
     assert analysis.metrics["auc"].null_count == analysis.metrics.num_rows
     assert analysis.roc == {}
+
+
+def test_an_answer_without_a_label_is_neither_wrong_nor_correct():
+    run = synthetic_run(150, 2, unlabelled=50)
+    summary, rows = analyse(run).summary(), run.rows.predictions[:100]
+    wrong = ~rows["correct"].to_numpy()
+    assert (summary["n_wrong"], summary["n_correct"]) == (wrong.sum(), (~wrong).sum())
+    assert summary["auc"] == pytest.approx(roc_auc_score(wrong, rows["cross_entropy"]))
 
 
 def test_one_group_has_an_auc_but_no_interval_and_no_verdict():

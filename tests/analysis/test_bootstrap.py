@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy.stats import norm
 from sklearn.metrics import average_precision_score, roc_auc_score
 
-from reslens.tasks.analysis.bootstrap import MAX_UNITS, Bootstrap
+from reslens.tasks.analysis.groups import MAX_UNITS, Bootstrap
 from reslens.tasks.analysis.ranking import Ranking
 
 

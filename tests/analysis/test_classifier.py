@@ -9,10 +9,9 @@ from sklearn.metrics import roc_auc_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from reslens.tasks.analysis.bootstrap import Bootstrap
-from reslens.tasks.analysis.classifier import FOLDS, Labelled, fit_logistic
-from reslens.tasks.analysis.features import features_of
-from reslens.tasks.analysis.groups import assign_folds, labels_and_groups
+from reslens.tasks.analysis.classifier import CLASSIFIERS, FOLDS, Answers
+from reslens.tasks.analysis.groups import Bootstrap, assign_folds
+from reslens.tasks.analysis.logistic import fit_logistic
 from reslens.tasks.analysis.traces import Traces
 from reslens.tasks.analysis.verdict import compare
 from tests.synthetic import synthetic_run
@@ -20,17 +19,16 @@ from tests.synthetic import synthetic_run
 
 def labelled(*args, **kwargs):
     run = synthetic_run(*args, **kwargs)
-    traces = Traces.of(run.rows, run.info.n_layers)
-    labels = labels_and_groups(run.rows.predictions, traces.prediction)
-    return Labelled(traces, features_of(traces), *labels)
+    return Answers.of(Traces.of(run.rows, run.info.n_layers))
 
 
-def out_of_fold(data, layers=True):
-    return data.out_of_fold(np.ones(len(data.wrong), bool), layers=layers)
+def out_of_fold(data, name="trajectory"):
+    return data.out_of_fold(data.labelled, {name: CLASSIFIERS[name]})[name]
 
 
 def verdict_of(data):
-    return compare(out_of_fold(data, False), out_of_fold(data), Bootstrap(data.wrong, data.groups))
+    bootstrap = Bootstrap(data.wrong, data.groups)
+    return compare(out_of_fold(data, "baseline"), out_of_fold(data), bootstrap)
 
 
 @settings(derandomize=True, deadline=None, max_examples=50)
@@ -49,24 +47,27 @@ def test_folds_share_out_a_rare_class():
 
 def test_the_stored_weights_predict_as_a_scikit_learn_pipeline_does():
     rng = np.random.default_rng(0)
-    features = (rng.normal(size=(200, 15)) * np.arange(1, 16) + 40).astype(np.float32)
+    features = rng.normal(size=(200, 15)) * np.arange(1, 16) + 40
     wrong = features[:, 0] + rng.normal(size=200) > 40
-    pipeline = make_pipeline(StandardScaler(), LogisticRegression(tol=1e-8)).fit(features, wrong)
-    ours = fit_logistic(features, wrong, 1.0).probability(features)
-    assert ours == pytest.approx(pipeline.predict_proba(features)[:, 1], abs=2e-3)
+    pipeline = make_pipeline(StandardScaler(), LogisticRegression(solver="newton-cg")).fit(
+        features, wrong
+    )
+    ours = fit_logistic(features, wrong, np.ones(15)).probability(features)
+    assert ours == pytest.approx(pipeline.predict_proba(features)[:, 1], abs=1e-9)
 
 
 def test_a_fold_is_scored_without_its_labels_or_its_other_features():
     data = labelled(200, 4, groups=25)
     training = assign_folds(data.wrong, data.groups, FOLDS) != 0
+    asked = np.arange(200) == np.argmin(training)
+    scale = np.where(training | asked, 1, 100).astype(np.float32)
     tampered = replace(
         data,
+        features={k: {n: c * scale for n, c in v.items()} for k, v in data.features.items()},
         wrong=np.where(training, data.wrong, ~data.wrong),
-        features=np.where(training[:, None], data.features, 100 * data.features),
     )
-    model = tampered.fit(training, layers=True)
-    expected = data.predict(model, training, np.flatnonzero(~training))
-    assert out_of_fold(data)[~training] == pytest.approx(expected)
+    expected = tampered.fit(training, asked, CLASSIFIERS)["trajectory"].probability
+    assert out_of_fold(data)[asked] == pytest.approx(expected)
 
 
 def test_with_random_labels_no_classifier_beats_chance():

@@ -5,15 +5,18 @@ import numpy as np
 import pytest
 
 from reslens.tasks.analysis import signals
-from reslens.tasks.analysis.commonness import commonness, commonness_elsewhere, count_tokens
-from reslens.tasks.analysis.features import BASELINE_WIDTH, feature_names, features_of
-from reslens.tasks.analysis.traces import Traces
+from reslens.tasks.analysis.traces import Traces, commonness, commonness_elsewhere, count_tokens
 from tests.analysis.edits import with_columns
 from tests.synthetic import synthetic_run
 
 
 def traces_of(run):
     return Traces.of(run.rows, run.info.n_layers)
+
+
+def features_of(traces, parts=("baseline", "trajectory")):
+    sets = signals.features_of(traces)
+    return np.array([column for part in parts for column in sets[part].values()])
 
 
 def one_token(**layers):
@@ -86,10 +89,15 @@ def test_the_baseline_sees_no_layer_but_the_last():
     columns = ("cross_entropy", "entropy", "kl_to_final", "rank", "top_token_id")
     changed = {name: run.rows.layers[name].to_numpy() + earlier for name in columns}
     other = with_columns(run, "layers", **changed, step_size=np.ones(100), step_angle=np.ones(100))
-    before, after = features_of(traces_of(run)), features_of(traces_of(other))
-    assert before.shape[1] == len(feature_names(4))
-    assert np.array_equal(before[:, :BASELINE_WIDTH], after[:, :BASELINE_WIDTH])
-    assert not np.array_equal(before, after)
+    before, after = traces_of(run), traces_of(other)
+    assert np.array_equal(features_of(before, ["baseline"]), features_of(after, ["baseline"]))
+    assert not np.array_equal(features_of(before), features_of(after))
+
+
+def test_a_measure_that_a_run_lacks_is_absent_and_not_zero():
+    traces = traces_of(with_columns(synthetic_run(3, 1), "layers", step_size=[None] * 6))
+    assert {"step_angle"} == {"negative_step_size", "step_angle"} & set(signals.signals_of(traces))
+    assert not [name for name in signals.features_of(traces)["trajectory"] if "step_size" in name]
 
 
 def test_commonness_counts_only_training_answers_of_other_groups():

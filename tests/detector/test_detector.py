@@ -64,6 +64,27 @@ def test_the_file_means_what_the_docs_say(saved):
     assert detections["error_probability"].to_pylist() == pytest.approx(expected)
 
 
+def test_a_detector_names_its_own_features_in_any_order(saved):
+    def silenced(document):
+        document["features"][7]["weight"] = 0
+
+    def without(document):
+        del document["features"][7]
+        document["features"].reverse()
+
+    same = [
+        Detector.load(edited(saved, edit)).score_answers(RUN.rows) for edit in (silenced, without)
+    ]
+    assert same[0]["error_probability"].to_numpy() == pytest.approx(
+        same[1]["error_probability"].to_numpy()
+    )
+
+
+def test_a_run_that_lacks_one_of_its_features_is_refused(detector):
+    with pytest.raises(InputError, match="reads step_angle, which this run did not store"):
+        detector.score_answers(with_columns(RUN, "layers", step_angle=[None] * 2400).rows)
+
+
 def test_tokens_score_the_same_streamed_as_together(detector):
     rows = synthetic_run(1, 3, kind="generate", max_tokens=6).rows
     together = detector.score_tokens(rows).to_pylist()
@@ -116,12 +137,12 @@ def test_differing_settings_give_one_warning_each(detector):
         (lambda d: d.update(format_version=2), "newer release"),
         (lambda d: d.pop("format"), "not a reslens detector"),
         (lambda d: d.pop("threshold"), "threshold"),
-        (lambda d: d.update(threshold=1.5), "between 0 and 1"),
+        (lambda d: d.update(threshold=1.5), "`threshold`: .* less than or equal to 1"),
         (lambda d: d.update(intercept=math.nan), "finite"),
         (lambda d: d.update(intercept=10**400), "finite"),
-        (lambda d: d.update(n_layers=10**12), "out of range"),
-        (lambda d: d.update(n_layers=4), "not those of 4 layers"),
-        (lambda d: d["features"].pop(), "not those of 3 layers"),
+        (lambda d: d.update(n_layers=10**12), "n_layers"),
+        (lambda d: d.update(n_layers=2), "knows no feature 'cross_entropy@2'"),
+        (lambda d: d["features"][3].update(name="new"), "knows no feature 'new'"),
         (lambda d: d["features"][0].update(weight="1"), "weight"),
         (lambda d: d["features"][0].update(low=1e9), "above"),
         (lambda d: d["token_counts"].update(the=1), "token_counts"),
