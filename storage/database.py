@@ -1,4 +1,4 @@
-"""Opening the database, briefly.
+"""Finding the database, and opening it briefly.
 
 DuckDB allows one writing process or many reading ones, never both. So nothing here keeps the file
 open between steps, and whoever finds it taken waits and says so.
@@ -19,7 +19,6 @@ import duckdb
 from reslens.core.errors import InputError, ReslensError, first_line
 from reslens.core.files import replacing
 from reslens.storage import schema
-from reslens.storage.location import database_path
 from reslens.storage.schema import literal
 
 Connection = duckdb.DuckDBPyConnection
@@ -30,6 +29,21 @@ _NOTICE_SECONDS = 3
 READER_PATIENCE_SECONDS = 120
 # File locks do not keep apart the threads of one process.
 _one_at_a_time = threading.RLock()
+_RAY_SESSION = re.compile(r"session_\d{4}-\d\d-\d\d_[\d_-]+")
+
+
+def database_path(given: str | os.PathLike[str] | None) -> Path:
+    """`given`, `$RESLENS_DB` or results/results.duckdb, but never in Ray's temporary folder."""
+    chosen = given or os.environ.get("RESLENS_DB")
+    path = Path(chosen or "results/results.duckdb").expanduser().absolute()
+    if not any(_RAY_SESSION.fullmatch(part) for part in path.resolve().parts):
+        return path
+    if chosen:
+        raise InputError(
+            f"{chosen} is inside Ray's temporary folder and would be lost with the job; "
+            "give --db an absolute path on durable storage"
+        )
+    return Path.home() / "reslens" / "results" / "results.duckdb"
 
 
 class Database:

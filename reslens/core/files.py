@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
+from platformdirs import user_cache_path
+
 from reslens.core.errors import InputError, ReslensError
 
 
@@ -13,7 +15,8 @@ def cache_folder() -> Path:
     """`$RESLENS_CACHE`, or `reslens` in the user's cache folder. It may not exist yet."""
     if chosen := os.environ.get("RESLENS_CACHE"):
         return Path(chosen).expanduser()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "reslens"
+    earlier = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "reslens"
+    return earlier if earlier.is_dir() else user_cache_path("reslens")
 
 
 def claim(path: Path, is_ours: Callable[[Path], bool], what: str) -> None:

@@ -10,8 +10,7 @@ import pytest
 from reslens import InputError, ReslensError
 from reslens.storage import database as database_module
 from reslens.storage import schema, writes
-from reslens.storage.database import Database
-from reslens.storage.location import database_path
+from reslens.storage.database import Database, database_path
 from reslens.storage.reads import read_run
 from reslens.storage.tables import VIEWS
 from reslens.storage.writer import Writer
