@@ -6,6 +6,7 @@ import pyarrow.compute as pc
 
 from reslens.storage.records import StoredRun
 from reslens.tasks.analysis.results import Analysis
+from reslens.tasks.detector.detector import Detector
 from reslens.tasks.report.compared import Compared
 from reslens.tasks.report.figures import run_figures
 from reslens.tasks.report.figures.canvas import render
@@ -20,7 +21,9 @@ PAGE = "report.html"
 MAX_FIGURE_TOKENS = 600  # more would not be legible on one sheet
 
 
-def run_report(run: StoredRun, analysis: Analysis) -> dict[str, bytes]:
+def run_report(
+    run: StoredRun, analysis: Analysis, detector: Detector | None = None
+) -> dict[str, bytes]:
     """The poster's three figures, the diagnostics and the page."""
     figures = {
         **render("cross_entropy_by_layer", run_figures.cross_entropy_by_layer, analysis),
@@ -31,7 +34,7 @@ def run_report(run: StoredRun, analysis: Analysis) -> dict[str, bytes]:
     return {PAGE: run_page(run, analysis, figures), **figures}
 
 
-def generation_report(run: StoredRun) -> dict[str, bytes]:
+def generation_report(run: StoredRun, detector: Detector | None = None) -> dict[str, bytes]:
     """The page and, unless no token was generated, two figures of the first text."""
     figures = _generation_figures(run) if len(run.rows.tokens) else {}
     return {PAGE: generation_page(run, figures), **figures}

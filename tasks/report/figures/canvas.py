@@ -58,11 +58,17 @@ def render(name: str, draw: Callable[..., Figure], *arguments: Any) -> dict[str,
     with _styled():
         figure = draw(*arguments)
         used = _choose_fonts(figure)
-        figure.savefig(png, format="png", dpi=DPI, pil_kwargs={"compress_level": 4})
+        signed = f"reslens {name}"  # by which a later report knows the file as one to replace
+        quickly = {"compress_level": 4}
+        figure.savefig(
+            png, format="png", dpi=DPI, pil_kwargs=quickly, metadata={"Software": signed}
+        )
         # Publishers ask for TrueType, but an OpenType font embedded as such is a faulty PDF.
         font_type = 42 if all(map(fonts.is_truetype, used)) else 3
         with matplotlib.rc_context({"pdf.fonttype": font_type}):
-            figure.savefig(pdf, format="pdf", dpi=DPI, metadata={"CreationDate": None})
+            figure.savefig(
+                pdf, format="pdf", dpi=DPI, metadata={"CreationDate": None, "Creator": signed}
+            )
     return {f"{name}.png": png.getvalue(), f"{name}.pdf": pdf.getvalue()}
 
 
