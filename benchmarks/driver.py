@@ -88,7 +88,7 @@ class StandIn:
 
     def load(self) -> None: ...
 
-    def score(self, shard: Shard) -> ShardRows:
+    def score(self, shard: Shard, task: None) -> ShardRows:
         time.sleep(WAIT)
         return shard_rows(self._template, shard.example_ids[0] // SHARD)
 

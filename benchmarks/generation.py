@@ -5,15 +5,16 @@ python -m benchmarks.generation [--repeats 9]
 
 import argparse
 import statistics
+from types import SimpleNamespace
 
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from benchmarks.measure import spread, timed
 from benchmarks.workloads import MODEL
-from reslens.core.options import Settings
+from reslens.core.options import Options
 from reslens.tasks.models.model_files import locate_model
-from reslens.workflows.local import InProcessModel
+from reslens.workflows.local import InProcess, one_prompt
 
 PROMPT, TOKENS = "Alan Turing", 64
 
@@ -25,13 +26,14 @@ def main() -> None:
     model = AutoModelForCausalLM.from_pretrained(MODEL)
     tokenizer = AutoTokenizer.from_pretrained(MODEL)
     ids = torch.tensor([[tokenizer.bos_token_id, *tokenizer.encode(PROMPT)]])
-    ours = InProcessModel.load(locate_model(MODEL), None, "cpu", None)
-    settings = Settings(kind="generate", max_new_tokens=TOKENS)
+    ours = InProcess.load(locate_model(MODEL), Options(device="cpu"))
+    job = ours.job("generate", one_prompt(PROMPT), Options(max_new_tokens=TOKENS))
+    watcher = SimpleNamespace(begin=lambda *_: None, show=lambda *_: None)
     plain = {"attention_mask": torch.ones_like(ids), "pad_token_id": tokenizer.eos_token_id}
     contenders = {
         "transformers": lambda: model.generate(ids, max_new_tokens=TOKENS, **plain),
-        "Lens.generate": lambda: ours.generate(PROMPT, settings, None),
-        "streaming": lambda: ours.generate(PROMPT, settings, None, lambda *_: None),
+        "Lens.generate": lambda: ours.generate(job, None),
+        "streaming": lambda: ours.generate(job, None, watcher),
     }
     theirs = contenders["transformers"]()[0, ids.shape[1] :].tolist()
     found = contenders["Lens.generate"]().rows.tokens["token_id"].to_pylist()

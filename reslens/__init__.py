@@ -7,8 +7,7 @@ from reslens.core.errors import InputError, ReslensError
 
 if TYPE_CHECKING:
     from reslens.api import calibrate, run
-    from reslens.generation import Generation
-    from reslens.lens import Lens
+    from reslens.lens import Generation, Lens
     from reslens.tasks.detector.detector import Detector
     from reslens.workflows.result import RunResult
 
@@ -26,7 +25,7 @@ __all__ = [
 # Imported on first use, so that `reslens sql` does not wait for torch or Ray.
 _HOMES = {
     "Detector": "reslens.tasks.detector.detector",
-    "Generation": "reslens.generation",
+    "Generation": "reslens.lens",
     "Lens": "reslens.lens",
     "RunResult": "reslens.workflows.result",
     "calibrate": "reslens.api",

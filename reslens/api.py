@@ -5,8 +5,8 @@ import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from reslens.cli.progress import showing_progress
-from reslens.core.options import DEFAULT_MODEL
+from reslens.core.options import DEFAULT_MODEL, RUN_OPTIONS, parse_options, taking
+from reslens.core.progress import showing_progress
 from reslens.storage.database import Database
 from reslens.tasks.detector.detector import DetectorLike
 from reslens.workflows.result import RunResult
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 PathLike = str | os.PathLike[str]
 
 
+@taking(RUN_OPTIONS)
 def run(
     model: PathLike | Sequence[PathLike] = DEFAULT_MODEL,
     dataset: Any = "epie",
@@ -33,14 +34,13 @@ def run(
     `workers="1:8"`, and `bos=False` for `--no-bos`. A list of models or of data sets is a sweep,
     and returns a list.
     """
-    from reslens.workflows.options import score_request
-    from reslens.workflows.sweep import run_sweep
+    from reslens.workflows.sweep import Sweep, run_sweep
 
     models: list[Any] = list(model) if isinstance(model, list | tuple) else [model]
     datasets = list(dataset) if isinstance(dataset, list | tuple) else [dataset]
-    sweep, resources = score_request(models, datasets, detector=detector, **options)
+    sweep = Sweep("score", models, datasets, parse_options(RUN_OPTIONS, **options), detector)
     with showing_progress(progress) as shown:
-        results = run_sweep(sweep, Database(db), resources, shown, dry_run)
+        results = run_sweep(sweep, db, shown, dry_run)
     is_sweep = isinstance(model, list | tuple) or isinstance(dataset, list | tuple)
     return results if is_sweep else results[0]
 

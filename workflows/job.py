@@ -1,108 +1,134 @@
-"""One model on one data set, checked in full before any weights load."""
+"""One model on one set of examples: all that any executor needs, checked before weights load."""
 
-import math
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+import hashlib
+import json
+import platform
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from importlib.metadata import PackageNotFoundError, version
+from typing import Any
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from reslens.core.errors import InputError
-from reslens.core.options import Settings, run_identity
+from reslens.core.options import DataOptions, ModelOptions, Options, Settings, flag
+from reslens.core.terminal import escape
 from reslens.storage.records import RunInfo
-from reslens.tasks.data.load import Examples, load_examples
-from reslens.tasks.data.source import BUILT_IN, DataSource
-from reslens.tasks.models.facts import ModelFacts, model_facts, sharding_tokenizer
+from reslens.tasks.data.source import BUILT_IN
+from reslens.tasks.methods.method import Method
+from reslens.tasks.methods.registry import choose_method
+from reslens.tasks.models.facts import ModelFacts
 from reslens.tasks.models.model_files import ModelFiles
 from reslens.tasks.prompts.encoding import PromptEncoder
 from reslens.tasks.prompts.sharding import LENS_TOKENS
 from reslens.tasks.prompts.template import Template
-from reslens.workflows.cluster.hardware import Hardware
-from reslens.workflows.cluster.placement import Placement, place, uses_gpus
-from reslens.workflows.provenance import command_line, versions
-from reslens.workflows.resources import Resources
 
 _CHARACTERS_IN_A_TOKEN = 5
+_PACKAGES = ("reslens", "torch", "transformers", "datasets", "ray", "duckdb", "scikit-learn")
 
 
 @dataclass(frozen=True)
-class Pair:
-    """What can be known without knowing the hardware."""
-
+class Model:
     files: ModelFiles
     facts: ModelFacts
-    source: DataSource
-    examples: Examples
-    settings: Settings
-    encoder: PromptEncoder
-
-    @property
-    def positions(self) -> int:
-        """How many positions the lens reads for an example, at most."""
-        return self.settings.max_new_tokens if self.settings.decodes else 1
+    tokenizer: Any
 
 
 @dataclass(frozen=True)
-class Job:
-    pair: Pair
-    info: RunInfo
-    placement: Placement
-    shard_tokens: int
+class Data:
+    name: str
+    table: pa.Table  # records.EXAMPLES
+    digest: str
+    columns: Mapping[str, str] = field(default_factory=dict)  # role -> the source's name for it
+    extra_columns: Sequence[str] = ()
+    argument: str | None = None  # the prompt, where it was typed and not read from a data set
 
 
-def check_pairs(
-    models: Sequence[ModelFiles], sources: Sequence[DataSource], settings: Settings
-) -> list[Pair]:
-    data = []
-    for source in sources:
-        examples = load_examples(source)
-        template = None
-        if settings.template is not None:
-            template = Template.parse(settings.template, examples.columns, examples.extra_columns)
-        single = settings.kind == "score" and (settings.single_token or examples.single_token)
-        data.append((source, examples, replace(settings, single_token=single), template))
-    pairs = []
-    for files in models:
-        facts = model_facts(files)
-        tokenizer = sharding_tokenizer(files, facts, settings.chat)
-        for source, examples, own, template in data:
-            try:
-                encoder = PromptEncoder(
-                    tokenizer, own, facts.context_length, facts.vocabulary, template
-                )
-            except InputError as error:
-                raise InputError(f"{files.name}: {error}") from error
-            pairs.append(Pair(files, facts, source, examples, own, encoder))
-    return pairs
+@dataclass(frozen=True)
+class Workload:
+    """What replicas are loaded and sized for."""
+
+    model: Model
+    options: Options  # with the method's defaults filled in, and in the end the dtype
+    tokens: float  # an estimate of the work
+    positions: int  # that the lens reads for each example
 
 
-def make_job(pair: Pair, dtype: str | None, hardware: Hardware, asked: Resources) -> Job:
-    on_gpus = uses_gpus(hardware, asked)
-    dtype = dtype or (pair.facts.dtype if on_gpus else "float32")
-    # A few seconds of work: little to lose with a replica, and much more than a round trip.
-    shard_tokens = asked.shard_tokens or (8192 if on_gpus else 1024) * min(pair.positions, 4)
-    table = pair.examples.table
-    characters = pc.sum(pc.utf8_length(table["prompt"])).as_py() or 0
-    work = characters / _CHARACTERS_IN_A_TOKEN + len(table) * pair.positions * LENS_TOKENS
-    placement = place(pair.facts.parameters, dtype, hardware, asked, math.ceil(work / shard_tokens))
+@dataclass(frozen=True)
+class Job(Workload):
+    data: Data
+    method: Method
+    encoder: PromptEncoder
+    detector_file: str | None = None
 
-    recorded = pair.settings.recorded(dtype)
-    data_options = asdict(replace(pair.source, dataset=pair.examples.name))
-    data_options["dataset_config"] = data_options.pop("config")
-    del data_options["needs_answers"]
-    if pair.examples.name in BUILT_IN:
-        data_options = {"dataset": pair.examples.name, "limit": pair.source.limit}
-    info = RunInfo(
-        run_id=run_identity(pair.files.revision, pair.examples.digest, recorded),
-        kind=pair.settings.kind,
-        model=pair.files.name,
-        model_revision=pair.files.revision,
-        parameters=pair.facts.parameters,
-        n_layers=pair.facts.n_layers,
-        dataset=pair.examples.name,
-        data_hash=pair.examples.digest,
-        settings=recorded | {"limit": pair.source.limit},
-        command=command_line(pair.files, pair.settings, dtype, data_options),
-        versions=versions(),
-        examples=len(table),
-    )
-    return Job(pair, info, placement, shard_tokens)
+    @cached_property
+    def info(self) -> RunInfo:
+        files, facts, data = self.model.files, self.model.facts, self.data
+        recorded = {"dtype": self.options.dtype} | self.method.recorded(self.options)
+        return RunInfo(
+            run_id=run_identity(files.revision, data.digest, recorded),
+            kind=self.method.kind,
+            model=files.name,
+            model_revision=files.revision,
+            parameters=facts.parameters,
+            n_layers=facts.n_layers,
+            dataset=data.name,
+            data_hash=data.digest,
+            settings=recorded | ({} if data.argument else {"limit": self.options.limit}),
+            command=shlex.join(self._command()),
+            versions=versions(),
+            examples=len(data.table),
+            grading=self.method.grading,
+        )
+
+    def _command(self) -> Iterator[str]:
+        files, data = self.model.files, self.data
+        yield from ("reslens", self.method.command, "--model", files.name)
+        yield from () if data.argument else ("--dataset", data.name)
+        reading = "limit" if data.name in BUILT_IN else DataOptions
+        chosen = {"revision": None} | self.options.changed(ModelOptions, reading, Settings)
+        chosen["revision"] = None if files.is_folder else files.revision or None
+        for name, value in chosen.items():
+            if isinstance(value, bool):
+                yield flag(name)
+            elif value is not None:
+                yield from (flag(name), escape(value) if name == "template" else str(value))
+        yield from ("--detector", self.detector_file) if self.detector_file else ()
+        yield from ("--", data.argument) if data.argument else ()
+
+
+def make_job(kind: str, model: Model, data: Data, options: Options) -> Job:
+    """`kind` is "score" for `reslens run`, and "generate" for free text."""
+    chosen = choose_method(kind, options)
+    options = chosen.settle(options)
+    method = chosen(Settings.within(options))
+    method.rules  # noqa: B018 (refuses an unknown grader)
+    template = None
+    if options.template is not None:
+        template = Template.parse(options.template, data.columns, data.extra_columns)
+    limits = (model.facts.context_length, model.facts.vocabulary)
+    try:
+        encoder = PromptEncoder(model.tokenizer, method, *limits, template)
+    except InputError as error:
+        raise InputError(f"{model.files.name}: {error}") from error
+    characters = pc.sum(pc.utf8_length(data.table["prompt"])).as_py() or 0
+    tokens = characters / _CHARACTERS_IN_A_TOKEN + len(data.table) * method.positions * LENS_TOKENS
+    return Job(model, options, tokens, method.positions, data, method, encoder)
+
+
+def run_identity(model_revision: str, data_hash: str, recorded: dict[str, Any]) -> str:
+    """The same weights, data and settings give the same id, whatever they are called."""
+    decisive = json.dumps([model_revision, data_hash, recorded], sort_keys=True)
+    return hashlib.sha256(decisive.encode()).hexdigest()[:12]
+
+
+def versions() -> dict[str, str]:
+    found = {"python": platform.python_version()}
+    for package in _PACKAGES:
+        with suppress(PackageNotFoundError):
+            found[package] = version(package)
+    return found

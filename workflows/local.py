@@ -1,129 +1,181 @@
-"""A model in this process: the same shards and replica as a run's, without Ray."""
+"""The same job in this process, on one replica and without Ray."""
 
 import hashlib
+import logging
 import math
-import warnings
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import pyarrow as pa
-import torch
 
 from reslens.core.errors import InputError, ReslensError
-from reslens.core.options import Settings, run_identity
-from reslens.storage.records import DETECTIONS, EXAMPLES, Rows, RunInfo, StoredRun, table_of
-from reslens.tasks.detector.detector import Detector
-from reslens.tasks.methods.replica import Replica
-from reslens.tasks.models import loading
-from reslens.tasks.models.blocks import vocabulary_of
-from reslens.tasks.models.facts import checkpoint_dtype
-from reslens.tasks.models.model_files import ModelFiles
-from reslens.tasks.prompts.encoding import PromptEncoder
-from reslens.tasks.prompts.sharding import Sharded, make_shards
-from reslens.tasks.prompts.template import Template
-from reslens.workflows.provenance import command_line, versions
+from reslens.core.imports import importing_quickly
+from reslens.core.options import Options
+from reslens.core.terminal import note
+from reslens.storage.records import EXAMPLES, Rows, ShardRows, StoredRun, table_of
+from reslens.tasks.detector.detector import (
+    Detector,
+    DetectorLike,
+    as_detector,
+    check_detector,
+)
+from reslens.tasks.models.facts import ModelFacts, checkpoint_dtype
+from reslens.tasks.models.model_files import ModelFiles, locate_model
+from reslens.tasks.prompts.sharding import Shard, Sharded, make_shards
+from reslens.tasks.report.aggregation import Aggregated, aggregate
+from reslens.workflows.job import Data, Job, Model, Workload, make_job
 
-# Gets each few tokens' `tokens` rows, and what the detector says of them.
-Watcher = Callable[[pa.Table, pa.Table], None]
+if TYPE_CHECKING:
+    from reslens.workflows.result import RunResult
+
+T = TypeVar("T")
+_log = logging.getLogger(__name__)
 
 
-class InProcessModel:
-    def __init__(self, files: ModelFiles, model: Any, tokenizer: Any, memory: int | None) -> None:
-        self._files = files
-        with loading.naming(files.name):
-            self.replica = Replica(model, tokenizer, memory)
+class Watcher(Protocol):
+    def begin(self, job: Job, end_tokens: set[int]) -> None: ...
+
+    def show(self, tokens: pa.Table, detections: pa.Table) -> None:
+        """Gets each few tokens' rows, and what the detector says of them."""
+
+
+class InProcess:
+    replicas = 1
+
+    def __init__(self, files: ModelFiles, model: Any, tokenizer: Any, options: Options) -> None:
+        from reslens.tasks.methods.replica import Replica
+        from reslens.tasks.models.blocks import vocabulary_of
+        from reslens.tasks.models.loading import naming
+
+        with naming(files.name):
+            self.replica = Replica(model, tokenizer, options.work_bytes)
+        engine = self.replica.engine
+        facts = ModelFacts(
+            parameters=sum(parameter.numel() for parameter in model.parameters()),
+            n_layers=len(engine.stack.blocks),
+            context_length=engine.context_length,
+            vocabulary=vocabulary_of(model),
+            dtype=str(engine.stack.dtype).removeprefix("torch."),
+            bos_token_id=tokenizer.bos_token_id,
+            tokenizer_json=None,
+        )
+        self.model, self._options = Model(files, facts, tokenizer), options
 
     @staticmethod
-    def load(
-        files: ModelFiles, dtype: str | None, device: str | None, memory: int | None
-    ) -> "InProcessModel":
-        if device is None:
-            device = "cuda" if torch.cuda.is_available() else "cpu"
-        if device.partition(":")[0] not in ("cpu", "cuda"):
-            raise InputError(f"--device {device} is neither cpu nor cuda")
-        if device.startswith("cuda") and not torch.cuda.is_available():
-            raise InputError(f"--device {device}: torch finds no GPU on this machine")
-        if device == "cuda" and torch.cuda.device_count() > 1:
-            device = "sequential"  # the first GPU, and the next only for what does not fit
-        config = loading.load_config(files)
-        dtype = dtype or ("float32" if device == "cpu" else checkpoint_dtype(config))
-        tokenizer = loading.load_tokenizer(files)
-        return InProcessModel(files, loading.load_model(files, dtype, device), tokenizer, memory)
+    def load(files: ModelFiles, options: Options) -> "InProcess":
+        from reslens.tasks.models import loading
+        from reslens.tasks.models.devices import pick_device
 
-    def trace(
-        self, prompts: Sequence[str], answers: Sequence[list[str]] | None, settings: Settings
-    ) -> pa.Table:
-        # Without answers, a prompt is checked as for generating one token.
-        checked = settings if answers else replace(settings, kind="generate", max_new_tokens=1)
-        sharded = self._shard(prompts, answers or [[]] * len(prompts), checked)
+        device, config = pick_device(options.device), loading.load_config(files)
+        dtype = options.dtype or ("float32" if device == "cpu" else checkpoint_dtype(config))
+        tokenizer = loading.load_tokenizer(files)
+        return InProcess(files, loading.load_model(files, dtype, device), tokenizer, options)
+
+    def job(self, kind: str, data: Data, options: Options) -> Job:
+        dtype: Any = self.model.facts.dtype
+        own = replace(options, dtype=dtype, trust_remote_code=self._options.trust_remote_code)
+        return make_job(kind, self.model, data, own)
+
+    def start(self, job: Workload) -> None:
+        """The model is loaded already."""
+
+    def shard(self, job: Job) -> Sharded:
+        return make_shards(job.data.table, job.encoder, job.options.shard_tokens or math.inf)
+
+    def map(
+        self, job: Workload, task: Callable[[Any, Shard], T], shards: Sequence[Shard]
+    ) -> Iterator[list[T]]:
         try:
-            parts = [self.replica.score(shard, settings) for shard in sharded.shards]
+            yield from ([task(self.replica, shard)] for shard in shards)
         finally:
-            self.replica.engine.forget_preamble()  # the caller may change the model next
-        rows = Rows.concat([Rows(skipped=sharded.skipped), *parts])
-        if skipped := rows.skipped.sort_by("example_id").to_pylist():
-            causes = "; ".join(f"{row['example_id']}: {row['reason']}" for row in skipped[:5])
-            warnings.warn(f"{len(skipped)} of the prompts were skipped. {causes}", stacklevel=3)
-        return rows.layers.sort_by([("example_id", "ascending"), ("layer", "ascending")])
+            self.replica.forget_preamble()  # the caller may change the model next
+
+    def aggregate(self, run: StoredRun, detector: Detector | None) -> Aggregated:
+        return aggregate(run, detector)
+
+    def collect(self, job: Job) -> Rows:
+        """All of a job's rows, with no database."""
+        sharded = self.shard(job)
+        parts = [done.rows for (done,) in self.map(job, job.method, sharded.shards)]
+        return Rows.concat([Rows(skipped=sharded.skipped), *parts])
 
     def generate(
-        self,
-        prompt: str,
-        settings: Settings,
-        detector: Detector | None,
-        watch: Watcher | None = None,
+        self, job: Job, detector: Detector | None, watcher: Watcher | None = None
     ) -> StoredRun:
-        info = self.describe(prompt, settings)
-        sharded = self._shard([prompt], [[]], settings)
+        """The job's one text."""
+        info, sharded = replace(job.info, status="complete"), self.shard(job)
         if not sharded.shards:
             raise InputError(f"cannot generate: {sharded.skipped['reason'][0]}")
 
-        def detections(rows: Rows) -> pa.Table:
-            return detector.score_tokens(rows) if detector else DETECTIONS.empty_table()
+        def detected(rows: Rows) -> StoredRun:
+            return StoredRun(info, rows, *([detector.score_tokens(rows)] if detector else []))
 
-        def show(new: Rows) -> None:
-            if watch:
-                watch(new.tokens, detections(new))
+        def score(replica: Any, shard: Shard) -> Rows:
+            if not watcher:
+                return job.method(replica, shard).rows
+            watcher.begin(job, replica.end_tokens)
+            return job.method(
+                replica, shard, lambda new: watcher.show(new.tokens, detected(new).detections)
+            ).rows
 
-        rows = self.replica.score(sharded.shards[0], settings, show if watch else None)
+        ((rows,),) = self.map(job, score, sharded.shards)
         if len(rows.skipped):
             raise ReslensError(f"cannot generate: {rows.skipped['reason'][0]}")
-        return StoredRun(info, rows, detections(rows))
+        return detected(rows)
 
-    def _shard(
-        self, prompts: Sequence[str], answers: Sequence[list[str]], settings: Settings
-    ) -> Sharded:
-        rows = (
-            {"example_id": at, "prompt": prompt, "answers": own, "group_id": "", "extra": "{}"}
-            for at, (prompt, own) in enumerate(zip(prompts, answers, strict=True))
-        )
-        try:
-            examples = table_of(EXAMPLES, rows)
-        except (UnicodeEncodeError, pa.ArrowException) as error:
-            raise InputError("prompts and answers must be strings of valid Unicode") from error
-        template = None if settings.template is None else Template.parse(settings.template)
-        limits = (self.replica.engine.context_length, vocabulary_of(self.replica.model))
-        encoder = PromptEncoder(self.replica.tokenizer, settings, *limits, template)
-        return make_shards(examples, encoder, shard_tokens=math.inf)
 
-    def describe(self, prompt: str, settings: Settings) -> RunInfo:
-        stack = self.replica.engine.stack
-        dtype = str(stack.dtype).removeprefix("torch.")
-        recorded = settings.recorded(dtype)
-        data_hash = hashlib.sha256(prompt.encode(errors="replace")).hexdigest()
-        return RunInfo(
-            run_id=run_identity(self._files.revision, data_hash, recorded),
-            kind="generate",
-            model=self._files.name,
-            model_revision=self._files.revision,
-            parameters=sum(parameter.numel() for parameter in stack.model.parameters()),
-            n_layers=len(stack.blocks),
-            dataset="prompt",
-            data_hash=data_hash,
-            settings=recorded,
-            command=command_line(self._files, settings, dtype, {}, [prompt]),
-            versions=versions(),
-            status="complete",
-            examples=1,
-        )
+def data_of(rows: Sequence[Mapping[str, Any]]) -> Data:
+    """Examples that a program gives, exactly as they are."""
+    blank = {"answers": [], "group_id": "", "extra": "{}"}
+    try:
+        table = table_of(EXAMPLES, (blank | {"example_id": at, **r} for at, r in enumerate(rows)))
+    except (UnicodeEncodeError, pa.ArrowException) as error:
+        raise InputError("prompts and answers must be strings of valid Unicode") from error
+    return Data("prompt", table, "")
+
+
+def one_prompt(prompt: str) -> Data:
+    digest = hashlib.sha256(prompt.encode(errors="replace")).hexdigest()
+    return replace(data_of([{"prompt": prompt}]), digest=digest, argument=prompt)
+
+
+def generate_and_store(
+    model: str,
+    prompt: str,
+    options: Options,
+    db: os.PathLike[str] | None,
+    given: DetectorLike,
+    watcher: Watcher | None,
+) -> tuple["RunResult", StoredRun]:
+    """`reslens generate` for one prompt. What is stored is what was just shown."""
+    from reslens.storage import writes  # a `Lens` needs no DuckDB
+    from reslens.storage.database import Database
+    from reslens.storage.locks import run_lock
+    from reslens.workflows.reports import report_page, store_aggregate
+    from reslens.workflows.result import RunResult
+
+    if not prompt.strip():
+        raise InputError("the prompt is empty")
+    files = locate_model(model, options.revision, options.trust_remote_code)
+    detector, database = as_detector(given), Database(db)
+    database.prepare()
+    note(f"loading {model}")
+    with importing_quickly():
+        import reslens.tasks.models.loading  # noqa: F401
+
+    executor = InProcess.load(files, options)
+    job = executor.job("generate", one_prompt(prompt), options)
+    job = replace(job, detector_file=str(given) if given else None)
+    check_detector(detector, info := job.info, _log.warning)
+    with run_lock(database, info.run_id):
+        run = executor.generate(job, detector, watcher)
+        paths = tuple(sorted(executor.replica.engine.paths))
+        with database.writing() as connection:
+            writes.forget_run(connection, info.run_id)
+            writes.begin_run(connection, info)
+            writes.append_shards(connection, info.run_id, [ShardRows(run.rows, paths)])
+        summary = store_aggregate(database, info.run_id, aggregate(run))
+    page = report_page(database, info.run_id)
+    return RunResult.of(info, "complete", database, summary=summary, report=page), run

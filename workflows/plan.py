@@ -3,23 +3,17 @@
 from typing import Any
 
 from reslens.tasks.prompts.sharding import Sharded, make_shards, split_for_sharding
+from reslens.workflows.cluster.executor import OnRay
 from reslens.workflows.job import Job
 
 # Measured on GPT-2's rows, as DuckDB compresses them.
 _LAYER_BYTES, _TOKEN_BYTES, _EXAMPLE_BYTES = 30, 80, 30
 
 
-def plan(job: Job) -> dict[str, Any]:
-    pair, placement = job.pair, job.placement
-    table = pair.examples.table
-    sharded = Sharded.join(
-        [
-            make_shards(part, pair.encoder, job.shard_tokens, pair.positions)
-            for part in split_for_sharding(table)
-        ]
-    )
-    prompts = sum(map(len, sharded.shards))
-    positions = prompts * pair.positions
+def plan(job: Job, executor: OnRay) -> dict[str, Any]:
+    table, placement, size = job.data.table, executor.placement(job), executor.shard_tokens(job)
+    sharded = Sharded.join([make_shards(p, job.encoder, size) for p in split_for_sharding(table)])
+    prompts, positions = sum(map(len, sharded.shards)), sharded.positions
     rows = positions * (job.info.n_layers + 1)
     text = table.nbytes + prompts * _EXAMPLE_BYTES
     return {

@@ -4,6 +4,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from reslens.storage.database import Database
+from reslens.storage.records import RunInfo
+
 
 @dataclass(frozen=True)
 class RunResult:
@@ -17,3 +20,7 @@ class RunResult:
     comparison: Path | None = None  # a sweep's page
     reused: bool = False  # it was complete already
     error: str | None = None
+
+    @staticmethod
+    def of(info: RunInfo, status: str, database: Database, **more: Any) -> "RunResult":
+        return RunResult(info.run_id, info.model, info.dataset, status, database.path, **more)

@@ -4,20 +4,23 @@ import logging
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from reslens.core.errors import InputError, ReslensError, first_line
-from reslens.core.options import Settings, dtype_name
+from reslens.core.options import Options
+from reslens.core.progress import Progress
 from reslens.storage.database import Database
 from reslens.storage.runs import list_runs
+from reslens.tasks.data.load import load_examples
 from reslens.tasks.data.source import DataSource
 from reslens.tasks.detector.detector import DetectorLike, as_detector, check_detector
+from reslens.tasks.methods.registry import choose_method
+from reslens.tasks.models.facts import model_facts, sharding_tokenizer
 from reslens.tasks.models.model_files import locate_model
-from reslens.workflows.cluster.ray_session import RaySession
-from reslens.workflows.job import Job, check_pairs, make_job
+from reslens.workflows.cluster.executor import OnRay
+from reslens.workflows.job import Data, Job, Model, make_job
 from reslens.workflows.plan import plan
-from reslens.workflows.progress import Progress
 from reslens.workflows.reports import compare_runs
-from reslens.workflows.resources import Resources
 from reslens.workflows.result import RunResult
 from reslens.workflows.run import run_job
 
@@ -26,61 +29,81 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Sweep:
+    kind: str
     models: Sequence[str | os.PathLike[str]]
-    sources: Sequence[DataSource]
-    settings: Settings
-    revision: str | None = None
-    dtype: str | None = None
-    trust_remote_code: bool = False
+    datasets: Sequence[Any]
+    options: Options
     detector: DetectorLike = None
 
 
+def check_jobs(sweep: Sweep) -> list[Job]:
+    """A job for each pair, as far as it can be known without the hardware."""
+    if not sweep.models or not sweep.datasets:
+        raise InputError("give at least one model and one data set")
+    options, method = sweep.options, choose_method(sweep.kind, sweep.options)
+    if options.samples_text and options.seed is None:
+        options = replace(options, seed=0)  # or the same command could not resume
+    located = [locate_model(m, options.revision, options.trust_remote_code) for m in sweep.models]
+    loaded = []
+    for dataset in sweep.datasets:
+        source = DataSource.within(options, dataset=dataset, needs_answers=not method.free_text)
+        found = load_examples(source)
+        data = Data(found.name, found.table, found.digest, found.columns, found.extra_columns)
+        single = options.single_token or (found.single_token and not method.free_text)
+        loaded.append((data, replace(options, single_token=single)))
+    jobs = []
+    for files in located:
+        facts = model_facts(files)
+        model = Model(files, facts, sharding_tokenizer(files, facts, options.chat))
+        jobs += [make_job(sweep.kind, model, data, own) for data, own in loaded]
+    if isinstance(sweep.detector, str | os.PathLike):
+        return [replace(job, detector_file=os.fspath(sweep.detector)) for job in jobs]
+    return jobs
+
+
 def run_sweep(
-    sweep: Sweep, database: Database, asked: Resources, progress: Progress, dry_run: bool = False
+    sweep: Sweep, db: str | os.PathLike[str] | None, progress: Progress, dry_run: bool = False
 ) -> list[RunResult]:
     """A sweep of one pair raises its failure. A larger one reports it and goes on."""
-    if not sweep.models or not sweep.sources:
-        raise InputError("give at least one model and one data set")
-    dtype, detector = dtype_name(sweep.dtype), as_detector(sweep.detector)
-    progress.stage("checking models and data")
-    models = [locate_model(m, sweep.revision, sweep.trust_remote_code) for m in sweep.models]
-    pairs = check_pairs(models, sweep.sources, sweep.settings)
-    if not dry_run:
-        database.prepare()
-    with RaySession(asked) as session:
-        jobs = [make_job(pair, dtype, session.hardware, asked) for pair in pairs]
+    database, detector = Database(db), as_detector(sweep.detector)
+    with OnRay(sweep.options, progress) as executor:
+        progress.stage("checking models and data")
+        jobs = check_jobs(sweep)
+        if not dry_run:
+            database.prepare()
+        jobs = [executor.with_dtype(job) for job in jobs]
         for job in jobs:
             check_detector(detector, job.info, _log.warning)
         if dry_run:
-            return [replace(_result(job, database, "planned"), summary=plan(job)) for job in jobs]
-        _refuse_unplaceable(jobs, database)
+            return [
+                RunResult.of(job.info, "planned", database, summary=plan(job, executor))
+                for job in jobs
+            ]
+        _refuse_unplaceable(jobs, executor, database)
         results = []
         for job in jobs:
             try:
-                results.append(run_job(job, database, session, asked, detector, progress))
+                results.append(run_job(job, database, executor, detector, progress))
             except Exception as error:
                 if len(jobs) == 1:
                     raise
                 is_bug = not isinstance(error, ReslensError)
-                pair_name = f"{job.info.model} on {job.info.dataset}"
-                _log.error("%s failed: %s", pair_name, error, exc_info=is_bug)
-                results.append(replace(_result(job, database, "failed"), error=first_line(error)))
+                pair = f"{job.info.model} on {job.info.dataset}"
+                _log.error("%s failed: %s", pair, error, exc_info=is_bug)
+                results.append(RunResult.of(job.info, "failed", database, error=first_line(error)))
     complete = list(dict.fromkeys(r.run_id for r in results if r.status == "complete"))
-    if len(complete) < 2 or sweep.settings.kind != "score":
+    if len(complete) < 2 or jobs[0].method.free_text:
         return results
     progress.stage("drawing the comparison")
     comparison = compare_runs(database, complete)
     return [replace(result, comparison=comparison) for result in results]
 
 
-def _refuse_unplaceable(jobs: list[Job], database: Database) -> None:
+def _refuse_unplaceable(jobs: list[Job], executor: OnRay, database: Database) -> None:
     """A run that is complete needs no room."""
-    for job in (job for job in jobs if job.placement.problem):
-        with database.reading() as connection:
-            complete = {r["run_id"] for r in list_runs(connection) if r["status"] == "complete"}
-        if job.info.run_id not in complete:
-            raise ReslensError(f"{job.info.model}: {job.placement.problem}")
-
-
-def _result(job: Job, database: Database, status: str) -> RunResult:
-    return RunResult(job.info.run_id, job.info.model, job.info.dataset, status, database.path)
+    for job in jobs:
+        if problem := executor.placement(job).problem:
+            with database.reading() as connection:
+                complete = {r["run_id"] for r in list_runs(connection) if r["status"] == "complete"}
+            if job.info.run_id not in complete:
+                raise ReslensError(f"{job.info.model}: {problem}")

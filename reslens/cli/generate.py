@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
-from reslens.cli import options as o
+from reslens.cli import signature as o
 from reslens.cli.launch import library_options, run_on_ray
-from reslens.cli.output import note, say_json
 from reslens.core.errors import InputError
 from reslens.core.imports import importing_quickly
 from reslens.core.options import DEFAULT_MODEL, dtype_name, generation_settings, work_memory_bytes
+from reslens.core.terminal import note, say_json
 
 if TYPE_CHECKING:
     from reslens.core.options import Settings
@@ -100,7 +100,7 @@ def _generate_here(name: str, prompt: str, settings: "Settings", options: dict[s
     with importing_quickly():
         from reslens.cli.stream import TokenStream
         from reslens.cli.summary import as_json, labelled, place_lines
-        from reslens.generation import Generation
+        from reslens.lens import Generation
         from reslens.workflows.generate import generate_one
         from reslens.workflows.local import InProcessModel
 

@@ -9,9 +9,9 @@ from typing import Annotated
 import typer
 
 import reslens
-from reslens.cli import generate, launch, sql, stored
-from reslens.cli.output import StandardErrorHandler, note
+from reslens.cli import launch, sql, stored
 from reslens.core.errors import ReslensError
+from reslens.core.terminal import StandardErrorHandler, note
 
 app = typer.Typer(
     help="See when a language model is unsure, by reading its prediction after every layer.",
@@ -23,7 +23,7 @@ app = typer.Typer(
 )
 for _command in (
     launch.run,
-    generate.generate,
+    launch.generate,
     sql.sql,
     stored.runs,
     stored.report,

@@ -13,10 +13,10 @@ from typing import IO, Annotated, Any
 
 from typer import Argument, Option
 
-from reslens.cli import options as o
-from reslens.cli.output import note, say, say_table
+from reslens.cli import signature as o
 from reslens.core.errors import InputError
 from reslens.core.escaping import spreadsheet_text, visible
+from reslens.core.terminal import note, say, say_table
 
 _TABLE_ROWS = 1000
 

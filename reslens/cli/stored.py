@@ -8,10 +8,10 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from reslens.cli import options as o
-from reslens.cli.output import say, say_json, say_table, short_path
+from reslens.cli import signature as o
 from reslens.core.errors import InputError
 from reslens.core.escaping import visible
+from reslens.core.terminal import say, say_json, say_table, short_path
 
 Run = Annotated[str, Argument(help="A run's id, or its first characters.")]
 

@@ -1,17 +1,19 @@
 """A generation on the terminal, each token shaded by its final layer's cross-entropy."""
 
-from collections.abc import Collection
 from typing import Any
 
 import pyarrow as pa
 from rich.console import Console
 from rich.text import Text
 
-from reslens.cli.output import note
+from reslens.cli.summary import as_json, labelled, place_lines
 from reslens.core.escaping import visible
-from reslens.core.options import Settings
+from reslens.core.terminal import note, say_json
+from reslens.lens import Generation
 from reslens.storage.records import StoredRun
 from reslens.tasks.report.figures.palette import LEGEND, shade
+from reslens.workflows.job import Job
+from reslens.workflows.result import RunResult
 
 _LISTED = 8
 
@@ -19,17 +21,20 @@ _LISTED = 8
 class TokenStream:
     """Without colour the text stays plain, and the least certain tokens are listed after it."""
 
-    def __init__(self, prompt: str, settings: Settings, end_tokens: Collection[int]) -> None:
+    def __init__(self, prompt: str) -> None:
         self._console = Console(soft_wrap=True, highlight=False, markup=False, emoji=False)
         self._coloured = self._console.color_system is not None and not self._console.no_color
-        self._opening: str | None = prompt.rstrip(" \t") + ("\n" if settings.chat else "")
-        self._hidden = end_tokens if settings.decodes else ()
+        self._opening = prompt.rstrip(" \t")
         self._shown = 0
         self._unfinished = 0.0  # the score so far of an unfinished character
 
+    def begin(self, job: Job, end_tokens: set[int]) -> None:
+        self._opening += "\n" * job.options.chat
+        self._hidden = end_tokens if job.method.new_tokens else set()
+
     def show(self, tokens: pa.Table, detections: pa.Table) -> None:
-        line = Text(visible(self._opening or "", keep="\n\t"))
-        self._opening = None
+        line = Text(visible(self._opening, keep="\n\t"))
+        self._opening = ""
         for row in _joined(tokens, detections):
             self._shown += 1
             score = row["cross_entropy"] + self._unfinished
@@ -61,6 +66,18 @@ class TokenStream:
             count = f"{len(flagged)} flagged" + (" and underlined" if self._coloured else "")
             count = "no threshold" if rows[0]["flagged"] is None else count
             note(f"detector: {count}; likeliest errors: " + _listed(likeliest, "error_probability"))
+
+
+def show_generation(result: RunResult, run: StoredRun, stream: TokenStream | None) -> None:
+    """The end of a stream, or without one the whole as JSON."""
+    made = Generation(run)
+    if stream:
+        stream.finish(run)
+        seed = {} if made.seed is None else {"seed": str(made.seed)}
+        note(labelled({"run": result.run_id} | seed | place_lines(result)))
+        return
+    found = {"prompt": run.rows.predictions["prompt"][0].as_py(), "text": made.text}
+    say_json(as_json(result) | found | {"seed": made.seed, "tokens": made.tokens.to_pylist()})
 
 
 def _joined(tokens: pa.Table, detections: pa.Table) -> list[dict[str, Any]]:

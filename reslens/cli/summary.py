@@ -4,8 +4,8 @@ import textwrap
 from dataclasses import asdict
 from typing import Any
 
-from reslens.cli.output import say, say_json, say_table, short_path
 from reslens.core.escaping import visible
+from reslens.core.terminal import say, say_json, say_table, short_path
 from reslens.workflows.result import RunResult
 
 

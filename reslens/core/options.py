@@ -1,11 +1,11 @@
-"""The settings that decide a run's numbers, and the identity that follows from them."""
+"""Every option, declared once. The commands, the Python signatures and `runs.settings` follow."""
 
-import hashlib
-import json
-import math
-import secrets
-from dataclasses import asdict, dataclass
-from typing import Any
+import inspect
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import Field, dataclass, field, fields
+from typing import Annotated, Any, Literal, Self, TypeVar, dataclass_transform
 
 from reslens.core.errors import InputError
 
@@ -13,100 +13,227 @@ DEFAULT_MODEL = "openai-community/gpt2-xl"
 DTYPES = {"float32": 4, "bfloat16": 2, "float16": 2}  # and their bytes
 _DTYPE_ALIASES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16", "half": "float16"}
 
-
-def plain(value: Any) -> Any:
-    """A numpy number as Python's own, which JSON can hold. Anything else as it is."""
-    return value.item() if getattr(value, "shape", None) == () else value
+T = TypeVar("T")
 
 
-def dtype_name(given: object) -> str | None:
-    """The full name of a `--dtype`, or None where the device is to decide."""
-    if given is None or given == "auto":
-        return None
+def option(
+    default: Any, metavar: str | None, help: str, tidy: Any = None, **limits: float | str
+) -> Any:
+    """`tidy` puts a given value into its usual form, and `limits` are those of pydantic's Field."""
+    details = {"metavar": metavar, "help": help, "tidy": tidy, "limits": limits}
+    return field(default=default, metadata=details)
+
+
+@dataclass_transform(frozen_default=True, kw_only_default=True)
+class Group:
+    """Options that go together. A command or a function takes whole groups."""
+
+    def __init_subclass__(cls) -> None:
+        dataclass(cls, frozen=True, kw_only=True)  # type: ignore[call-overload]
+
+    @classmethod
+    def within(cls, options: "Group", **more: Any) -> Self:
+        """This group's part of a larger record."""
+        return cls(**{n: getattr(options, n) for n in names_of(cls) if n not in more}, **more)
+
+
+def names_of(*groups: type[Group] | str) -> list[str]:
+    each = ([g] if isinstance(g, str) else [f.name for f in fields(g)] for g in groups)  # type: ignore[arg-type]
+    return list(dict.fromkeys(name for names in each for name in names))
+
+
+def _dtype_name(given: object) -> str | None:
     name = str(given).lower().removeprefix("torch.")
-    name = _DTYPE_ALIASES.get(name, name)
-    if name not in DTYPES:
-        raise InputError(f"--dtype {given} is not one of {', '.join(DTYPES)}")
-    return name
+    return None if name == "auto" else _DTYPE_ALIASES.get(name, name)
 
 
-def work_memory_bytes(megabytes: int | None) -> int | None:
-    if megabytes is not None and megabytes < 1:
-        raise InputError("--work-memory is in megabytes, and must be at least 1")
-    return megabytes and int(megabytes * 2**20)
+class ModelOptions(Group):
+    revision: str | None = option(None, "R", "A branch, tag or commit of the model on the hub.")
+    dtype: Literal["float32", "bfloat16", "float16"] | None = option(
+        None, "T", "Default: float32 on CPUs, the checkpoint's on GPUs.", _dtype_name
+    )
+    trust_remote_code: bool = option(False, None, "Run the code that comes with the model.")
 
 
-@dataclass(frozen=True)
-class Settings:
-    """How prompts are put to the model, and what is done with its reply."""
-
-    kind: str = "score"  # or "generate", which has no answers to compare with
-    template: str | None = None
-    chat: bool = False
-    bos: bool = True
-    match: str = "exact"
-    single_token: bool = False
-    max_new_tokens: int = 32
-    temperature: float = 0.0
-    top_p: float = 1.0
-    seed: int | None = None
-    text: str | None = None  # a given continuation, read in place of a generated one
-
-    def __post_init__(self) -> None:
-        if self.match not in ("exact", "text"):
-            raise InputError(f"--match {self.match} is neither exact nor text")
-        if self.max_new_tokens < 1:
-            raise InputError("--max-new-tokens must be at least 1")
-        if not (math.isfinite(self.temperature) and self.temperature >= 0):
-            raise InputError("--temperature must be 0, for greedy decoding, or more")
-        if not 0 < self.top_p <= 1:
-            raise InputError("--top-p must be above 0 and at most 1")
-        if self.seed is not None and self.seed < 0:
-            raise InputError("--seed must be 0 or more")
-        if self.text is not None and not self.text.strip(" "):
-            raise InputError("--text is empty: give the continuation to score")
-        if self.text is not None and self.temperature:
-            raise InputError("--text scores a given continuation, so nothing can be sampled")
-
-    @property
-    def decodes(self) -> bool:
-        """Whether the model generates token by token."""
-        return self.text is None if self.kind == "generate" else self.match == "text"
-
-    def recorded(self, dtype: str) -> dict[str, Any]:
-        """The settings that apply to this kind of run, as `runs.settings` holds them."""
-        names = ["template", "chat", "bos"]
-        if self.kind == "score":
-            names += ["match", "single_token"]
-        else:
-            names += ["temperature", "top_p", "seed", "text"]
-        if self.decodes:
-            names.append("max_new_tokens")
-        values = asdict(self)
-        return {"dtype": dtype} | {name: values[name] for name in names}
+class Prompting(Group):
+    template: str | None = option(
+        None, "TEXT", r"Text around {prompt} or any {column}; \n is a newline."
+    )
+    chat: bool = option(False, None, "Put the prompt into the model's chat template.")
+    bos: bool = option(True, None, "Put no start token before the prompt.")
 
 
-def generation_settings(
-    temperature: float | None, top_p: float | None, seed: int | None, **others: Any
-) -> Settings:
-    """Greedy unless one of the three is given. A sample gets a seed, so it can be repeated."""
-    if temperature is None:
-        temperature = 0.0 if top_p is None and seed is None else 1.0
-    if temperature == 0:
-        Settings(top_p=1.0 if top_p is None else top_p)  # unused, but a bad value is still refused
-        top_p, seed = None, None
-    elif seed is None:
-        seed = secrets.randbelow(2**31)
-    return Settings(
-        kind="generate",
-        temperature=float(temperature),
-        top_p=1.0 if top_p is None else float(top_p),
-        seed=plain(seed),
-        **{name: plain(value) for name, value in others.items()},
+class Length(Group):
+    max_new_tokens: int | None = option(
+        None, "N", "The longest reply. Default: 32 for run, 64 for generate.", ge=1
     )
 
 
-def run_identity(model_revision: str, data_hash: str, recorded: dict[str, Any]) -> str:
-    """The same weights, data and settings give the same id, whatever they are called."""
-    decisive = json.dumps([model_revision, data_hash, recorded], sort_keys=True)
-    return hashlib.sha256(decisive.encode()).hexdigest()[:12]
+class Grading(Group):
+    match: str | None = option(None, "RULE", "What counts as correct. Default: exact.")
+
+
+class Labelling(Group):
+    unlabelled: bool = option(False, None, "There are no answers: give scores and flags alone.")
+
+
+class Scoring(Labelling, Grading, Length):
+    single_token: bool = option(False, None, "Skip answers of more than one token.")
+
+
+class Sampling(Length):
+    temperature: float | None = option(
+        None, "T", "Sample. Default: greedy, or 1 with the next two.", ge=0, allow_inf_nan=False
+    )
+    top_p: float | None = option(
+        None, "P", "Sample from the likeliest tokens that sum to P.", gt=0, le=1
+    )
+    seed: int | None = option(None, "N", "Sample, the same each time.", ge=0)
+    text: str | None = option(None, "TEXT", "Score this continuation instead.")
+
+    @property
+    def samples_text(self) -> bool:
+        if self.temperature is None:
+            return self.top_p is not None or self.seed is not None
+        return self.temperature > 0
+
+
+class Settings(Sampling, Scoring, Prompting):
+    """The options that decide a run's numbers, and so its id."""
+
+
+class PromptSource(Group):
+    limit: int | None = option(None, "N", "Take only the first N rows.", ge=1)
+    prompt_column: str | None = option(None, "C", "The column with the prompts.")
+    dataset_config: str | None = option(None, "NAME", "A hub data set's configuration.")
+    split: str | None = option(None, "NAME", "A hub or saved data set's split.")
+    sheet: str | None = option(None, "NAME", "A workbook's sheet.")
+    encoding: str | None = option(None, "NAME", "A text file's encoding, if it is not found.")
+
+
+class DataOptions(Labelling, PromptSource):
+    """How a data set is read. They reach a run's id through the examples that result."""
+
+    answer_column: str | None = option(None, "C", "The column with the answers.")
+    group_column: str | None = option(None, "C", "Rows with the same value are not independent.")
+    text_column: str | None = option(None, "C", "Texts whose last word is the answer.")
+
+
+class Device(Group):
+    device: str | None = option(None, "cpu|cuda", "Default: GPUs if there are any.", str)
+    work_memory: int | None = option(
+        None, "MB", "Memory beyond the weights. Default: 512, or half of a GPU's free.", ge=1
+    )
+
+    @property
+    def work_bytes(self) -> int | None:
+        return self.work_memory and self.work_memory * 2**20
+
+
+class Cluster(Group):
+    workers: str | None = option(
+        None, "N|MIN:MAX", "Replicas. Default: what there is, or can be started.", str
+    )
+    address: str | None = option(
+        None, "ADDRESS", "A Ray cluster: auto or HOST:PORT. Default: $RAY_ADDRESS, or its own Ray."
+    )
+    gpus_per_replica: float | None = option(
+        None, "N", "A share or a number. Default: by size.", gt=0, lt=1e12
+    )
+    gpu_memory: float | None = option(
+        None, "GB", "Each GPU's memory, where Ray does not tell.", gt=0, lt=1e12
+    )
+    shard_tokens: int | None = option(None, "N", "Work in one shard. Default: by device.", ge=1)
+
+    @property
+    def cluster_address(self) -> str | None:
+        address = self.address or os.environ.get("RAY_ADDRESS")
+        return None if address in ("", "local") else address
+
+    def worker_range(self) -> tuple[int, int | None]:
+        if self.workers is None:
+            return 1, None
+        found = re.fullmatch(r"([0-9]{1,6})(?::([0-9]{1,6}))?", str(self.workers).strip())
+        least, most = (int(found[1]), int(found[2] or found[1])) if found else (0, 0)
+        if most < max(least, 1):
+            raise InputError(f"--workers {self.workers}: give a number, or MIN:MAX such as 1:8")
+        return max(least, 1), most
+
+
+class Resources(Cluster, Device):
+    """What is asked of the hardware. None of it changes a run's id."""
+
+    wait: float = option(900, "SECONDS", "How long a cluster may take to make room.", gt=0, lt=1e12)
+    verbose: bool = option(False, None, "Show Ray's and transformers' messages.")
+
+
+class Options(Resources, DataOptions, Settings, ModelOptions):
+    def changed(self, *groups: type[Group] | str) -> dict[str, Any]:
+        """The options of these groups that differ from their defaults."""
+        values = {name: getattr(self, name) for name in names_of(*groups)}
+        return {name: value for name, value in values.items() if not _is_default(name, value)}
+
+
+DECLARED: dict[str, Field[Any]] = {declared.name: declared for declared in fields(Options)}  # type: ignore[arg-type]
+RUN_OPTIONS = names_of(ModelOptions, Prompting, Scoring, DataOptions, Resources)
+GENERATE_OPTIONS = names_of(Sampling, ModelOptions, Prompting, PromptSource, Resources)
+
+
+def flag(name: str) -> str:
+    """An option as it is typed. One that is on by default can only be turned off."""
+    return f"--{'no-' * (DECLARED[name].default is True)}{name.replace('_', '-')}"
+
+
+def parse_options(allowed: Iterable[str] = DECLARED, /, **given: Any) -> Options:
+    """Check each value and how they go together. None stands for an option that is not given."""
+    if unknown := given.keys() - set(allowed):
+        raise InputError(f"there is no option {min(unknown)!r}; there are {', '.join(allowed)}")
+    chosen = {n: v for n, v in given.items() if v is not None and v is not DECLARED[n].default}
+    options = Options(**{name: _checked(name, value) for name, value in chosen.items()})
+    options.worker_range()
+    gpus = options.gpus_per_replica
+    if gpus and gpus > 1 and gpus % 1:
+        raise InputError("--gpus-per-replica is a share of one GPU, or a whole number")
+    if options.device == "cpu" and (gpus or options.gpu_memory):
+        raise InputError("--gpus-per-replica and --gpu-memory do not go with --device cpu")
+    return options
+
+
+def _is_default(name: str, value: Any) -> bool:
+    default = DECLARED[name].default
+    return value is default or (isinstance(value, str | int | float) and value == default)
+
+
+def _checked(name: str, given: Any) -> Any:
+    import pydantic  # too slow for --help
+
+    declared = DECLARED[name]
+    value = given.item() if getattr(given, "shape", None) == () else given  # numpy's numbers
+    value = os.fspath(value) if isinstance(value, os.PathLike) else value
+    value = tidy(value) if (tidy := declared.metadata["tidy"]) else value
+    kind: Any = Annotated[declared.type, pydantic.Field(**declared.metadata["limits"])]
+    try:  # 1 may stand for True, but "no" and "5" are text
+        return pydantic.TypeAdapter(kind).validate_python(value, strict=type(value) in (str, bool))
+    except pydantic.ValidationError as error:
+        cause = error.errors()[0]["msg"].replace("Input", "it")
+        raise InputError(f"{flag(name)} {given!s:.60}: {cause}") from None
+
+
+def taking(names: Iterable[str]) -> Callable[[T], T]:
+    """Show in a function's signature which options its `**options` are."""
+
+    def decorate(function: Any) -> Any:
+        *own, rest = (signature := inspect.signature(function)).parameters.values()
+        added = {name: DECLARED[name].type for name in names}
+        function.__signature__ = signature.replace(parameters=[*own, *keywords(added), rest])
+        return function
+
+    return decorate
+
+
+def keywords(annotations: Mapping[str, Any]) -> list[inspect.Parameter]:
+    kind = inspect.Parameter.KEYWORD_ONLY
+    return [
+        inspect.Parameter(name, kind, default=DECLARED[name].default, annotation=annotation)
+        for name, annotation in annotations.items()
+    ]

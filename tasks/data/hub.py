@@ -51,7 +51,7 @@ def open_hub(name: str, source: DataSource) -> datasets.Dataset:
 
 def _load(name: str, path: str, source: DataSource) -> datasets.Dataset:
     try:
-        builder = datasets.load_dataset_builder(path, source.config)
+        builder = datasets.load_dataset_builder(path, source.dataset_config)
     except ValueError as error:
         if "Config name is missing" not in str(error) and "BuilderConfig" not in str(error):
             raise
@@ -59,14 +59,14 @@ def _load(name: str, path: str, source: DataSource) -> datasets.Dataset:
         raise refusal(name, f"--dataset-config must be one of {found}") from error
     splits = [str(split) for split in builder.config.data_files or builder.info.splits or ()]
     split = choose(name, "split", splits, source.split)
-    dataset = datasets.load_dataset(path, source.config, split=split)
+    dataset = datasets.load_dataset(path, source.dataset_config, split=split)
     offline = builder.name == "cache"
     if dataset.info.builder_name != "csv" or (builder.info.features and not offline):
         return dataset
     # Where the card declares no types, the CSV loader reads 007 as 7 and NA as missing.
     as_text = {"converters": dict.fromkeys(dataset.column_names, str), "na_filter": False}
     try:
-        return datasets.load_dataset(path, source.config, split=split, **as_text)
+        return datasets.load_dataset(path, source.dataset_config, split=split, **as_text)
     except ValueError:
         if offline:  # its card declared types, so no second reading was cached
             return dataset

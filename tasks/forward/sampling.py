@@ -9,10 +9,10 @@ from reslens.core.options import Settings
 
 def choose_tokens(logits: Tensor, settings: Settings, draws: list[tuple[int, int]]) -> Tensor:
     """One token for each row of (row, vocabulary). `draws` has each row's example and position."""
-    if settings.temperature == 0:
+    if not settings.temperature:
         return logits.argmax(1)
     scores = (logits - logits.amax(1, keepdim=True)) / max(settings.temperature, 1e-30)
-    if settings.top_p < 1:
+    if settings.top_p and settings.top_p < 1:
         ordered, order = scores.softmax(1).sort(dim=1, descending=True, stable=True)
         outside = ordered.cumsum(1) - ordered >= settings.top_p
         scores.masked_fill_(outside.scatter(1, order, outside), -torch.inf)

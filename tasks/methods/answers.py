@@ -1,57 +1,100 @@
-"""The lens's tensors as the Arrow tables that are stored."""
+"""Grading a shard's answers, and turning them and the lens's readings into stored rows."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from torch import Tensor
 
-from reslens.storage.records import LAYERS, TOKENS
-from reslens.tasks.lens.reading import ALTERNATIVES, Reading
+from reslens.storage.records import LAYERS, PREDICTIONS, TOKENS, Rows, table_of
+from reslens.tasks.grading.graders import Rules
+from reslens.tasks.lens.reading import Reading
+from reslens.tasks.methods.method import Answer
 from reslens.tasks.prompts.token_text import TokenText
 
+Place = tuple[Answer, int]  # a position in an answer
 
-def reading_tables(
-    reading: Reading,
-    example_ids: Sequence[int],
-    positions: Sequence[int],
-    pieces: Sequence[str],
-    text: TokenText,
-    has_answers: bool,
-) -> tuple[pa.Table, pa.Table]:
-    """The `tokens` and `layers` rows of a reading whose emitted tokens spell `pieces`."""
+
+def graded_rows(answers: list[Answer], reading: Reading, text: TokenText, rules: Rules) -> Rows:
+    predictions, rows = [], []
+    final = reading.cross_entropy[:, -1].numpy()
+    for answer in answers:
+        grade, token = _grade(answer, rules)
+        own = [answer.row(at, token) for at in range(len(answer.tokens))]
+        predictions.append(_prediction(answer, final[own]) | grade)
+        rows += own
+    where = [(answer, at) for answer in answers for at in range(len(answer.tokens))]
+    return Rows(table_of(PREDICTIONS, predictions), *_tables(reading.take(rows), where, text))
+
+
+def streamed_rows(reading: Reading, where: list[Place], text: TokenText) -> Rows:
+    """For answers that are still being written: enough to show and to flag their newest tokens."""
+    begun = [_prediction(answer, ()) for answer in dict.fromkeys(answer for answer, _ in where)]
+    return Rows(table_of(PREDICTIONS, begun), *_tables(reading, where, text))
+
+
+def _grade(answer: Answer, rules: Rules) -> tuple[dict[str, Any], int | None]:
+    """`expected` and `correct`, and the first token of the former."""
+    example = answer.example
+    if not example["answers"]:
+        return {"correct": example["label"]}, None
+    owners = example["answer_of"]
+    accepted = answer.accepted or [example["answers"][owner] for owner in owners]
+    at = rules.match(answer.emitted, accepted)
+    grade = {"expected": example["answers"][owners[at or 0]], "correct": at is not None}
+    return grade, example["answer_ids"][at or 0][0]
+
+
+def _prediction(answer: Answer, scores: Any) -> dict[str, Any]:
+    row = answer.example | {
+        "emitted": answer.emitted,
+        "finish_reason": answer.finish_reason,
+        "prompt_tokens": len(answer.example["context"]),
+        "n_tokens": len(scores),
+    }
+    if len(scores):
+        total = float(scores.sum(dtype=np.float64))
+        row |= {"sequence_cross_entropy": total, "cross_entropy": total / len(scores)}
+        row |= {"max_cross_entropy": float(scores.max())}
+    return row
+
+
+def _tables(reading: Reading, where: Sequence[Place], text: TokenText) -> tuple[pa.Table, pa.Table]:
+    """The `tokens` and `layers` of a reading that has one row for each place."""
     count, depth = reading.cross_entropy.shape
+    example_ids = np.array([answer.example["example_id"] for answer, _ in where], np.int64)
+    positions = np.array([position for _, position in where], np.int32)
+    pieces = {a: text.pieces(a.tokens, a.whole) for a in dict.fromkeys(a for a, _ in where)}
     alternatives = pa.StructArray.from_arrays(
         [_spelled(reading.alternative_ids, text), _flat(reading.alternative_probabilities)],
         ["token", "probability"],
     )
+    offsets = np.arange(count + 1) * reading.alternative_ids.shape[1]
     tokens = {
         "example_id": example_ids,
         "position": positions,
         "token_id": _flat(reading.token_id),
-        "token": pieces,
+        "token": [pieces[answer][position] for answer, position in where],
         "cross_entropy": _flat(reading.cross_entropy[:, -1]),
         "margin": _flat(reading.margin),
         "total_step_size": _flat(reading.step_size[:, 0]),
         "total_step_angle": _flat(reading.step_angle[:, 0]),
-        "alternatives": pa.ListArray.from_arrays(np.arange(count + 1) * ALTERNATIVES, alternatives),
+        "alternatives": pa.ListArray.from_arrays(offsets, alternatives),
     }
-    layer, position = np.tile(np.arange(depth), count), np.repeat(positions, depth)
-    no_answer = (position > 0) | (not has_answers)
+    layer = np.tile(np.arange(depth), count)
+    no_answer = np.array([at > 0 or not a.example["answers"] for a, at in where], bool)
+    nulls = {"expected_cross_entropy": no_answer.repeat(depth)}
+    nulls |= dict.fromkeys(("step_size", "step_angle"), layer == 0)
     layers = {
-        "example_id": np.repeat(example_ids, depth),
-        "position": position,
+        "example_id": example_ids.repeat(depth),
+        "position": positions.repeat(depth),
         "layer": layer,
-        "cross_entropy": _flat(reading.cross_entropy),
-        "expected_cross_entropy": _flat(reading.expected_cross_entropy, no_answer),
-        "entropy": _flat(reading.entropy),
-        "kl_to_final": _flat(reading.kl_to_final),
-        "rank": _flat(reading.rank),
         "top_token": _spelled(reading.top_token_id, text),
-        "top_token_id": _flat(reading.top_token_id),
-        "step_size": _flat(reading.step_size, layer == 0),
-        "step_angle": _flat(reading.step_angle, layer == 0),
     }
+    for name in LAYERS.names:  # each measure of the reading is stored under its own name
+        if name not in layers:
+            layers[name] = _flat(getattr(reading, name), nulls.get(name))
     return pa.table(tokens, TOKENS), pa.table(layers, LAYERS)
 
 

@@ -6,34 +6,37 @@ from typing import Any
 
 import torch
 
-from reslens.core.options import Settings
 from reslens.storage.records import Rows
 from reslens.tasks.forward.sizes import MEGABYTE
 from reslens.tasks.lens.engine import Engine
 from reslens.tasks.lens.readout import overflow_message
-from reslens.tasks.methods.next_token import score_exact
-from reslens.tasks.methods.reply import Generation
+from reslens.tasks.methods.answers import graded_rows
+from reslens.tasks.methods.method import Method
+from reslens.tasks.methods.reader import Reader
+from reslens.tasks.models.devices import is_out_of_memory
 from reslens.tasks.prompts.sharding import Shard
 from reslens.tasks.prompts.token_text import TokenText
 
+Watch = Callable[[Rows], None] | None
 _LEAST_MEMORY = MEGABYTE
 
 
 class Replica:
     def __init__(self, model: Any, tokenizer: Any, work_memory: int | None = None) -> None:
         self.model, self.tokenizer = model, tokenizer
-        with self._evaluating():
+        with self.evaluating():
             self.engine = Engine(model, work_memory)
-        self._text = TokenText(tokenizer)
+        self.text = TokenText(tokenizer)
         configured = getattr(getattr(model, "generation_config", None), "eos_token_id", None)
         ends = configured if isinstance(configured, list) else [configured]
         self.end_tokens = {token for token in (*ends, tokenizer.eos_token_id) if token is not None}
 
-    def score(
-        self, shard: Shard, settings: Settings, watch: Callable[[Rows], None] | None = None
-    ) -> Rows:
+    def forget_preamble(self) -> None:
+        self.engine.forget_preamble()
+
+    def score(self, shard: Shard, method: Method, watch: Watch = None) -> Rows:
         """Rows that account for every example of the shard, as scored or as skipped."""
-        rows = self._within_memory(shard, settings, watch)
+        rows = self._within_memory(shard, method, watch)
         missing = shard.without(set(rows.example_ids)) if rows else shard
         if rows and not len(missing):
             return rows
@@ -42,23 +45,18 @@ class Replica:
             reason = overflow_message(self.engine.stack.dtype) if rows else out_of_memory
             return Rows(skipped=shard.skip(reason))
         # One prompt's NaN spreads through a pack, masks or not, so the others get a try alone.
-        singles = [self.score(missing.take([at]), settings) for at in range(len(missing))]
+        singles = [self.score(missing.take([at]), method) for at in range(len(missing))]
         return Rows.concat([rows or Rows(), *singles])
 
-    def _within_memory(
-        self, shard: Shard, settings: Settings, watch: Callable[[Rows], None] | None
-    ) -> Rows | None:
+    def _within_memory(self, shard: Shard, method: Method, watch: Watch) -> Rows | None:
         """Halve the batch until it fits, and stay there. None if no size does."""
         engine, before = self.engine, self.engine.work_memory
         while True:
             try:
-                with self._evaluating():
-                    if settings.decodes or settings.text:
-                        job = Generation(engine, self._text, settings, self.end_tokens, watch)
-                        return job.run(shard.examples())
-                    return score_exact(engine, self._text, shard.examples(), shard.preamble)
+                with self.evaluating():
+                    return self._rows(shard, method, watch)
             except (MemoryError, RuntimeError) as error:
-                if not _is_out_of_memory(error):
+                if not is_out_of_memory(error):
                     raise
             torch.cuda.empty_cache()
             watch = None  # it has seen these tokens already
@@ -67,8 +65,17 @@ class Replica:
                 return None
             engine.work_memory //= 2
 
+    def _rows(self, shard: Shard, method: Method, watch: Watch) -> Rows:
+        """Read, then grade. Examples whose numbers are not finite are left out."""
+        reader = Reader(self, shard.preamble, watch)
+        answers = method.read(reader, shard.examples())
+        reading = reader.reading()
+        finite = reading.finite().tolist()
+        answers = [a for a in answers if all(finite[a.row(at)] for at in a.places)]
+        return graded_rows(answers, reading, self.text, method.rules) if answers else Rows()
+
     @contextmanager
-    def _evaluating(self) -> Iterator[None]:
+    def evaluating(self) -> Iterator[None]:
         """Without dropout or gradients, leaving a caller's model as it was."""
         training = [module for module in self.model.modules() if module.training]
         for module in training:
@@ -79,10 +86,3 @@ class Replica:
         finally:
             for module in training:
                 module.training = True
-
-
-def _is_out_of_memory(error: Exception) -> bool:
-    # The CPU allocator raises a plain RuntimeError.
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or (
-        "DefaultCPUAllocator" in str(error)
-    )

@@ -2,8 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 from reslens.core.errors import InputError, first_line
 from reslens.core.options import Settings
@@ -21,13 +20,28 @@ _OPEN_END = re.compile(
 _MARK = "RESLENSANSWER"
 
 
-@dataclass(frozen=True)
-class Encoded:
+class Demands(Protocol):
+    """What a method needs of its examples. tasks/methods/method.py explains each."""
+
+    @property
+    def settings(self) -> Settings: ...
+    @property
+    def needs_answers(self) -> bool: ...
+    @property
+    def new_tokens(self) -> int: ...
+    @property
+    def positions(self) -> int: ...
+    def continuations(self, example: Mapping[str, Any]) -> list[str]: ...
+
+
+class Encoded(NamedTuple):
     """An example as the model sees it, or the reason why it cannot."""
 
-    context: Tokens = ()
-    answers: tuple[Tokens, ...] = ()
-    problem: str | None = None
+    context: Tokens
+    answer_ids: list[Tokens]
+    answer_of: list[int]  # for each of `answer_ids`, which accepted answer it spells
+    continuation_ids: list[Tokens]
+    reason: str | None = None
 
 
 class PromptEncoder:
@@ -39,35 +53,32 @@ class PromptEncoder:
     def __init__(
         self,
         tokenizer: Any,
-        settings: Settings,
+        method: Demands,
         context_length: int | None,
         vocabulary: int,
         template: Template | None = None,
     ) -> None:
-        self._tokenizer = tokenizer
-        self._settings = settings
-        self._context_length = context_length
-        self._vocabulary = vocabulary
+        self._tokenizer, self.method, self._settings = tokenizer, method, method.settings
+        self._context_length, self._vocabulary = context_length, vocabulary
         self._template = template
-        self._chat_gap = self._gap_before_reply() if settings.chat else None
+        self._chat_gap = self._gap_before_reply() if self._settings.chat else None
 
     def encode(self, examples: Sequence[Mapping[str, Any]]) -> list[Encoded]:
         texts = [self._text(example) for example in examples]
-        contexts = self._ids(texts)
-        given = self._settings.text
         endings = [
-            [self._joined(text, answer) for answer in ([given] if given else example["answers"])]
+            [self._joined(text, answer.strip(" \t")) for answer in example["answers"]]
+            + [self._joined(text, given) for given in self.method.continuations(example)]
             for text, example in zip(texts, examples, strict=True)
         ]
         wholes = iter(
             self._ids([text + e for text, own in zip(texts, endings, strict=True) for e in own])
         )
         encoded = []
-        for example, context, own in zip(examples, contexts, endings, strict=True):
-            answers = tuple(self._ending_ids(context, next(wholes), ending) for ending in own)
-            started = self._started(context)
-            problem = self._problem(example["prompt"], started, answers)
-            encoded.append(Encoded(problem=problem) if problem else Encoded(started, answers))
+        for example, context, own in zip(examples, self._ids(texts), endings, strict=True):
+            ids = [self._ending_ids(context, next(wholes), ending) for ending in own]
+            count = len(example["answers"])
+            found = Encoded(self._started(context), ids[:count], list(range(count)), ids[count:])
+            encoded.append(found._replace(reason=self._problem(example["prompt"], found)))
         return encoded
 
     def _ids(self, texts: list[str]) -> list[Tokens]:
@@ -111,7 +122,7 @@ class PromptEncoder:
 
     def _joined(self, text: str, ending: str) -> str:
         """`ending` as it would be written after `text`."""
-        if self._settings.text and ending.startswith(" ") and not self._settings.chat:
+        if ending.startswith(" ") and not self._settings.chat:
             return ending
         ending = ending.strip(" \t")
         if not ending or _ATTACHED.match(ending):
@@ -128,20 +139,20 @@ class PromptEncoder:
         anchor, anchored, alone = self._ids(["\n", "\n" + ending, ending])
         return anchored[len(anchor) :] if anchored[: len(anchor)] == anchor else alone
 
-    def _problem(self, prompt: str, context: Tokens, answers: tuple[Tokens, ...]) -> str | None:
-        settings = self._settings
+    def _problem(self, prompt: str, encoded: Encoded) -> str | None:
+        context, answers, _, given, _ = encoded
         if not prompt.strip() or not context:
             return "the prompt is empty"
-        if (settings.kind == "score" or settings.text) and not (answers and all(answers)):
+        if (self.method.needs_answers and not answers) or not all((*answers, *given)):
             return "the answer is empty"
-        if max(map(max, (context, *answers))) >= self._vocabulary:
+        if max(map(max, (context, *answers, *given))) >= self._vocabulary:
             return "it has a token that the tokenizer knows and the model does not"
-        if settings.single_token and min(map(len, answers)) > 1:
+        if self._settings.single_token and min(map(len, answers), default=1) > 1:
             return "the answer is not one token"
-        following = settings.max_new_tokens if settings.decodes else max(map(len, answers))
+        following = self.method.new_tokens or max(map(len, given or answers), default=1)
         needed = len(context) + following - 1  # the last token is predicted, never read
         if self._context_length and needed > self._context_length:
-            rest = "--max-new-tokens" if settings.decodes else "answer"
+            rest = "--max-new-tokens" if self.method.new_tokens else "answer"
             return (
                 f"past the model's context length of {self._context_length}: "
                 f"prompt and {rest} take {needed} tokens"

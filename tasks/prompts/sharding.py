@@ -10,8 +10,13 @@ import pyarrow.compute as pc
 from reslens.storage.records import EXAMPLES, SKIPPED, table_of
 from reslens.tasks.prompts.encoding import PromptEncoder, Tokens
 
+_IDS = pa.list_(pa.int32())
 _ENCODED = pa.schema(
-    [*EXAMPLES, ("context", pa.list_(pa.int32())), ("answer_ids", pa.list_(pa.list_(pa.int32())))]
+    [
+        *EXAMPLES,
+        *[(name, _IDS) for name in ("context", "answer_of")],
+        *[(name, pa.list_(_IDS)) for name in ("answer_ids", "continuation_ids")],
+    ]
 )
 _PART_ROWS = 5_000
 _BATCH_ROWS = 256
@@ -70,6 +75,7 @@ class Sharded:
     skipped: pa.Table
     tokens: int  # in all prompts
     nodes: int  # the same, with each prefix that a shard shares counted once
+    positions: int  # that the lens reads, at most
 
     def without(self, done: Collection[int]) -> "Sharded":
         """What is left for a run that resumes."""
@@ -88,6 +94,7 @@ class Sharded:
             pa.concat_tables([SKIPPED.empty_table(), *(part.skipped for part in parts)]),
             sum(part.tokens for part in parts),
             sum(part.nodes for part in parts),
+            sum(part.positions for part in parts),
         )
 
 
@@ -98,24 +105,20 @@ def split_for_sharding(examples: pa.Table) -> Iterator[pa.Table]:
         yield examples.take(order[start : start + _PART_ROWS])
 
 
-def make_shards(
-    examples: pa.Table, encoder: PromptEncoder, shard_tokens: float, positions: int = 1
-) -> Sharded:
-    """Cut into shards of about `shard_tokens` of work, where each example reads `positions`."""
-    rows, skipped = [], []
+def make_shards(examples: pa.Table, encoder: PromptEncoder, shard_tokens: float) -> Sharded:
+    """Cut into shards of about `shard_tokens` of work."""
+    rows: list[dict[str, Any]] = []
+    skipped: list[dict[str, Any]] = []
     for start in range(0, len(examples), _BATCH_ROWS):
         batch = examples.slice(start, _BATCH_ROWS).to_pylist()
         for row, encoded in zip(batch, encoder.encode(batch), strict=True):
-            if encoded.problem:
-                skipped.append(row | {"reason": encoded.problem})
-            else:
-                rows.append(row | {"context": encoded.context, "answer_ids": encoded.answers})
+            (skipped if encoded.reason else rows).append(row | encoded._asdict())
     rows.sort(key=lambda row: (row["context"], row["example_id"]))
     # Every prompt keeps its last token, where it is read, out of the prefix.
     prefix = common_prefix([row["context"][:-1] for row in rows])
 
     groups: list[list[dict[str, Any]]] = []
-    work, nodes, before = 0, len(prefix), prefix
+    work, nodes, read, before = 0, len(prefix), 0, prefix
     for row in rows:
         context = row["context"]
         if not groups or work >= shard_tokens:
@@ -123,9 +126,12 @@ def make_shards(
             work, before = 0, prefix
         groups[-1].append(row | {"context": context[len(prefix) :]})
         new = len(context) - shared_length(before, context)
-        work += new + positions * LENS_TOKENS
+        given = [len(ids) for ids in row["continuation_ids"]]
+        positions = max(given, default=encoder.method.positions)
+        work += new + sum(given) + positions * LENS_TOKENS
+        read += positions
         nodes += new
         before = context
     shards = [Shard(table_of(_ENCODED, group), prefix, len(prefix)) for group in groups]
     tokens = sum(len(row["context"]) for row in rows)
-    return Sharded(shards, table_of(SKIPPED, skipped), tokens, nodes)
+    return Sharded(shards, table_of(SKIPPED, skipped), tokens, nodes, read)

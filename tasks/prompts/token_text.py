@@ -24,6 +24,14 @@ class TokenText:
         r"""The tokens' text. Bytes that make no character are written as `\xe6`."""
         return b"".join(map(self.bytes_of, tokens)).decode(errors="backslashreplace")
 
+    def pieces(self, tokens: list[int], whole: bool = True) -> list[str]:
+        """Each token's part of their text. A character belongs to the token that completes it."""
+        decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
+        return [
+            decoder.decode(self.bytes_of(token), final=whole and at == len(tokens))
+            for at, token in enumerate(tokens, 1)
+        ]
+
     def bytes_of(self, token: int) -> bytes:
         if token not in self._known:
             self._known[token] = self._look_up(token)
@@ -47,14 +55,3 @@ class TokenText:
         if text and all(char in _BYTE_OF for char in name):
             return bytes(_BYTE_OF[char] for char in name)
         return text.encode()
-
-
-class TextStream:
-    """One text's tokens in turn. A character belongs to the token that completes it."""
-
-    def __init__(self, text: TokenText) -> None:
-        self._text = text
-        self._decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
-
-    def push(self, token: int, last: bool = False) -> str:
-        return self._decoder.decode(self._text.bytes_of(token), final=last)

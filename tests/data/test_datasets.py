@@ -64,11 +64,11 @@ def test_a_folder_laid_out_like_a_repository_loads_by_config(tmp_path, monkeypat
     assert "no readable data set" in refused(folder)
     for name, content in REPOSITORY.items():
         (folder / name).write_text(content)
-    assert pairs(folder, config="codes", split="test") == TEST_SPLIT
+    assert pairs(folder, dataset_config="codes", split="test") == TEST_SPLIT
     assert pairs(folder, config="more") == [("One and one", ["2"])]
     assert refused(folder).endswith("--dataset-config must be one of 'codes', 'more'")
     assert refused(folder, config="x").endswith("--dataset-config must be one of 'codes', 'more'")
-    assert "no split 'dev'" in refused(folder, config="codes", split="dev")
+    assert "no split 'dev'" in refused(folder, dataset_config="codes", split="dev")
 
 
 def hub(url):
@@ -108,7 +108,7 @@ from reslens.tasks.data.load import DataSource, load_examples
 
 def attempt(name):
     try:
-        rows = load_examples(DataSource(name, config="codes", split="test")).dataset
+        rows = load_examples(DataSource(name, dataset_config="codes", split="test")).dataset
         return [[row["prompt"], row["answers"]] for row in rows]
     except ReslensError as error:
         return [error.exit_code, str(error)]

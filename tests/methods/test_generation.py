@@ -1,15 +1,15 @@
 from collections import Counter
-from dataclasses import asdict
 
 import numpy as np
 import pytest
 import torch
 
 from reslens import InputError, Lens
-from reslens.core.options import Settings, generation_settings
+from reslens.core.options import Settings
 from reslens.storage.records import Rows
 from reslens.tasks.forward.sampling import choose_tokens
 from reslens.tasks.methods.replica import Replica
+from tests.here import method
 from tests.methods.test_scoring import MODEL, PROMPTS, REPLICA, TOKENIZER, by_example, shards_of
 from tests.tiny import tiny_model
 from tests.twin import assert_layers_match, greedy, layer_logits, measures
@@ -59,7 +59,9 @@ def test_a_sample_without_a_seed_can_be_repeated_from_the_one_it_got():
 def test_samples_follow_temperature_and_top_p():
     logits = torch.tensor([[0.5, 0.3, 0.15, 0.05]]).log().mul(2).expand(4000, -1)
     draws = [(example, 0) for example in range(4000)]
-    counts = choose_tokens(logits, generation_settings(2.0, 0.85, 1), draws).bincount(minlength=4)
+    counts = choose_tokens(logits, Settings(temperature=2.0, top_p=0.85, seed=1), draws).bincount(
+        minlength=4
+    )
     assert (counts / 4000).tolist() == pytest.approx(
         [0.5 / 0.95, 0.3 / 0.95, 0.15 / 0.95, 0], abs=0.02
     )
@@ -70,11 +72,11 @@ def test_samples_follow_temperature_and_top_p():
 def test_a_seeded_text_does_not_depend_on_the_sharding(family):
     replica = Replica(tiny_model(family), TOKENIZER)
     replica.end_tokens = set(range(0, 400, 7))  # so that rows leave the batch at different times
-    settings = generation_settings(1.0, None, 5, max_new_tokens=10)
+    options = {"kind": "generate", "seed": 5, "max_new_tokens": 10}
     texts = []
     for size in (1, 10**6):
-        shards = shards_of([*PROMPTS, "the cat"], size=size, **asdict(settings))
-        rows = Rows.concat([replica.score(shard, settings) for shard in shards])
+        shards = shards_of([*PROMPTS, "the cat"], size=size, **options)
+        rows = Rows.concat([replica.score(shard, method(**options)) for shard in shards])
         texts.append(by_example(rows.predictions)["emitted"].to_pylist())
     assert texts[0] == texts[1]
     assert len(set(texts[0])) == 5
@@ -101,7 +103,7 @@ def test_a_given_text_is_scored_as_if_it_had_been_emitted(text, as_written):
 def test_a_reply_ends_at_a_newline_the_end_of_text_or_the_limit(said, emitted, correct, tokens):
     options = {"match": "text", "max_new_tokens": 12}
     (shard,) = shards_of(["the"], [["fox", "dog"]], **options)
-    rows = reciting(said).score(shard, Settings(**options))
+    rows = reciting(said).score(shard, method(**options))
     (prediction,), scores = rows.predictions.to_pylist(), rows.tokens["cross_entropy"].to_pylist()
     cut = TOKENIZER.decode(TOKENIZER.encode(said)[:12])
     assert (prediction["emitted"], prediction["correct"]) == (
@@ -115,7 +117,7 @@ def test_a_reply_ends_at_a_newline_the_end_of_text_or_the_limit(said, emitted, c
 
 def test_batched_replies_are_each_prompts_greedy_text():
     options = {"match": "text", "max_new_tokens": 3}
-    rows = REPLICA.score(shards_of(PROMPTS, **options)[0], Settings(**options))
+    rows = REPLICA.score(shards_of(PROMPTS, **options)[0], method(**options))
     for at, prompt in enumerate(PROMPTS):
         found = [row["token_id"] for row in rows.tokens.to_pylist() if row["example_id"] == at]
         assert found == greedy(MODEL, [0, *TOKENIZER.encode(prompt)], len(found))
@@ -155,7 +157,7 @@ def test_numpys_numbers_count_as_pythons():
 
 
 def test_a_reply_is_read_against_the_answer_that_it_matched():
-    replica, settings = reciting(" dog and"), Settings(match="text", max_new_tokens=2)
+    replica, settings = reciting(" dog and"), method(match="text", max_new_tokens=2)
     (shard,) = shards_of(["the", "the"], [["cat", "dog"], ["cat", "fox"]])
     found = replica.score(shard, settings)
     assert found.predictions["expected"].to_pylist() == ["dog", "cat"]

@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 from transformers.activations import ACT2FN
 
 from reslens import InputError, Lens
-from reslens.core.options import Settings
 from reslens.storage.records import EXAMPLES, LAYERS, table_of
 from reslens.tasks.forward.packed import PackedReader
 from reslens.tasks.forward.sizes import MEGABYTE, Sizes
@@ -19,7 +18,8 @@ from reslens.tasks.methods.replica import Replica
 from reslens.tasks.models.activation import fuse_activations
 from reslens.tasks.prompts.encoding import PromptEncoder
 from reslens.tasks.prompts.sharding import Shard, make_shards
-from reslens.tasks.prompts.token_text import TextStream, TokenText
+from reslens.tasks.prompts.token_text import TokenText
+from tests.here import method
 from tests.tiny import VOCABULARY, tiny_model, tiny_tokenizer
 from tests.twin import assert_layers_match, greedy, layer_logits, measures, twin_trace
 
@@ -35,7 +35,7 @@ def shards_of(prompts, answers=None, size=math.inf, **options):
         {"example_id": at, "prompt": prompt, "answers": own}
         for at, (prompt, own) in enumerate(zip(prompts, answers, strict=True))
     ]
-    encoder = PromptEncoder(TOKENIZER, Settings(**options), 512, VOCABULARY)
+    encoder = PromptEncoder(TOKENIZER, method(**options), 512, VOCABULARY)
     return make_shards(table_of(EXAMPLES, rows), encoder, size).shards
 
 
@@ -92,11 +92,11 @@ def test_an_answer_is_correct_only_if_greedy_decoding_spells_all_of_it():
     cases = [[said], [said[:1]], [[*said[:2], other[2]]], [[other[0], *said[1:]]], [other, said]]
     rows = [
         {"example_id": at, "answers": [f"a{n}" for n in range(len(ids))], "answer_ids": ids}
-        | {"context": context}
+        | {"context": context, "answer_of": range(len(ids))}
         for at, ids in enumerate(cases)
     ]
     schema = shards_of(["x"])[0].table.schema
-    found = REPLICA.score(Shard(table_of(schema, rows), ()), Settings())
+    found = REPLICA.score(Shard(table_of(schema, rows), ()), method())
     assert found.predictions["correct"].to_pylist() == [True, True, False, False, True]
     assert found.predictions["expected"].to_pylist() == ["a0", "a0", "a0", "a0", "a1"]
     logits, vectors = (t[:, -1] for t in layer_logits(MODEL, context))
@@ -110,7 +110,7 @@ def test_a_preamble_runs_once_for_all_shards():
     prompts = ["zq xv " * 40 + prompt for prompt in PROMPTS]
     shards = shards_of(prompts, [["the"]] * 4, size=1)
     with model.transformer.wte.register_forward_hook(lambda _, a, o: tokens.append(a[0].numel())):
-        layers = [replica.score(shard, Settings()).layers for shard in shards]
+        layers = [replica.score(shard, method()).layers for shard in shards]
     assert len(shards) == 4 and shards[0].preamble > 200
     assert sum(tokens) < shards[0].preamble + 30
     for shard, found in zip(shards, layers, strict=True):
@@ -121,16 +121,16 @@ def test_out_of_memory_halves_the_batch_and_loses_nothing():
     model = tiny_model("bloom")
     replica, prompts = Replica(model, TOKENIZER), [f"{n} " + "zq " * 20 for n in range(40)]
     (shard,) = shards_of([*prompts, "zq " * 150])
-    expected = by_example(replica.score(shard, Settings()).predictions)
+    expected = by_example(replica.score(shard, method()).predictions)
 
     def allocate(_, args):
         if args[0].numel() > 300:
             torch.empty(2**50)  # a real failure of the allocator
 
     model.transformer.word_embeddings.register_forward_pre_hook(allocate)
-    assert len(replica.score(shard.without({40}), Settings()).predictions) == 40
+    assert len(replica.score(shard.without({40}), method()).predictions) == 40
     assert replica.engine.work_memory < 8 * MEGABYTE
-    rows = replica.score(shard, Settings())
+    rows = replica.score(shard, method())
     found = by_example(rows.predictions)["cross_entropy"].to_pylist()
     assert found == pytest.approx(expected["cross_entropy"].to_pylist()[:40], abs=1e-4)
     assert [(r["example_id"], "memory" in r["reason"]) for r in rows.skipped.to_pylist()] == [
@@ -146,7 +146,7 @@ def test_an_overflow_is_skipped_and_spoils_no_other_prompt(match):
         model.model.embed_tokens.weight[TOKENIZER.encode("~")[0]] = 1e6
     options = {"match": match, "max_new_tokens": 2}
     (shard,) = shards_of(["the ~ cat", *PROMPTS], **options)
-    rows = replica.score(shard, Settings(**options))
+    rows = replica.score(shard, method(**options))
     assert sorted(rows.predictions["example_id"].to_pylist()) == [1, 2, 3, 4]
     assert all(math.isfinite(value) for value in rows.layers["cross_entropy"].to_pylist())
     assert "--dtype bfloat16" in rows.skipped["reason"][0].as_py()
@@ -164,7 +164,7 @@ def test_bfloat16_is_packed_and_close_to_float32():
     half = Lens(tiny_model("llama").bfloat16(), TOKENIZER)
     found, exact = (lens.trace(PROMPTS)["entropy"] for lens in (half, Lens(MODEL, TOKENIZER)))
     assert found.to_pylist() == pytest.approx(exact.to_pylist(), abs=0.05)
-    assert half._model.replica.engine.paths == {"packed"}
+    assert half._executor.replica.engine.paths == {"packed"}
 
 
 def test_trace_warns_of_what_it_leaves_out_and_has_the_views_columns():
@@ -189,8 +189,7 @@ def test_characters_that_span_tokens_are_never_replaced(kind):
     tokenizer = tiny_tokenizer(kind)
     ids = tokenizer.encode("a 東京 🙂 the")[len(tokenizer.encode("a")) :]
     text = TokenText(tokenizer)
-    stream = TextStream(text)
-    pieces = [stream.push(token) for token in ids]
+    pieces = text.pieces(ids)
     assert "".join(pieces) == " 東京 🙂 the" and "" in pieces
     assert r"\xe6" in [text(token).strip() for token in ids]
 

@@ -1,10 +1,10 @@
 import pytest
 
 from reslens import InputError
-from reslens.core.options import Settings
 from reslens.tasks.models.facts import PlainTokenizer
 from reslens.tasks.prompts.encoding import PromptEncoder
 from reslens.tasks.prompts.template import Template
+from tests.here import method
 from tests.tiny import VOCABULARY, tiny_tokenizer
 
 CHAT = (
@@ -19,19 +19,18 @@ def tokenizer(request):
 
 
 def encode(tokenizer, prompt, *answers, length=64, vocabulary=VOCABULARY, **settings):
-    settings = Settings(**settings)
-    template = settings.template and Template.parse(settings.template)
-    encoder = PromptEncoder(tokenizer, settings, length, vocabulary, template)
+    template = settings.get("template") and Template.parse(settings["template"])
+    encoder = PromptEncoder(tokenizer, method(**settings), length, vocabulary, template)
     return encoder.encode([{"prompt": prompt, "answers": list(answers)}])[0]
 
 
 def spelled(tokenizer, encoded):
-    return tokenizer.decode([*encoded.context[1:], *encoded.answers[0]])
+    return tokenizer.decode([*encoded.context[1:], *encoded.answer_ids[0]])
 
 
 def test_stray_spaces_at_the_joint_change_nothing(tokenizer):
     clean = encode(tokenizer, "the cat", "sat")
-    assert [*clean.context, *clean.answers[0]] == [0, *tokenizer.encode("the cat sat")]
+    assert [*clean.context, *clean.answer_ids[0]] == [0, *tokenizer.encode("the cat sat")]
     assert encode(tokenizer, "the cat ", " sat") == clean
     assert encode(tokenizer, "the", "sat", template="{prompt} cat ") == clean
 
@@ -98,13 +97,13 @@ def test_a_special_tokens_text_is_that_token_on_every_path(tokenizer):
     ],
 )
 def test_what_cannot_be_scored_has_a_reason(tokenizer, prompt, answers, options, reason):
-    assert reason in encode(tokenizer, prompt, *answers, **options).problem
+    assert reason in encode(tokenizer, prompt, *answers, **options).reason
 
 
 def test_a_prompt_that_just_fills_the_context_is_kept(tokenizer):
     size = len(encode(tokenizer, "the cat sat on", "the").context)
-    assert encode(tokenizer, "the cat sat on", "the", length=size).problem is None
-    assert encode(tokenizer, "the cat sat on", "the", length=size - 1).problem
+    assert encode(tokenizer, "the cat sat on", "the", length=size).reason is None
+    assert encode(tokenizer, "the cat sat on", "the", length=size - 1).reason
 
 
 def test_a_template_fills_columns_once_and_leaves_other_braces():

@@ -1,15 +1,15 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reslens.core.options import Settings
 from reslens.storage.records import EXAMPLES, table_of
 from reslens.tasks.forward.prefix_tree import PrefixTree
 from reslens.tasks.prompts.encoding import PromptEncoder
 from reslens.tasks.prompts.sharding import Sharded, make_shards
+from tests.here import method
 from tests.tiny import VOCABULARY, tiny_tokenizer
 
 TOKENIZER = tiny_tokenizer()
-ENCODER = PromptEncoder(TOKENIZER, Settings(), 512, VOCABULARY)
+ENCODER = PromptEncoder(TOKENIZER, method(), 512, VOCABULARY)
 phrases = st.lists(st.sampled_from(["the", "cat", "dog", "zq"]), max_size=5).map(" ".join)
 
 

@@ -32,7 +32,7 @@ class StandIn:
         if self._fails == "die":
             os._exit(1)
 
-    def score(self, shard):
+    def score(self, shard, task):
         time.sleep(self._scoring)
         if self._fails == "bug":
             raise ZeroDivisionError

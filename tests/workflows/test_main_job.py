@@ -15,7 +15,6 @@ import ray
 from sklearn.metrics import roc_auc_score
 
 import reslens
-from reslens.core.options import Settings
 from reslens.tasks.models.model_files import locate_model
 from reslens.workflows.cluster.replica_actor import ReplicaActor, ReplicaSpec
 from tests.stored import select
@@ -138,6 +137,6 @@ def test_many_prompts_generate_on_ray_what_each_does_alone(tmp_path):
 def test_a_model_folder_that_a_node_lacks_is_named(tmp_path):
     files = locate_model(save_tiny(tmp_path / "tiny"))
     shutil.rmtree(tmp_path / "tiny")
-    replica = ReplicaActor(ReplicaSpec(files, "float32", Settings(), os.cpu_count(), 0, None))
+    replica = ReplicaActor(ReplicaSpec(files, "float32", os.cpu_count(), 0, None))
     with pytest.raises(reslens.ReslensError, match=f"does not exist on {os.uname().nodename}"):
         replica.load()

@@ -5,10 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from reslens.core.options import DTYPES, work_memory_bytes
+from reslens.core.options import DTYPES, Resources
 from reslens.tasks.forward.sizes import DEFAULT_WORK_MEMORY
 from reslens.workflows.cluster.hardware import GIGABYTE, Hardware, Node, usable_gpu_memory
-from reslens.workflows.resources import Resources
 
 _PROCESS_MEMORY = int(0.6 * GIGABYTE)  # Python with torch and transformers, or a CUDA context
 _GPU_WORK_MEMORY = GIGABYTE  # the least; a replica takes more where there is room
@@ -84,9 +83,7 @@ def _capacity(hardware: Hardware, per_node: Callable[[Node], int]) -> int:
 def _on_cpus(
     weights: int, hardware: Hardware, asked: Resources, shards: int
 ) -> tuple[Placement, int]:
-    memory = (
-        weights + _PROCESS_MEMORY + (work_memory_bytes(asked.work_memory) or DEFAULT_WORK_MEMORY)
-    )
+    memory = weights + _PROCESS_MEMORY + (asked.work_bytes or DEFAULT_WORK_MEMORY)
 
     def fit(node: Node, cpus: int) -> int:
         return min(node.cpus // cpus, node.memory // memory if node.memory else node.cpus)
@@ -117,7 +114,7 @@ def _on_cpus(
 
 
 def _on_gpus(weights: int, hardware: Hardware, asked: Resources) -> tuple[Placement, int]:
-    overhead = _PROCESS_MEMORY + (work_memory_bytes(asked.work_memory) or _GPU_WORK_MEMORY)
+    overhead = _PROCESS_MEMORY + (asked.work_bytes or _GPU_WORK_MEMORY)
 
     def size(node: Node) -> int:
         return usable_gpu_memory(asked.gpu_memory) if asked.gpu_memory else node.gpu_memory

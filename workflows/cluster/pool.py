@@ -53,14 +53,14 @@ class Pool:
     def ready(self) -> int:
         return sum(slot.ready for slot in self._slots)
 
-    def score(self, shards: Iterable[Shard]) -> Iterator[list[ShardRows]]:
+    def score(self, shards: Iterable[Shard], task: Any = None) -> Iterator[list[ShardRows]]:
         """Yields what is finished, at least once a second. Each example comes exactly once."""
         queue = ShardQueue(shards)
         self._enough_at = time.monotonic()
         finished: list[ShardRows] = []
         while queue.open:
             self._resize(queue)
-            self._dispatch(queue)
+            self._dispatch(queue, task)
             yield finished
             self._check_deadline(queue)
             oldest = {slot.calls[0][0]: slot for slot in self._slots if slot.calls}
@@ -87,7 +87,7 @@ class Pool:
             for slot in [slot for slot in self._slots if not slot.placed]:
                 self._release(slot)
 
-    def _dispatch(self, queue: ShardQueue) -> None:
+    def _dispatch(self, queue: ShardQueue, task: Any) -> None:
         for slot in [slot for slot in self._slots if slot.ready]:
             if slot.calls and all(isinstance(w, Work) and w.closed for _, w in slot.calls):
                 self._release(slot)  # others have overtaken it
@@ -97,7 +97,7 @@ class Pool:
                 if (work := queue.take()) is None:
                     self._release(slot)
                     break
-                slot.calls.append((slot.actor.score.remote(work.shard), work))
+                slot.calls.append((slot.actor.score.remote(work.shard, task), work))
 
     def _receive(self, slot: _Slot, queue: ShardQueue) -> list[ShardRows]:
         call, what = slot.calls[0]

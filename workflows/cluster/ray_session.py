@@ -13,8 +13,8 @@ from unittest.mock import patch
 from urllib.parse import urlsplit
 
 from reslens.core.errors import InputError, ReslensError, first_line
+from reslens.core.options import Resources
 from reslens.workflows.cluster.hardware import Hardware, cluster_hardware, local_hardware
-from reslens.workflows.resources import Resources
 
 
 class RaySession(ExitStack):

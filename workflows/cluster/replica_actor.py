@@ -1,14 +1,13 @@
 """A replica as Ray holds it: on the GPUs that Ray gave it, or else on its cores."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from importlib.metadata import version
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from reslens.core.errors import ReslensError
 from reslens.core.imports import importing_quickly
-from reslens.core.options import Settings
-from reslens.storage.records import ShardRows
 from reslens.tasks.models.model_files import ModelFiles
 from reslens.tasks.prompts.sharding import Shard
 
@@ -20,7 +19,6 @@ if TYPE_CHECKING:
 class ReplicaSpec:
     files: ModelFiles
     dtype: str
-    settings: Settings
     threads: int
     gpus: float
     work_memory: int | None
@@ -63,6 +61,5 @@ class ReplicaActor:
             return f"torch cannot use the GPU that Ray gave it on {node}, so it runs on the CPU"
         return None
 
-    def score(self, shard: Shard) -> ShardRows:
-        rows = self._replica.score(shard, self._spec.settings)
-        return ShardRows(rows, tuple(sorted(self._replica.engine.paths)))
+    def score(self, shard: Shard, task: Callable[["Replica", Shard], Any]) -> Any:
+        return task(self._replica, shard)

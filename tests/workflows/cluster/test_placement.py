@@ -2,6 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from reslens.core.options import Resources
 from reslens.workflows.cluster.hardware import (
     GIGABYTE,
     Hardware,
@@ -10,7 +11,6 @@ from reslens.workflows.cluster.hardware import (
     usable_gpu_memory,
 )
 from reslens.workflows.cluster.placement import place
-from reslens.workflows.resources import Resources
 
 XL, EIGHT, SEVENTY = 1_557_611_200, 8_030_261_248, 70_553_706_496
 L4 = Node(8, 0, 1, usable_gpu_memory(24), "L4")

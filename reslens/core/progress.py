@@ -7,11 +7,20 @@ from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
 
-from reslens.cli.output import note
 from reslens.core.escaping import visible
-from reslens.workflows.progress import Progress
+from reslens.core.terminal import note
 
 _LINE_SECONDS = 10
+
+
+class Progress:
+    """How a workflow tells what it is doing. This one shows nothing."""
+
+    def stage(self, text: str) -> None:
+        """A step whose length is not known."""
+
+    def count(self, done: int, total: int, replicas: int) -> None:
+        """Examples stored so far."""
 
 
 class _Rated(Progress):

@@ -2,8 +2,8 @@
 
 import json
 import logging
+import re
 import sys
-import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,15 @@ def say_json(value: Any) -> None:
     print(json.dumps(value, indent=2, default=str))
 
 
+def unescape(typed: str) -> str:
+    r"""In a template on the command line, `\n`, `\t` and `\\` are escapes."""
+    return re.sub(r"\\([nt\\])", lambda found: {"n": "\n", "t": "\t"}.get(found[1], "\\"), typed)
+
+
+def escape(text: str) -> str:
+    return text.replace("\\", "\\\\").replace("\n", "\\n").replace("\t", "\\t")
+
+
 def short_path(path: Path) -> str:
     here = Path.cwd()
     return str(path.relative_to(here) if path.is_relative_to(here) else path)
@@ -30,12 +39,14 @@ def short_path(path: Path) -> str:
 
 def say_table(names: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
     """Aligned and never cut, so that it reads the same in a terminal and in a log."""
+    from rich.cells import cell_len
+
     cells = [[visible(_cell(value)) for value in row] for row in (names, *rows)]
-    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
     numeric = [any(type(row[at]) in (int, float) for row in rows) for at in range(len(names))]
     cells.insert(1, ["-" * width for width in widths])
     for row in cells:
-        gaps = (" " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True))
+        gaps = (" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True))
         padded = zip(row, gaps, numeric, strict=True)
         print(
             "  ".join(gap + cell if right else cell + gap for cell, gap, right in padded).rstrip()
@@ -48,13 +59,6 @@ def _cell(value: Any) -> str:
     if isinstance(value, bool | dict | list):
         return json.dumps(value, ensure_ascii=False, default=str)
     return "NULL" if value is None else str(value)
-
-
-def _width(text: str) -> int:
-    return sum(
-        0 if unicodedata.combining(char) else 1 + (unicodedata.east_asian_width(char) in "WF")
-        for char in text
-    )
 
 
 class StandardErrorHandler(logging.Handler):

@@ -1,0 +1,77 @@
+"""A command's parameters, from the declared options."""
+
+import functools
+import inspect
+import logging
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+from typer import Option
+
+from reslens.core.options import DECLARED, Group, flag, keywords, names_of, parse_options
+from reslens.core.terminal import unescape
+
+Command = Callable[..., None]
+
+Db = Annotated[
+    Path | None,
+    Option(metavar="FILE", help="The database. Default: $RESLENS_DB, or results/results.duckdb."),
+]
+Json = Annotated[bool, Option("--json", help="Print the result as one JSON value.")]
+Detector = Annotated[
+    Path | None,
+    Option(metavar="FILE", help="Add probabilities of error, from `reslens calibrate`."),
+]
+DryRun = Annotated[bool, Option("--dry-run", help="Print the plan, and load no weights.")]
+
+
+def with_options(*groups: type[Group] | str) -> Callable[[Command], Command]:
+    """Give a command these options, or groups of them. It gets them checked, as `options`."""
+    names = names_of(*groups)
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def parsed(**given: Any) -> None:
+            options = parse_options(**{name: _meant(name, given.pop(name)) for name in names})
+            _set_verbosity(options.verbose)
+            command(options=options, **given)
+
+        own = [p for p in inspect.signature(command).parameters.values() if p.name != "options"]
+        added = [
+            p.replace(default=False) if p.default is True else p
+            for p in keywords({name: _annotation(name) for name in names})
+        ]
+        own = [p.replace(kind=p.KEYWORD_ONLY) for p in own]
+        parsed.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
+        parsed.__annotations__ = {p.name: p.annotation for p in [*own, *added]}
+        return parsed
+
+    return decorate
+
+
+def _annotation(name: str) -> Any:
+    declared = DECLARED[name]
+    kind: Any = declared.type
+    metavar = declared.metadata["metavar"]
+    for part in (kind, *get_args(kind)):
+        if get_origin(part) is Literal:  # checked with the rest, so that all errors read alike
+            kind, metavar = str | None, "|".join(get_args(part))
+    option = Option(flag(name), metavar=metavar, help=declared.metadata["help"])
+    return Annotated[str | None if kind is Any else kind, option]
+
+
+def _meant(name: str, typed: Any) -> Any:
+    if DECLARED[name].default is True:
+        return not typed
+    return unescape(typed) if name == "template" and typed else typed
+
+
+def _set_verbosity(verbose: bool) -> None:
+    if verbose:
+        logging.getLogger("reslens").setLevel(logging.DEBUG)
+        os.environ.setdefault("TRANSFORMERS_VERBOSITY", "info")
+    else:
+        os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")

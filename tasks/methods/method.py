@@ -1,0 +1,115 @@
+"""What a method is: one way to get an answer from a model. Importing one loads no torch."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from reslens.core.options import Options, Settings
+from reslens.storage.records import Rows, ShardRows
+from reslens.tasks.grading.graders import Rules
+from reslens.tasks.prompts.sharding import Shard
+
+if TYPE_CHECKING:
+    from reslens.tasks.methods.reader import Reader
+    from reslens.tasks.methods.replica import Replica
+
+Example = dict[str, Any]  # a row of a shard
+
+# The first release hashed these into a run's id at any value, for the methods that `record` them.
+_FIRST = ("match", "single_token", "max_new_tokens", "temperature", "top_p", "seed", "text")
+
+
+@dataclass(eq=False)
+class Answer:
+    """What the model said to one example, before it is graded."""
+
+    example: Example
+    tokens: list[int] = field(default_factory=list)  # those whose layers are read
+    emitted: str = ""
+    finish_reason: str | None = None
+    whole: bool = True  # false while it is being written
+    # The texts that the grader accepts, one for each of `answer_ids`, if not the answers as given.
+    accepted: list[str] | None = None
+    # For each token, the reading's row that holds each tracked token there. Reader fills it in.
+    places: dict[int, dict[int, int]] = field(default_factory=dict)
+
+    @property
+    def tracked(self) -> list[int]:
+        """The tokens whose cross-entropy is wanted at the first position."""
+        return [ids[0] for ids in self.example["answer_ids"]]
+
+    def row(self, position: int, tracked: int | None = None) -> int:
+        rows = self.places[position]
+        return rows[tracked] if tracked in rows else min(rows.values())
+
+
+@dataclass(frozen=True)
+class Method:
+    """Subclass it, and list the subclass in registry.py."""
+
+    name: ClassVar[str]
+    description: ClassVar[str]  # one sentence, for a reader of the report
+    kind: ClassVar[str] = "score"
+    command: ClassVar[str] = "run"
+    free_text: ClassVar[bool] = False  # no answer is expected, so a detector reads each token
+    records: ClassVar[tuple[str, ...]] = ("match", "single_token")  # which of _FIRST it uses
+    defaults: ClassVar[dict[str, Any]] = {"match": "exact"}
+    named_in_settings: ClassVar[bool] = True  # false for those of the first release
+
+    settings: Settings
+
+    @classmethod
+    def wanted(cls, options: Options) -> bool:
+        """Whether these options ask for this method."""
+        raise NotImplementedError
+
+    def read(self, reader: "Reader", examples: list[Example]) -> list[Answer]:
+        """Get an answer to each example, and have `reader` read its tokens' layers."""
+        raise NotImplementedError
+
+    def continuations(self, example: Mapping[str, Any]) -> list[str]:
+        """The texts after the prompt that `read` finds as token ids in `continuation_ids`."""
+        return []
+
+    @property
+    def new_tokens(self) -> int:
+        """How many tokens the model may write."""
+        return 0
+
+    @property
+    def positions(self) -> int:
+        """How many positions the lens reads for an example without continuations, at most."""
+        return max(1, self.new_tokens)
+
+    @property
+    def needs_answers(self) -> bool:
+        return not self.free_text and not self.settings.unlabelled
+
+    @property
+    def grading(self) -> str | None:
+        """The name of the rules that give `correct`."""
+        return self.rules.name if self.needs_answers else None
+
+    @cached_property
+    def rules(self) -> Rules:
+        return Rules.of(self.settings.match or "exact", None)
+
+    @classmethod
+    def settle(cls, options: Options) -> Options:
+        """`options` with this method's defaults, and without those that mean nothing to it."""
+        own = {name: value for name, value in cls.defaults.items() if not getattr(options, name)}
+        unused = {name: getattr(Options, name) for name in _FIRST if name not in cls.records}
+        return replace(options, **own | unused)
+
+    def recorded(self, options: Options) -> dict[str, Any]:
+        """For `runs.settings`. A later setting counts only where it differs from its default."""
+        always = ("template", "chat", "bos", *self.records)
+        named = {"method": self.name} if self.named_in_settings else {}
+        return {name: getattr(options, name) for name in always} | named | options.changed(Settings)
+
+    def __call__(
+        self, replica: "Replica", shard: Shard, watch: Callable[[Rows], None] | None = None
+    ) -> ShardRows:
+        """The task that an executor gives to a replica."""
+        return ShardRows(replica.score(shard, self, watch), tuple(sorted(replica.engine.paths)))

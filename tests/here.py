@@ -1,0 +1,35 @@
+"""Whole runs without Ray: the same jobs, by the executor that works in this process."""
+
+from functools import lru_cache
+
+from reslens.core.options import Options, Settings, parse_options
+from reslens.core.progress import Progress
+from reslens.storage.database import Database
+from reslens.tasks.detector.detector import as_detector
+from reslens.tasks.methods.registry import choose_method
+from reslens.workflows.local import InProcess
+from reslens.workflows.run import run_job
+from reslens.workflows.sweep import Sweep, check_jobs
+
+
+def method(kind="score", **options):
+    chosen = choose_method(kind, Options(**options))
+    return chosen(Settings.within(chosen.settle(Options(**options))))
+
+
+@lru_cache(4)
+def _loaded(files):
+    return InProcess.load(files, parse_options(device="cpu"))
+
+
+def job_here(model, dataset, kind="score", detector=None, **options):
+    asked = parse_options(**{"dtype": "float32"} | options)
+    (job,) = check_jobs(Sweep(kind, [model], [dataset], asked, detector))
+    return job
+
+
+def run_here(model, dataset, db, kind="score", detector=None, **options):
+    """Like `reslens.run`, or with `kind="generate"` like `reslens generate --dataset`."""
+    job, database = job_here(model, dataset, kind, detector, **options), Database(db)
+    database.prepare()
+    return run_job(job, database, _loaded(job.model.files), as_detector(detector), Progress())
