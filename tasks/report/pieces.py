@@ -138,20 +138,18 @@ class Packer:
             "top": list(map(self._word, token.top_tokens)),
             "rank": token.ranks,
             "weighed": [
-                (self._word(choice["token"]), round(choice["probability"], 4))
+                (self._word(choice["token"]), max(round(choice["probability"], 3), 1e-4))
                 for choice in token.alternatives
             ],
         }
         if not math.isnan(token.expected_by_layer[-1]):
             packed["expected"] = _rounded(token.expected_by_layer.tolist())
         if token.error_probability is not None:
-            packed["detector"] = (round(token.error_probability, 4), token.flagged)
+            packed["detector"] = (token.error_probability, token.flagged)
         return packed
 
 
 def _rounded(values: Sequence[float]) -> list[float | None]:
-    """To the two places that are shown, but for the final layer, which gives the probability."""
-    return [
-        max(0, round(value, 5 if layer == len(values) - 1 else 2)) if math.isfinite(value) else None
-        for layer, value in enumerate(values)
-    ]
+    """To the two places that are shown. The final layer is whole, since it is rounded again."""
+    places = [*(round(value, 2) for value in values[:-1]), values[-1]]
+    return [max(0, value) if math.isfinite(value) else None for value in places]

@@ -10,11 +10,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.image import BboxImage
 from matplotlib.text import Text
-from matplotlib.ticker import FixedLocator, MaxNLocator, NullLocator, StrMethodFormatter
+from matplotlib.ticker import FixedLocator, LogLocator, MaxNLocator, NullLocator, StrMethodFormatter
 from matplotlib.transforms import Bbox, TransformedBbox
 
 from reslens.tasks.report.figures import fonts
 from reslens.tasks.report.figures.palette import GRID, INK, MUTED
+from reslens.tasks.report.wording import size_label
 
 DPI = 200
 _STYLE: dict[Any, Any] = {
@@ -50,6 +51,14 @@ def _styled() -> Iterator[None]:
     """Our style on matplotlib's defaults. The user's own settings return afterwards."""
     with matplotlib.style.context(_STYLE, after_reset=True):
         yield
+
+
+def drawn(draw: Callable[..., Figure], *arguments: Any) -> Figure:
+    """The figure that `draw(*arguments)` makes, in our style and with fonts for its text."""
+    with _styled():
+        figure = draw(*arguments)
+        _choose_fonts(figure)
+    return figure
 
 
 def render(name: str, draw: Callable[..., Figure], *arguments: Any) -> dict[str, bytes]:
@@ -142,6 +151,16 @@ def note(axes: Axes, text: str) -> None:
 def layer_axis(axes: Axes, n_layers: int) -> None:
     axes.set_xlim(0, max(n_layers, 1))
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 4, 5, 10]))
+
+
+def log_axis(axes: Axes, smallest: float, largest: float) -> None:
+    """An x axis of counts, such as tokens or parameters."""
+    axes.set(xscale="log", xlim=(smallest, largest))
+    span = largest / smallest
+    marks = (1, 1.5, 2, 3, 5, 7) if span < 5 else (1, 2, 5) if span < 50 else (1,)
+    axes.xaxis.set_major_locator(LogLocator(subs=marks))
+    axes.xaxis.set_minor_locator(NullLocator())
+    axes.xaxis.set_major_formatter(lambda size, _: size_label(size))
 
 
 def nats_axis(axes: Axes, highest: float) -> None:

@@ -8,11 +8,14 @@ from functools import cache, partial
 from importlib.resources import files
 from typing import Any
 
+import pyarrow as pa
+import pyarrow.compute as pc
 from jinja2 import Environment, FunctionLoader, StrictUndefined
 from jinja2.utils import htmlsafe_json_dumps
 from markupsafe import Markup
 
 from reslens.core.escaping import visible
+from reslens.tasks.detector.detector import Detector
 from reslens.tasks.report import wording
 from reslens.tasks.report.figures.palette import BANDS
 
@@ -38,7 +41,7 @@ def fill(template: str, **values: Any) -> str:
 
 def page(template: str, figures: Mapping[str, bytes], *scripts: str, **values: Any) -> bytes:
     """A whole page. Its policy lets the browser run our script alone, and fetch nothing."""
-    script = bundle(*scripts) if scripts else ""
+    script = bundle(*dict.fromkeys(["elements.js", "page.js", *scripts]))
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     images = {
         name.removesuffix(".png"): Markup(base64.b64encode(content).decode())
@@ -46,6 +49,20 @@ def page(template: str, figures: Mapping[str, bytes], *scripts: str, **values: A
         if name.endswith(".png")
     }
     return fill(template, script=script, script_hash=digest, images=images, **values).encode()
+
+
+def flags_of(detections: pa.Table, detector: Detector | None) -> dict[str, Any] | None:
+    """What a page says of a detector. Without its file, the stored flags bound its threshold."""
+    if not len(detections):
+        return None
+    probability, flagged = detections["error_probability"], detections["flagged"]
+    return {
+        "count": pc.sum(flagged).as_py(),  # None where it has no threshold
+        "threshold": detector and detector.threshold,
+        "max_error": detector and detector.max_error,
+        "highest_passed": pc.max(probability.filter(pc.invert(flagged))).as_py(),
+        "lowest_flagged": pc.min(probability.filter(flagged)).as_py(),
+    }
 
 
 def _inert(value: Any) -> Any:

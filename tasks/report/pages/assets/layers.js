@@ -1,5 +1,10 @@
 // One token's way through the layers, and the alternatives that the model weighed.
 
+const TOKEN_HINT = "Point at a token to see its layers. A click pins it, and Esc lets it go. Tab reaches the text, and ← and → move in it.";
+
+// The arguments that choose a token which an address names, or else the first.
+const tokenNamed = (name, tokens) => (/^\d+$/.test(name) && tokens[Number(name)] ? [Number(name), true] : [0]);
+
 const pieceNats = (piece) => piece.tokens.reduce((sum, token) => sum + (token.nats.at(-1) ?? Infinity), 0);
 
 function detectorText([probability, flagged]) {
@@ -7,65 +12,67 @@ function detectorText([probability, flagged]) {
   return `Detector: ${percent(probability)} probability of error${flag}.`;
 }
 
-function layerChart(token) {
-  const [width, height, left, right, top, bottom] = [406, 140, 30, 10, 20, 18];
-  const last = Math.max(token.nats.length - 1, 1);
-  const highest = Math.max(2, ...token.nats, ...(token.expected ?? []));
+// Lines through the layers, each {name, values, colour, dashes}. `scale` maps a value to 0 to 1.
+function lineChart(label, lines, ticks, scale, tickText = String) {
+  const [width, height, left, right, top, bottom] = [406, 128, 36, 10, 8, 18];
+  const last = Math.max(lines[0].values.length - 1, 1);
   const x = (layer) => left + ((width - left - right) * layer) / last;
-  const y = (nats) => height - bottom - ((height - top - bottom) * Math.asinh(nats ?? highest)) / Math.asinh(highest);
-  const chart = svg("svg", { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": "Cross-entropy by layer" });
-  for (const nats of [0, 1, 3, 10, 30, 100, 300].filter((tick) => tick <= highest)) {
+  const y = (value) => height - bottom - (height - top - bottom) * scale(value);
+  const chart = svg("svg", { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": label });
+  for (const tick of ticks) {
     chart.append(
-      svg("line", { x1: left, x2: width - right, y1: y(nats), y2: y(nats), stroke: "#e3e6ea" }),
-      svg("text", { x: left - 6, y: y(nats) + 3.5, "text-anchor": "end" }, nats),
+      svg("line", { x1: left, x2: width - right, y1: y(tick), y2: y(tick), stroke: "#e3e6ea" }),
+      svg("text", { x: left - 6, y: y(tick) + 3.5, "text-anchor": "end" }, tickText(tick)),
     );
   }
   const step = [1, 2, 4, 5, 10, 20, 50].find((size) => last / size <= 12) ?? 100;
   for (let layer = 0; layer <= last; layer += step) {
     chart.append(svg("text", { x: x(layer), y: height - 3, "text-anchor": "middle" }, layer));
   }
-  const lines = [["emitted token", token.nats, { stroke: "#1c2127" }]];
-  if (token.expected) lines.push(["expected token", token.expected, { stroke: "#0072b2", "stroke-dasharray": "5 3" }]);
-  lines.forEach(([name, values, style], index) => {
-    const pen = { fill: "none", "stroke-width": 1.8, "stroke-linejoin": "round", ...style };
-    const key = width - 112 * (lines.length - index);
-    chart.append(
-      svg("polyline", { points: values.map((nats, layer) => `${x(layer)},${y(nats)}`).join(" "), ...pen }),
-      svg("line", { x1: key, x2: key + 20, y1: 7, y2: 7, ...pen }),
-      svg("text", { x: key + 25, y: 10.5 }, name),
-    );
+  const keys = lines.map(({ name, values, colour, dashes }) => {
+    const pen = { fill: "none", stroke: colour, "stroke-width": 1.8, "stroke-linejoin": "round", "stroke-dasharray": dashes };
+    chart.append(svg("polyline", { points: values.map((value, layer) => `${x(layer)},${y(value)}`).join(" "), ...pen }));
+    return html("span", {}, svg("svg", { width: 22, height: 8 }, svg("line", { x2: 22, y1: 4, y2: 4, ...pen })), ` ${name}`);
   });
-  return chart;
+  return html("div", { class: "rl-chart" }, chart, html("div", {}, ...keys));
+}
+
+function layerChart(token) {
+  const highest = Math.max(2, ...token.nats, ...(token.expected ?? []));
+  const lines = [{ name: "this token", values: token.nats, colour: "#1c2127", dashes: "none" }];
+  if (token.expected) lines.push({ name: "the expected token", values: token.expected, colour: "#0072b2", dashes: "5 3" });
+  const ticks = [0, 1, 3, 10, 30, 100, 300].filter((tick) => tick <= highest);
+  return lineChart("Cross-entropy by layer", lines, ticks, (nats) => Math.asinh(nats ?? highest) / Math.asinh(highest));
 }
 
 function layerCells(token, words) {
-  const cells = token.nats.map((nats, layer) => {
-    const [word, rank] = [words[token.top[layer]], token.rank[layer]];
-    const title = `Layer ${layer}: top token “${word}”. The emitted token has rank ${thousands(rank)}.`;
-    return html(
+  const cells = token.nats.map((nats, layer) =>
+    html(
       "div",
-      { class: rank === 1 ? "rl-layer rl-on-top" : "rl-layer", style: shade(nats), title },
+      { class: token.rank[layer] === 1 ? "rl-layer rl-on-top" : "rl-layer", style: shade(nats) },
       html("span", {}, `L${layer}`),
       html("span", { class: "rl-nats" }, twoPlaces(nats)),
-      html("span", { class: "rl-word" }, word),
-    );
-  });
+      html("span", { class: "rl-word" }, words[token.top[layer]]),
+      html("span", { class: "rl-rank" }, `rank ${thousands(token.rank[layer])}`),
+    ),
+  );
   return html("div", { class: "rl-layers" }, ...cells);
 }
 
 function alternatives(token, words) {
   const cells = token.weighed.flatMap(([word, probability]) => [
-    html("span", { class: "rl-word", title: words[word] }, words[word]),
+    html("span", { class: "rl-word" }, words[word]),
     html("i", { style: `width:${100 * probability}%` }),
     html("small", {}, percent(probability)),
   ]);
   return html("div", { class: "rl-weighed" }, ...cells);
 }
 
+const subheading = (text) => html("p", { class: "rl-heading" }, text);
+
 function describePiece(piece, words) {
   const nats = pieceNats(piece);
   const parts = piece.tokens.length;
-  const heading = (text) => html("p", { class: "rl-heading" }, text);
   const nodes = [
     html(
       "p",
@@ -76,11 +83,11 @@ function describePiece(piece, words) {
     ),
   ];
   piece.tokens.forEach((token, index) => {
-    if (parts > 1) nodes.push(heading(`Token ${index + 1} of ${parts}: ${twoPlaces(token.nats.at(-1))} nats`));
+    if (parts > 1) nodes.push(subheading(`Token ${index + 1} of ${parts}: ${twoPlaces(token.nats.at(-1))} nats`));
     if (token.detector) nodes.push(html("p", {}, detectorText(token.detector)));
-    if (token.weighed.length) nodes.push(heading("What the final layer weighed"), alternatives(token, words));
-    nodes.push(heading("Cross-entropy by layer, in nats"), layerChart(token));
-    nodes.push(heading("Top token, and the emitted token's cross-entropy"), layerCells(token, words));
+    if (token.weighed.length) nodes.push(subheading("What the final layer weighed"), alternatives(token, words));
+    nodes.push(subheading("Cross-entropy by layer, in nats"), layerChart(token));
+    nodes.push(subheading("Each layer's top token, with this token's cross-entropy and rank"), layerCells(token, words));
   });
   return nodes;
 }

@@ -3,31 +3,41 @@
 function mountReader(root) {
   const { texts, words } = JSON.parse(root.dataset.reader);
   const entries = [...root.querySelectorAll(".rl-entry")];
+  if (!entries.length) return;
   const panel = html("div", { class: "rl-panel", role: "region", "aria-label": "The chosen token" });
-  const choosers = new Map();
+  const options = entries.map((entry) =>
+    html("option", {}, `${entry.dataset.example}: ${[...entry.querySelector(".rl-prompt").textContent].slice(0, 90).join("")}`),
+  );
+  const menu = html("select", { class: "rl-chooser", "aria-label": "Prompt", autocomplete: "off" }, ...options);
+  const choosers = [];
+  let [pinned, save] = [null, () => {}];
 
-  function show(shown) {
+  function show(shown, token = null) {
+    menu.selectedIndex = shown;
     entries.forEach((entry, index) => (entry.hidden = index !== shown));
     const tokens = [...entries[shown].querySelectorAll(".rl-token")];
+    pinned = null;
     if (!tokens.length) return panel.replaceChildren();
-    const describe = (index) => panel.replaceChildren(...describePiece(texts[shown][index], words));
-    if (!choosers.has(shown)) choosers.set(shown, chooseAmong(tokens, describe));
-    choosers.get(shown)(0);
+    choosers[shown] ??= chooseAmong(tokens, (index, pin) => {
+      panel.replaceChildren(...describePiece(texts[shown][index], words));
+      pinned = pin ? index : null;
+      save();
+    });
+    choosers[shown](...tokenNamed(token, tokens));
   }
 
-  if (!entries.length) return;
   const column = root.querySelector(".rl-texts");
-  if (entries.length > 1) {
-    const options = entries.map((entry) =>
-      html("option", {}, `${entry.dataset.example}: ${[...entry.querySelector(".rl-prompt").textContent].slice(0, 90).join("")}`),
-    );
-    const chooser = html("select", { class: "rl-chooser", "aria-label": "Prompt" }, ...options);
-    chooser.addEventListener("change", () => show(chooser.selectedIndex));
-    column.prepend(chooser);
-  }
-  column.append(html("p", { class: "rl-note" }, "Point at a token, or reach the text with Tab and move with ← and →."));
+  if (entries.length > 1) column.prepend(menu);
+  column.append(html("p", { class: "rl-note rl-hint" }, TOKEN_HINT));
   column.after(panel);
-  show(0);
+  save = keepInAddress(
+    () => ({ text: menu.selectedIndex ? entries[menu.selectedIndex].dataset.example : null, token: pinned }),
+    (params) => show(Math.max(0, entries.findIndex((entry) => entry.dataset.example === params.get("text"))), params.get("token")),
+  );
+  menu.addEventListener("change", () => {
+    show(menu.selectedIndex);
+    save();
+  });
 }
 
 // In a notebook each output runs this again, and takes only the readers that are still bare.
