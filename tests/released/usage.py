@@ -30,8 +30,8 @@ _GPUS = "--dry-run --gpus-per-replica 0.5 --gpu-memory 24 --address local"
 
 # The runs in the database, in order.
 RUNS = {
-    "exact": f"{_RUN} --group-column first",
-    "text": f"{_RUN} --match text --max-new-tokens 4 --limit 30",
+    "exact": _RUN,
+    "text": f"{_RUN} --match text --max-new-tokens 4 --limit 30 --group-column first",
     "with a detector": f"{_RUN} --limit 20 --detector detector.json",
     "many prompts": f"{_GENERATE} --dataset sums.csv --limit 4 --top-p 0.9",
     "one prompt": f"{_GENERATE} 'two plus five is' --detector detector.json",
@@ -41,7 +41,6 @@ RUNS = {
 }
 # Runs that are only planned, for their ids.
 PLANS = [
-    _RUN,
     f"{_RUN} --match text",
     f"{_RUN} --match exact --max-new-tokens 7 --single-token",
     f"{_RUN} {_PROMPTING} {_SIZES}",
@@ -115,7 +114,7 @@ def rows(view, columns="*", where="true", db="results.duckdb"):
 
 def flags(command):
     """Each flag in the help, and whether it takes a value."""
-    found = re.findall(r"^  (-\S+)(?:, (-\S+))?( \S)?", printed(f"{command} --help"), re.MULTILINE)
+    found = re.findall(r"^  (?:(-\w), )?(--\S+)( \S)?", printed(f"{command} --help"), re.MULTILINE)
     return {name: bool(value) for *names, value in found for name in names if name}
 
 
