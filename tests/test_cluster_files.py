@@ -13,7 +13,7 @@ from ray.autoscaler._private.kuberay.autoscaling_config import (
 )
 from ray.autoscaler._private.util import prepare_config, validate_config
 
-from reslens.workflows.cluster import autoscaler
+from reslens.workflows.cluster import hardware
 
 ROOT = Path(__file__).parent.parent
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
@@ -68,11 +68,9 @@ def test_cluster_passes_rays_schema(cluster: Config) -> None:
 
 
 def test_a_run_learns_which_gpus_can_be_started(cluster: Config) -> None:
-    found = [
-        (resources["GPU"], most, *(name for name in resources if name.startswith("accelerator")))
-        for resources, most in autoscaler.node_types(cluster)
-    ]
-    assert found == [(1, 8, "accelerator_type:L4"), (4, 2, "accelerator_type:L40S")]
+    startable = hardware.startable_nodes(cluster).items()
+    found = [(node.gpus, most, node.accelerator) for node, most in startable]
+    assert found == [(1, 8, "L4"), (4, 2, "L40S")]
 
 
 def test_a_head_pod_reads_its_own_ray_cluster(kubernetes: Config, monkeypatch, tmp_path) -> None:
@@ -86,12 +84,12 @@ def test_a_head_pod_reads_its_own_ray_cluster(kubernetes: Config, monkeypatch, t
             return {"metadata": metadata, "spec": RAY_CLUSTER}
 
     (tmp_path / "namespace").write_text("default\n")
-    monkeypatch.setattr(autoscaler, "_NAMESPACE_FILE", tmp_path / "namespace")
+    monkeypatch.setattr(hardware, "_NAMESPACE_FILE", tmp_path / "namespace")
     monkeypatch.setattr(
         "ray.autoscaler._private.kuberay.node_provider.KubernetesHttpApiClient", Api
     )
     monkeypatch.setenv("RAY_CLUSTER_NAME", "reslens")
-    assert autoscaler._kubernetes_config() == kubernetes
+    assert hardware._kubernetes_config() == kubernetes
 
 
 def test_head_takes_no_replicas(cluster: Config) -> None:

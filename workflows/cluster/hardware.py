@@ -1,5 +1,6 @@
 """What this machine has, or what a cluster has and can start."""
 
+import logging
 import os
 import shutil
 import subprocess
@@ -8,8 +9,11 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import psutil
+
+from reslens.core.errors import first_line
 
 GIGABYTE = 2**30
 # Nominal memory by Ray's accelerator type; the smaller, where a name covers two cards.
@@ -19,6 +23,8 @@ _GPU_GIGABYTES = {
 }
 _USABLE = 0.92  # of nominal memory, after error correction and the driver
 _RAY_AND_DRIVER = 1.5 * GIGABYTE
+_NAMESPACE_FILE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -81,13 +87,29 @@ def cluster_hardware() -> Hardware:
     """Ray must be connected."""
     import ray
 
-    from reslens.workflows.cluster.autoscaler import startable_node_types
-
     running = Counter(_node(node["Resources"]) for node in ray.nodes() if node["Alive"])
-    startable: Counter[Node] = Counter()
-    for resources, most in startable_node_types():
-        startable[_node(resources)] += most
-    return Hardware(running, +startable, local=False)
+    # Ray has no call that lists what may be started, so a task reads the autoscaler's settings.
+    on_head = ray.remote(num_cpus=0, resources={"node:__internal_head__": 0.001})(_read_on_head)
+    try:
+        return Hardware(running, ray.get(on_head.remote(), timeout=60), local=False)
+    except ray.exceptions.RayError as error:
+        _log.warning(
+            "cannot tell which nodes the cluster may start, so only running ones count; "
+            "--device and --workers ask for others (%s)",
+            first_line(getattr(error, "cause", error)),
+        )
+        return Hardware(running, {}, local=False)
+
+
+def startable_nodes(config: dict[str, Any]) -> Counter[Node]:
+    overall = config.get("max_workers", 2)  # Ray's default
+    found: Counter[Node] = Counter()
+    for name, kind in config["available_node_types"].items():
+        if name != config["head_node_type"]:
+            found[_node(kind.get("resources", {}))] += min(
+                kind.get("max_workers", overall), overall
+            )
+    return +found
 
 
 def _node(resources: Mapping[str, float]) -> Node:
@@ -100,3 +122,32 @@ def _node(resources: Mapping[str, float]) -> Node:
         gpu_memory=usable_gpu_memory(_GPU_GIGABYTES.get(accelerator, 0)),
         accelerator=accelerator,
     )
+
+
+def _read_on_head() -> Counter[Node]:
+    config = _launcher_config() or _kubernetes_config()
+    return startable_nodes(config) if config else Counter()
+
+
+def _launcher_config() -> Any:
+    """The file that `ray up` gave this cluster's monitor process."""
+    import ray
+    import yaml
+
+    node: Any = ray._private.worker.global_worker.node
+    ours = f"--logs-dir={node.get_logs_dir_path()}"
+    for process in psutil.process_iter(["cmdline"]):
+        if ours in (words := process.info["cmdline"] or []):
+            for option, _, value in (word.partition("=") for word in words):
+                if option == "--autoscaling-config":
+                    return yaml.safe_load(Path(process.cwd(), Path(value).expanduser()).read_text())
+    return None
+
+
+def _kubernetes_config() -> Any:
+    """The RayCluster resource, which KubeRay lets an autoscaling head read."""
+    if not (name := os.environ.get("RAY_CLUSTER_NAME")) or not _NAMESPACE_FILE.exists():
+        return None
+    from ray.autoscaler._private.kuberay.autoscaling_config import AutoscalingConfigProducer
+
+    return AutoscalingConfigProducer(name, _NAMESPACE_FILE.read_text().strip())()

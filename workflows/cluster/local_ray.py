@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import psutil
 import ray
@@ -73,17 +72,26 @@ def _quiet_start(home: Path, verbose: bool) -> Iterator[None]:
         "RAY_idle_worker_killing_time_threshold_ms": str(10**9),  # keep what a worker imported
     }
     with ExitStack() as changed:
-        changed.enter_context(patch.dict(os.environ, kept | dict(os.environ) | ours))
-        changed.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
-        # Services that one machine has no use for, and that Ray has no switch for. They are
-        # a third of its start-up. A Ray that names them otherwise only starts more slowly.
+        changed.callback(os.environ.update, dict(os.environ))
+        changed.callback(os.environ.clear)
+        os.environ.update(kept | dict(os.environ) | ours)
+        changed.enter_context(replaced(ray_constants, "ENABLE_RAY_CLUSTER", False))
+        # Services that one machine has no use for, and that Ray has no switch for.
         unused = ["start_monitor", "start_api_server", *([] if verbose else ["start_log_monitor"])]
         for service in unused:
-            changed.enter_context(
-                patch.object(node.Node, service, lambda *_, **__: None, create=True)
-            )
+            changed.enter_context(replaced(node.Node, service, lambda *_, **__: None))
         AuthenticationTokenLoader.instance().reset_cache()
         yield
+
+
+@contextmanager
+def replaced(owner: object, name: str, value: object) -> Iterator[None]:
+    before = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, before)
 
 
 def _stop(started: set[psutil.Process]) -> None:

@@ -9,7 +9,6 @@ import threading
 from contextlib import ExitStack
 from functools import cached_property
 from typing import Any
-from unittest.mock import patch
 from urllib.parse import urlsplit
 
 from reslens.core.errors import InputError, ReslensError, first_line
@@ -35,12 +34,13 @@ class RaySession(ExitStack):
     def connect(self) -> None:
         if self.connected:
             return
+        import ray
+        from ray._private import ray_constants
+
+        from reslens.workflows.cluster.local_ray import local_ray, replaced
+
         # Under `uv run`, Ray would upload the working directory, databases and .env included.
-        with patch.dict(os.environ, RAY_ENABLE_UV_RUN_RUNTIME_ENV="0"):
-            import ray
-
-            from reslens.workflows.cluster.local_ray import local_ray
-
+        self.enter_context(replaced(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False))
         verbose = self._asked.verbose
         options: dict[str, Any] = {
             "log_to_driver": verbose,
