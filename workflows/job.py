@@ -19,6 +19,7 @@ from reslens.core.options import DataOptions, ModelOptions, Options, Settings, f
 from reslens.core.terminal import escape
 from reslens.storage.records import RunInfo
 from reslens.tasks.data.source import BUILT_IN
+from reslens.tasks.lens.fitted_file import LensFile
 from reslens.tasks.methods.method import Method
 from reslens.tasks.methods.registry import choose_method
 from reslens.tasks.models.facts import ModelFacts
@@ -36,6 +37,7 @@ class Model:
     files: ModelFiles
     facts: ModelFacts
     tokenizer: Any
+    lens: LensFile | None = None
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,7 @@ class Workload:
     options: Options  # with the method's defaults filled in, and in the end the dtype
     tokens: float  # an estimate of the work
     positions: int  # that the lens reads for each example
+    extra_bytes: int = field(default=0, kw_only=True)  # that a replica holds beside the weights
 
 
 @dataclass(frozen=True)

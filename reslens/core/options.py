@@ -55,33 +55,67 @@ class ModelOptions(Group):
     trust_remote_code: bool = option(False, None, "Run the code that comes with the model.")
 
 
+class LensOption(Group):
+    lens: str | None = option(None, "FILE|FOLDER", "A fitted lens. Default: the logit lens.")
+
+
 class Prompting(Group):
     template: str | None = option(
         None, "TEXT", r"Text around {prompt} or any {column}; \n is a newline."
     )
     chat: bool = option(False, None, "Put the prompt into the model's chat template.")
     bos: bool = option(True, None, "Put no start token before the prompt.")
+    system: str | None = option(None, "TEXT", "The system turn. It implies --chat.", min_length=1)
 
 
-class Length(Group):
+class Shots(Group):
+    shots: int = option(0, "N", "Put this many worked examples before each prompt.", ge=0)
+    shots_from: Any = option(None, "DATASET", "Its first rows are the shots. Default: --dataset.")
+    shots_split: str | None = option(None, "NAME", "The split that the shots come from.")
+
+
+class Writing(Group):
     max_new_tokens: int | None = option(
-        None, "N", "The longest reply. Default: 32 for run, 64 for generate.", ge=1
+        None,
+        "N",
+        "The longest reply. Default: 32 for one line, 256 for several, 64 for generate, and 1,024 "
+        "with --thinking.",
+        ge=1,
     )
+    thinking: bool = option(False, None, "Let a reasoning model think first. It implies --chat.")
 
 
 class Grading(Group):
-    match: str | None = option(None, "RULE", "What counts as correct. Default: exact.")
+    match: str | None = option(
+        None,
+        "RULE",
+        "What counts as correct: exact, text or number. Default: exact, or text for a reply.",
+    )
+    extract: str | None = option(None, "REGEX", "Grade this part of a reply, or its first group.")
 
 
 class Labelling(Group):
     unlabelled: bool = option(False, None, "There are no answers: give scores and flags alone.")
 
 
-class Scoring(Labelling, Grading, Length):
+class Signals(Group):
+    probe: bool = option(False, None, "Store states at the emitted token, and fit probes.")
+    samples: int = option(0, "N", "Draw N more answers, for the sampling signals.", ge=0, le=1000)
+    sample_temperature: float = option(1.0, "T", "Of those draws.", gt=0, allow_inf_nan=False)
+    entailment_model: str | None = option(
+        None, "ID|FOLDER", "Judges whether two draws mean the same. Default: the --match rule."
+    )
+    p_true: bool = option(False, None, "Ask the model whether its answer is true.")
+
+
+class Scoring(Signals, Labelling, Grading, Writing):
     single_token: bool = option(False, None, "Skip answers of more than one token.")
+    choice_score: Literal["sum", "per-character", "per-token"] = option(
+        "sum", None, "How a choice's log-probability picks it."
+    )
 
 
-class Sampling(Length):
+class Sampling(Writing):
     temperature: float | None = option(
         None, "T", "Sample. Default: greedy, or 1 with the next two.", ge=0, allow_inf_nan=False
     )
@@ -105,18 +139,39 @@ class Settings(Sampling, Scoring, Prompting):
 class PromptSource(Group):
     limit: int | None = option(None, "N", "Take only the first N rows.", ge=1)
     prompt_column: str | None = option(None, "C", "The column with the prompts.")
+    messages_column: str | None = option(
+        None, "C", "The column with conversations: lists of {role, content}."
+    )
     dataset_config: str | None = option(None, "NAME", "A hub data set's configuration.")
     split: str | None = option(None, "NAME", "A hub or saved data set's split.")
     sheet: str | None = option(None, "NAME", "A workbook's sheet.")
     encoding: str | None = option(None, "NAME", "A text file's encoding, if it is not found.")
 
 
-class DataOptions(Labelling, PromptSource):
+class Labels(Group):
+    label_means: Literal["correct", "wrong"] = option("correct", None, "What a true label says.")
+
+
+class DataOptions(Labels, Labelling, PromptSource):
     """How a data set is read. They reach a run's id through the examples that result."""
 
     answer_column: str | None = option(None, "C", "The column with the answers.")
     group_column: str | None = option(None, "C", "Rows with the same value are not independent.")
-    text_column: str | None = option(None, "C", "Texts whose last word is the answer.")
+    text_column: str | None = option(
+        None, "C", "Whole texts. In a run, the last word is the answer."
+    )
+    response_column: str | None = option(None, "C", "Read these answers instead of producing any.")
+    label_column: str | None = option(None, "C", "Says whether each given answer is correct.")
+    choices_column: str | None = option(None, "C", "Lists the choices. Or columns, as in A,B,C,D.")
+    answer_separator: str | None = option(
+        None, "TEXT", "Parts accepted answers in one cell, such as ;", min_length=1
+    )
+
+
+class Fitting(Group):
+    tokens: int | None = option(
+        None, "N", "Tokens to fit. Default: 50,000, or 16 times the width if that is more.", ge=1
+    )
 
 
 class Device(Group):
@@ -167,7 +222,7 @@ class Resources(Cluster, Device):
     verbose: bool = option(False, None, "Show Ray's and transformers' messages.")
 
 
-class Options(Resources, DataOptions, Settings, ModelOptions):
+class Options(Resources, Fitting, DataOptions, Shots, Settings, LensOption, ModelOptions):
     def changed(self, *groups: type[Group] | str) -> dict[str, Any]:
         """The options of these groups that differ from their defaults."""
         values = {name: getattr(self, name) for name in names_of(*groups)}
@@ -175,8 +230,18 @@ class Options(Resources, DataOptions, Settings, ModelOptions):
 
 
 DECLARED: dict[str, Field[Any]] = {declared.name: declared for declared in fields(Options)}  # type: ignore[arg-type]
-RUN_OPTIONS = names_of(ModelOptions, Prompting, Scoring, DataOptions, Resources)
-GENERATE_OPTIONS = names_of(Sampling, ModelOptions, Prompting, PromptSource, Resources)
+RUN_OPTIONS = names_of(ModelOptions, LensOption, Prompting, Shots, Scoring, DataOptions, Resources)
+GENERATE_OPTIONS = names_of(Sampling, ModelOptions, LensOption, Prompting, PromptSource, Resources)
+FIT_OPTIONS = names_of(
+    Fitting, "text_column", "dataset_config", "split", "sheet", "encoding", ModelOptions, Resources
+)
+# An option that means nothing without another.
+_NEEDS = {
+    "shots_from": "shots",
+    "shots_split": "shots",
+    "sample_temperature": "samples",
+    "entailment_model": "samples",
+}
 
 
 def flag(name: str) -> str:
@@ -190,6 +255,9 @@ def parse_options(allowed: Iterable[str] = DECLARED, /, **given: Any) -> Options
         raise InputError(f"there is no option {min(unknown)!r}; there are {', '.join(allowed)}")
     chosen = {n: v for n, v in given.items() if v is not None and v is not DECLARED[n].default}
     options = Options(**{name: _checked(name, value) for name, value in chosen.items()})
+    for name in options.changed(*_NEEDS):
+        if not options.changed(_NEEDS[name]):
+            raise InputError(f"{flag(name)} goes with {flag(_NEEDS[name])}")
     options.worker_range()
     gpus = options.gpus_per_replica
     if gpus and gpus > 1 and gpus % 1:
@@ -208,6 +276,8 @@ def _checked(name: str, given: Any) -> Any:
     import pydantic  # too slow for --help
 
     declared = DECLARED[name]
+    if declared.type is Any:
+        return given
     value = given.item() if getattr(given, "shape", None) == () else given  # numpy's numbers
     value = os.fspath(value) if isinstance(value, os.PathLike) else value
     value = tidy(value) if (tidy := declared.metadata["tidy"]) else value

@@ -19,8 +19,11 @@ class Progress:
     def stage(self, text: str) -> None:
         """A step whose length is not known."""
 
-    def count(self, done: int, total: int, replicas: int) -> None:
-        """Examples stored so far."""
+    def count(self, done: int, total: int, replicas: int, unit: str = "examples") -> None:
+        """How much is stored so far."""
+
+    def tell(self, text: str) -> None:
+        """A line that stays."""
 
 
 class _Rated(Progress):
@@ -31,10 +34,13 @@ class _Rated(Progress):
     def stage(self, text: str) -> None:
         self._start = None
 
-    def _words(self, done: int, total: int, replicas: int) -> str:
+    def tell(self, text: str) -> None:
+        note(text)
+
+    def _words(self, done: int, total: int, replicas: int, unit: str) -> str:
         now = time.monotonic()
         since, first = self._start = self._start or (now, done)
-        parts = [f"{done:,}/{total:,} examples"]
+        parts = [f"{done:,}/{total:,} {unit}"]
         if done > first:
             rate = (done - first) / (now - since)
             parts += [f"{rate:,.1f}/s", f"{timedelta(seconds=round((total - done) / rate))} left"]
@@ -50,11 +56,11 @@ class _Lines(_Rated):
         super().stage(text)
         note(text)
 
-    def count(self, done: int, total: int, replicas: int) -> None:
+    def count(self, done: int, total: int, replicas: int, unit: str = "examples") -> None:
         due = (
             self._start is None or done == total or time.monotonic() > self._printed + _LINE_SECONDS
         )
-        words = self._words(done, total, replicas)
+        words = self._words(done, total, replicas, unit)
         if due:
             self._printed = time.monotonic()
             note(words)
@@ -70,8 +76,8 @@ class _Bar(_Rated):
         self._display.remove_task(self._task)
         self._task = self._display.add_task(visible(text), total=None)
 
-    def count(self, done: int, total: int, replicas: int) -> None:
-        words = self._words(done, total, replicas)
+    def count(self, done: int, total: int, replicas: int, unit: str = "examples") -> None:
+        words = self._words(done, total, replicas, unit)
         self._display.update(self._task, description=words, completed=done, total=total)
 
 
