@@ -1,53 +1,97 @@
-"""Sources that are typed already: Parquet files and `datasets.Dataset`."""
+"""Sources that are typed already: Parquet files, and the tables of Python's libraries."""
 
 import json
-from collections.abc import Iterable, Iterator
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
 from typing import Any
 
-import datasets
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from reslens.core.errors import first_line
-from reslens.tasks.data.table import SourceTable, refusal
+from reslens.core.errors import InputError, first_line
+from reslens.tasks.data.cells import JsonText
+from reslens.tasks.data.json_records import read_records
+from reslens.tasks.data.source import DataSource
+from reslens.tasks.data.table import MAX_NESTING, SourceTable, choose, refusal
 
-_BATCH_ROWS = 2048
+BATCH_ROWS = 2048
 
 
 def read_parquet(name: str, file: Any) -> SourceTable:
     """`file` is a path or a buffer."""
     try:
         parquet = pq.ParquetFile(file)
-        features = datasets.Features.from_arrow_schema(_readable(parquet.schema_arrow))
+        schema = parquet.schema_arrow
     except (pa.ArrowException, OSError, ValueError) as error:
         raise refusal(name, f"not a readable Parquet file ({first_line(error)})") from error
-    columns = list(features)
-    batches = parquet.iter_batches(_BATCH_ROWS, columns=columns, use_threads=False)
-    return _table(name, columns, features, batches)
+    batches = parquet.iter_batches(BATCH_ROWS, columns=_readable(schema), use_threads=False)
+    return _table(name, schema, batches)
 
 
-def read_dataset(name: str, dataset: datasets.Dataset) -> SourceTable:
-    columns = _readable(dataset.data.schema).names
-    batches = dataset.with_format("arrow").iter(_BATCH_ROWS)
-    return _table(name, columns, dataset.features, batches)
+def read_object(name: str, given: Any, source: DataSource) -> SourceTable:
+    """A data set of `datasets`, a data frame, an Arrow table, or lists and dictionaries."""
+    if datasets := sys.modules.get("datasets"):  # or `given` cannot be one of its kinds
+        if isinstance(given, datasets.DatasetDict | datasets.IterableDatasetDict):
+            given = given[choose(name, "split", [str(split) for split in given], source.split)]
+        if isinstance(given, datasets.Dataset | datasets.IterableDataset):
+            return read_batches(name, given.features, given.with_format("arrow").iter(BATCH_ROWS))
+    if isinstance(given, list | tuple | dict):
+        return read_records(name, _native(given), source)
+    if hasattr(given, "itertuples"):  # pandas, whose columns may mix types, unlike Arrow's
+        frame = given.reset_index(allow_duplicates=True) if all(given.index.names) else given
+        rows = frame.astype(object).where(frame.notna(), None).itertuples(index=False, name=None)
+        columns = [str(column).strip() for column in frame.columns]
+        return SourceTable(name, columns, enumerate(map(_native, rows), 1), "row")
+    if hasattr(given, "__arrow_c_stream__") and hasattr(given, "columns"):
+        table = pa.table(given)
+        return _table(name, table.schema, table.to_batches(BATCH_ROWS))
+    raise InputError(
+        "dataset must be a name, a path, a list of dicts, a data frame, an Arrow table or a "
+        f"datasets.Dataset, not {type(given).__name__}"
+    )
 
 
-def _readable(schema: pa.Schema) -> pa.Schema:
+def read_batches(name: str, features: Any, batches: Iterator[pa.Table]) -> SourceTable:
+    """The batches of a data set of `datasets`. A streamed one may not know its `features`."""
+    if features:
+        return _table(name, features.arrow_schema, batches)
+    if (first := next(batches, None)) is None:
+        raise refusal(name, "holds no rows")
+    return _table(name, first.schema, chain([first], batches))
+
+
+def _native(value: Any, depth: int = 0) -> Any:
+    """With Python's own lists and numbers in place of numpy's, and every key a text."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if depth > MAX_NESTING + 2:  # it will be refused
+        return value
+    if isinstance(value, Mapping):
+        return {str(key): _native(item, depth + 1) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_native(item, depth + 1) for item in value]
+    return value
+
+
+def _readable(schema: pa.Schema) -> list[str]:
     """Without images, audio and other bytes, and without the index that pandas saves."""
-    kept = [
-        field
+    return [
+        field.name
         for field in schema
         if "binary" not in str(field.type) and not field.name.startswith("__index_level_")
     ]
-    return pa.schema(kept, schema.metadata)
 
 
-def _table(name: str, columns: list[str], features: Any, batches: Iterable[Any]) -> SourceTable:
+def _table(name: str, schema: pa.Schema, batches: Iterable[Any]) -> SourceTable:
+    columns = _readable(schema)
+
     def rows() -> Iterator[tuple[Any, ...]]:
         try:
+            described = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
+            features = described.get("info", {}).get("features") or {}
             for batch in batches:
-                yield from zip(*(_values(batch[c], features[c]) for c in columns), strict=True)
-        except (pa.ArrowException, OSError, ValueError) as error:
+                yield from zip(*(_values(batch[c], features.get(c)) for c in columns), strict=True)
+        except (pa.ArrowException, OSError, ValueError, KeyError) as error:
             raise refusal(name, f"its rows cannot be read ({first_line(error)})") from error
 
     return SourceTable(name, [column.strip() for column in columns], enumerate(rows(), 1), "row")
@@ -57,9 +101,22 @@ def _values(column: Any, feature: Any) -> list[Any]:
     if pa.types.is_float32(column.type):  # through text, so that 0.1 is not 0.10000000149
         return [text and float(text) for text in column.cast(pa.string()).to_pylist()]
     values: list[Any] = column.to_pylist()
-    if isinstance(feature, datasets.ClassLabel):
-        names = dict(enumerate(feature.names))
+    if pa.types.is_integer(column.type) and isinstance(feature, dict) and "names" in feature:
+        names = dict(enumerate(feature["names"]))  # of a ClassLabel
         return [names.get(value) for value in values]  # -1 marks a hidden label
     if isinstance(column.type, pa.JsonType):
         return [text and json.loads(text) for text in values]
+    if "arrow.json" in str(column.type):
+        return [_with_json_text(value, column.type) for value in values]
     return values
+
+
+def _with_json_text(value: Any, kind: pa.DataType) -> Any:
+    """`datasets` keeps a nested value of mixed types as JSON. Its reader is told so."""
+    if isinstance(kind, pa.JsonType):
+        return value and JsonText(value)
+    if isinstance(value, dict):
+        return {key: _with_json_text(item, kind.field(key).type) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_json_text(item, kind.value_type) for item in value]
+    return value

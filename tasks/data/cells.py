@@ -7,15 +7,21 @@ import math
 import re
 import unicodedata
 import warnings
+from contextlib import suppress
 from typing import Any
 
-from reslens.tasks.data.table import MAX_FIELD_CHARACTERS, MAX_NESTING
+from reslens.tasks.data.table import MAX_FIELD_CHARACTERS, MAX_NESTING, listing
 
 # Not the newline: at the end of a prompt it is meant.
 _SPACES = " \t\u00a0\u2002\u2003\u2007\u2009\u200b\u202f\u3000\ufeff"
 _CLOSING = ".,;:!?…\"'”’»。！？"
 _QUOTED = r"""(?:"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+')"""
 _SPELLED_LIST = re.compile(rf"\[\s*+(?:{_QUOTED}\s*+,?\s*+)++\]")
+# What numpy's printing adds to a Python literal, and the commas that it leaves out.
+_NUMPY = re.compile(rf"({_QUOTED}|\}})(\s+(?=['\"{{]))?|array\(|,\s*dtype=[^)]*\)")
+_TRUTH = dict.fromkeys(("true", "t", "yes", "y", "1", "1.0"), True)
+_TRUTH |= dict.fromkeys(("false", "f", "no", "n", "0", "0.0"), False)
+_VERDICTS = {"correct": True, "right": True, "wrong": False, "incorrect": False}
 
 TOO_LONG = f"a field is longer than the limit of {MAX_FIELD_CHARACTERS:,} characters"
 TOO_DEEP = f"values are nested deeper than the limit of {MAX_NESTING} levels"
@@ -23,6 +29,10 @@ TOO_DEEP = f"values are nested deeper than the limit of {MAX_NESTING} levels"
 
 class CellError(Exception):
     """A value cannot be used. The caller knows the file and the line and adds them."""
+
+
+class JsonText(str):
+    """A value inside a cell that its source stored as JSON. In `extra` it stays that text."""
 
 
 def tidy(value: Any, depth: int = 0) -> Any:
@@ -42,7 +52,7 @@ def tidy(value: Any, depth: int = 0) -> Any:
         if depth >= MAX_NESTING:
             raise CellError(TOO_DEEP)
         if isinstance(value, dict):
-            return {str(key): tidy(value[key], depth + 1) for key in sorted(value)} or None
+            return {str(key): tidy(value[key], depth + 1) for key in sorted(value, key=str)} or None
         return [tidy(item, depth + 1) for item in value] or None
     return scalar_text(value) or None
 
@@ -63,7 +73,21 @@ def single_text(value: Any, column: str) -> str:
     if value is None or isinstance(value, str):
         return value or ""
     kind = "a list" if isinstance(value, list) else "an object"
-    raise CellError(f"{column!r} holds {kind} where one text is needed")
+    hint = "; name a conversation with --messages-column" if "'role':" in str(value) else ""
+    raise CellError(f"{column!r} holds {kind} where one text is needed{hint}")
+
+
+def label_of(value: Any, column: str, means: str | None) -> bool | None:
+    """Whether a tidied cell calls its answer correct. `means` is what a true label says."""
+    word = single_text(value, column).strip().casefold()
+    if word in _TRUTH:
+        return _TRUTH[word] != (means == "wrong")
+    if word and word not in _VERDICTS:
+        raise CellError(
+            f"{column!r} holds {listing([value])}, which is no label; write true or false, "
+            "1 or 0, yes or no, correct or wrong, or leave it empty"
+        )
+    return _VERDICTS.get(word)
 
 
 def accepted_answers(value: Any, column: str, has_lists: bool) -> list[str]:
@@ -71,7 +95,7 @@ def accepted_answers(value: Any, column: str, has_lists: bool) -> list[str]:
     if isinstance(value, str):
         if has_lists or not _SPELLED_LIST.fullmatch(value):
             return [value.strip()]
-        value = tidy(_read_spelled_list(value))
+        value = tidy(spelled(value, column, '["a", "b"]'))
     if isinstance(value, dict):
         # The shapes of SQuAD and of TriviaQA.
         keys = [key for key in ("text", "value", "aliases") if key in value]
@@ -86,17 +110,16 @@ def accepted_answers(value: Any, column: str, has_lists: bool) -> list[str]:
     return list(dict.fromkeys(answers))
 
 
-def _read_spelled_list(text: str) -> Any:
-    try:
-        return json.loads(text)
-    except ValueError:
-        pass
-    # One by one: numpy writes no commas, and Python would join such strings into one.
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return [ast.literal_eval(item) for item in re.findall(_QUOTED, text)]
-    except (SyntaxError, ValueError) as error:
-        raise CellError('the list of answers cannot be read; write it as ["a", "b"]') from error
+def spelled(text: str, column: str, example: str) -> Any:
+    """The list or object that a cell spells, as JSON or as Python and numpy print it."""
+    if text.lstrip().startswith(("[", "{", "(")):
+        with suppress(ValueError, RecursionError):
+            return json.loads(text, parse_int=str, parse_float=str, strict=False)
+        literal = _NUMPY.sub(lambda found: (found[1] or "") + "," * bool(found[2]), text)
+        unreadable = (SyntaxError, ValueError, TypeError, RecursionError, MemoryError)
+        with suppress(*unreadable), warnings.catch_warnings(action="ignore"):
+            return ast.literal_eval(literal.strip())
+    raise CellError(f"{column!r} cannot be read as a list; write it as {example}")
 
 
 def split_last_word(text: str) -> tuple[str, list[str]]:

@@ -5,24 +5,27 @@ Every field stays text, and a row of the wrong width is refused.
 
 import csv
 import re
-from collections.abc import Iterable, Iterator, Sequence
+import statistics
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 
 from reslens.core.errors import InputError
 from reslens.tasks.data.cells import TOO_LONG
-from reslens.tasks.data.columns import chosen_columns, roles_named
+from reslens.tasks.data.columns import COLUMN_NUMBER, chosen_columns, roles_named
 from reslens.tasks.data.source import DataSource
 from reslens.tasks.data.table import (
     HEADER_ROWS,
     MAX_FIELD_CHARACTERS,
     SourceTable,
+    listing,
     phrase_table,
     refusal,
 )
 
 _SEPARATORS = ",;\t|"
+_NUMBER = re.compile(r"-?\d[\d.,]*")
 _NO_SEPARATOR = "\x1f"  # for a single column, whose commas need no quotes
 
 Row = tuple[int, list[str]]  # the line or row number, and the cells
@@ -34,6 +37,7 @@ class Header:
     cells: list[str]
     roles: int  # for how many roles it has a name; 0 marks a guess, good only for a message
     rows_above: int  # how many rows of its own width lie right above it
+    numbered: bool = False  # the source has none, and these are the columns' numbers
 
 
 def read_delimited(name: str, text: str, source: DataSource, may_be_plain: bool) -> SourceTable:
@@ -48,7 +52,12 @@ def read_delimited(name: str, text: str, source: DataSource, may_be_plain: bool)
         separator = _NO_SEPARATOR
     text = _without_spaces_after_quotes(text, separator)
     quoted = separator not in ("\t", _NO_SEPARATOR) or _uses_quoting(text, separator)
-    return grid_table(name, header, _rows(name, text, separator, quoted, header.place), separator)
+    # A response keeps a space at its start, unless the writer puts one after every separator.
+    padded = not source.response_column or f"{separator} " in next(
+        islice(_lines_of(text), max(header.place - 1, 0), None)
+    )
+    rows = _rows(name, text, separator, quoted, header.place, padded)
+    return grid_table(name, header, rows, separator, source)
 
 
 def _sniff(text: str, source: DataSource) -> tuple[str, Header | None]:
@@ -61,11 +70,14 @@ def _sniff(text: str, source: DataSource) -> tuple[str, Header | None]:
     for separator in separators:
         # Line by line, so that a stray quote in a title cannot swallow the header.
         cells = (next(csv.reader([ln], delimiter=separator, skipinitialspace=True)) for ln in top)
-        if header := find_header(list(enumerate(cells, 1)), source):
-            found.append((separator, header))
-    if not found:
-        return ",", None
-    return max(found, key=lambda f: (f[1].roles, len(f[1].cells) > 1, -f[1].place, len(f[1].cells)))
+        rows = list(enumerate(cells, 1))
+        if header := find_header(rows, source):
+            width = len(header.cells)
+            fitting = 0 if header.roles else sum(len(row) == width for _, row in rows)
+            found.append(
+                ((header.roles, width > 1, fitting, -header.place, width), separator, header)
+            )
+    return max(found, key=lambda one: one[0])[1:] if found else (",", None)
 
 
 def _is_table(text: str, separator: str, header: Header | None, source: DataSource) -> bool:
@@ -75,7 +87,7 @@ def _is_table(text: str, separator: str, header: Header | None, source: DataSour
         lines = [ln for ln in islice(_lines_of(text), start, start + HEADER_ROWS) if ln.strip()]
         return sum(mark in line.strip() for line in lines) / max(len(lines), 1)
 
-    if header and header.roles and chosen_columns(source):
+    if header and (header.roles or header.numbered) and chosen_columns(source):
         return True
     if header and header.roles == 2 and share(separator, header.place) >= 0.5:
         return True
@@ -99,12 +111,14 @@ def _uses_quoting(text: str, separator: str) -> bool:
     return False
 
 
-def _rows(name: str, text: str, separator: str, quoted: bool, header_line: int) -> Iterator[Row]:
+def _rows(
+    name: str, text: str, separator: str, quoted: bool, header_line: int, padded: bool = True
+) -> Iterator[Row]:
     reader = csv.reader(
         islice(_lines_of(text), header_line, None),
         delimiter=separator,
         quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
-        skipinitialspace=True,
+        skipinitialspace=padded,
         strict=True,
     )
     start = header_line + 1
@@ -128,6 +142,25 @@ def _lines_of(text: str) -> Iterator[str]:
 
 def find_header(top: Sequence[Row], source: DataSource) -> Header | None:
     """The row of `top` that names the columns, below any title. None if all are empty."""
+    chosen = chosen_columns(source)
+    header = _best_header(top, chosen)
+    by_name = {role: name for role, name in chosen.items() if not COLUMN_NUMBER.fullmatch(name)}
+    if header is None or by_name == chosen:
+        return header
+    if set(chosen.values()) <= set(header.cells) and not (len(chosen) == 1 and _is_prose(header)):
+        return header  # the numbers are the columns' names
+    if (named := _best_header(top, by_name)) and (named.roles or by_name):
+        return named
+    filled = [(place, cells) for place, cells in top if "".join(cells).strip()]
+    width = statistics.mode(len(cells) for _, cells in filled)
+    return Header(filled[0][0] - 1, [str(n + 1) for n in range(width)], 0, 0, numbered=True)
+
+
+def _is_prose(header: Header) -> bool:
+    return any(len(cell.split()) > 2 or cell.endswith("?") for cell in header.cells)
+
+
+def _best_header(top: Sequence[Row], chosen: Mapping[str, str]) -> Header | None:
     best, best_rank = None, (-1, 0)
     above: list[int] = []  # the widths since the last empty row
     for place, cells in top:
@@ -135,8 +168,8 @@ def find_header(top: Sequence[Row], source: DataSource) -> Header | None:
         if not width:
             above = []
             continue
-        roles = min(roles_named(cells, source), 2)
-        if roles == 1 and width <= max(above, default=0) and not chosen_columns(source):
+        roles = min(roles_named(cells, chosen), 2)
+        if roles == 1 and width <= max(above, default=0) and not chosen:
             roles = 0  # a lone "sentence" or "answer" inside a table is data
         rank = (roles, 0 if roles else min(width, 2))
         if rank > best_rank:
@@ -147,19 +180,28 @@ def find_header(top: Sequence[Row], source: DataSource) -> Header | None:
 
 
 def grid_table(
-    name: str, header: Header, rows: Iterable[Row], separator: str | None
+    name: str, header: Header, rows: Iterable[Row], separator: str | None, source: DataSource
 ) -> SourceTable:
     """The rows below `header`, without unnamed columns. A worksheet has no `separator`."""
     unit = "line" if separator else "row"
     if header.rows_above >= 3:  # more than a title: perhaps the header was sorted with the data
         cause = "the header lies below rows that look like data; move it up, or delete them"
         raise refusal(name, cause, header.place, unit)
+    is_data = _is_prose(header) or any(_NUMBER.fullmatch(cell) for cell in header.cells)
+    if is_data and not (header.roles or header.numbered or chosen_columns(source)):
+        cause = (
+            f"a header seems to be missing, as this holds {listing(header.cells, 3)}; add one that "
+            "names prompt and answer, or choose by number: --prompt-column 1 --answer-column 2"
+        )
+        raise refusal(name, cause, header.place, unit)
     named = [index for index, cell in enumerate(header.cells) if cell]
     width = named[-1] + 1
 
     def data() -> Iterator[Row]:
         for place, cells in rows:
-            if place <= header.place or (width > 1 and cells == header.cells):
+            if place <= header.place or (
+                width > 1 and cells == header.cells and not header.numbered
+            ):
                 continue  # joined files repeat their header
             if len(cells) != width:
                 if not "".join(cells).strip():
@@ -169,7 +211,11 @@ def grid_table(
                 cells = cells + [""] * (width - len(cells))
             yield place, [cells[index] for index in named]
 
-    return SourceTable(name, [header.cells[i] for i in named], data(), unit, has_lists=False)
+    notice = (
+        f"{name} has no header that reslens knows, so {unit} {header.place + 1} is read as data"
+    )
+    columns = [header.cells[index] for index in named]
+    return SourceTable(name, columns, data(), unit, False, (notice,) * header.numbered)
 
 
 def _misfit(cells: list[str], fields: int, width: int, separator: str | None) -> str | None:

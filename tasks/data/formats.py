@@ -10,16 +10,14 @@ import zlib
 from pathlib import Path
 
 import chardet
-import datasets
 
 from reslens.core.errors import InputError, first_line
 from reslens.core.escaping import visible
-from reslens.tasks.data.arrow_tables import read_dataset, read_parquet
+from reslens.tasks.data.arrow_tables import read_object, read_parquet
 from reslens.tasks.data.delimited import read_delimited
-from reslens.tasks.data.hub import open_folder, open_hub
 from reslens.tasks.data.json_records import read_json
 from reslens.tasks.data.source import BUILT_IN, DataSource
-from reslens.tasks.data.table import MAX_FILE_BYTES, SourceTable, choose, refusal
+from reslens.tasks.data.table import MAX_FILE_BYTES, SourceTable, phrase_table, refusal
 
 _HUB_PREFIX = "hf://datasets/"
 _HUB_ID = re.compile(r"[A-Za-z0-9][\w-]*/\w[\w.-]*", re.ASCII)
@@ -30,29 +28,25 @@ _PLAIN_ENDINGS = ("", ".txt", ".text", ".md")
 _FORMATS = "CSV, TSV, JSON, JSON Lines, Parquet, xlsx or plain text"
 
 
-def open_table(source: DataSource) -> SourceTable:
-    """The rows of anything but a built-in data set."""
+def open_table(source: DataSource, prose: bool = False) -> SourceTable:
+    """The rows of anything but a built-in data set. As `prose`, plain text is one row."""
     given = source.dataset
-    if isinstance(given, datasets.DatasetDict):
-        given = given[choose("dataset", "split", [str(split) for split in given], source.split)]
-    if isinstance(given, datasets.Dataset):
-        return read_dataset("dataset", given)
     if not isinstance(given, str | os.PathLike):
-        kind = type(given).__name__
-        raise InputError(f"dataset must be a name, a path or a datasets.Dataset, not {kind}")
+        return read_object("dataset", given, source)
     name = os.fspath(given)
     if not name.strip():
         raise InputError(f"--dataset is empty; give a file or one of {', '.join(BUILT_IN)}")
     try:
         path = Path(os.path.expanduser(name))  # noqa: PTH111 (pathlib raises for "~$lock.xlsx")
-        if path.is_dir():
-            return read_dataset(name, open_folder(name, path, source))
-        if path.exists():
-            return _read_file(name, path, source)
+        is_folder = path.is_dir()
+        if path.exists() and not is_folder:
+            return _read_file(name, path, source, prose)
     except OSError as error:
         raise refusal(name, f"cannot be read ({error.strerror or first_line(error)})") from error
-    if isinstance(given, str) and _is_hub_id(name):
-        return read_dataset(name, open_hub(name, source))
+    if is_folder or (isinstance(given, str) and _is_hub_id(name)):
+        from reslens.tasks.data import hub  # `datasets` takes seconds to import
+
+        return hub.open_folder(name, path, source) if is_folder else hub.open_hub(name, source)
     raise refusal(name, f"no such file{_hint(name, path)}")
 
 
@@ -74,7 +68,7 @@ def _hint(name: str, path: Path) -> str:
     return f"; built in are {', '.join(BUILT_IN)}, and {_HUB_PREFIX}OWNER/NAME is on the hub"
 
 
-def _read_file(name: str, path: Path, source: DataSource) -> SourceTable:
+def _read_file(name: str, path: Path, source: DataSource, prose: bool) -> SourceTable:
     """Content decides before the ending does, since files get renamed."""
     ending = Path(path.name.lower().removesuffix(".gz")).suffix
     if path.suffix.lower() == ".parquet":
@@ -98,6 +92,8 @@ def _read_file(name: str, path: Path, source: DataSource) -> SourceTable:
         raise refusal(name, "is a Git LFS pointer; fetch the data with `git lfs pull`")
     if ending in (".json", ".jsonl", ".ndjson") or _JSON_START.match(text):
         return read_json(name, text, source)
+    if prose and ending in _PLAIN_ENDINGS:
+        return phrase_table(name, [(1, text)])
     return read_delimited(name, text, source, may_be_plain=ending in _PLAIN_ENDINGS)
 
 

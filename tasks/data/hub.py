@@ -3,53 +3,50 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import datasets
+import pyarrow as pa
 
 from reslens.core.errors import ReslensError, first_line
 from reslens.core.escaping import visible
+from reslens.tasks.data.arrow_tables import BATCH_ROWS, read_batches, read_object
 from reslens.tasks.data.source import DataSource
-from reslens.tasks.data.table import choose, refusal
+from reslens.tasks.data.table import SourceTable, choose, refusal
+
+# No call to the download counter or the data set viewer's host, and no torch for a stream.
+_SWITCHED_OFF = ("HF_UPDATE_DOWNLOAD_COUNTS", "USE_PARQUET_EXPORT", "TORCH_AVAILABLE")
 
 
-def open_folder(name: str, folder: Path, source: DataSource) -> datasets.Dataset:
+def open_folder(name: str, folder: Path, source: DataSource) -> SourceTable:
     """A folder from `save_to_disk`, or one laid out like a hub repository."""
     try:
         with _quiet():
-            if not any((folder / mark).exists() for mark in ("state.json", "dataset_dict.json")):
-                return _load(name, str(folder.resolve()), source)
-            saved = datasets.load_from_disk(str(folder.resolve()))
+            if any((folder / mark).exists() for mark in ("state.json", "dataset_dict.json")):
+                dataset = datasets.load_from_disk(str(folder.resolve()))
+            else:
+                dataset = _load(name, str(folder.resolve()), source, streams=False)
     except ReslensError:
         raise
     except Exception as error:  # the library has no common class for unreadable data
         raise refusal(name, f"this folder is no readable data set ({_cause(error)})") from error
-    if isinstance(saved, datasets.DatasetDict):
-        return saved[choose(name, "split", [str(split) for split in saved], source.split)]
-    return saved
+    return read_object(name, dataset, source)
 
 
-def open_hub(name: str, source: DataSource) -> datasets.Dataset:
-    try:
-        with _quiet():
-            return _load(name, name, source)
-    except ReslensError:
-        raise
-    except datasets.exceptions.DatasetNotFoundError as error:
-        cause = "no such file, nor a hub data set open to you; a gated one needs `hf auth login`"
-        raise refusal(name, cause) from error
-    except (
-        ValueError,
-        RuntimeError,
-        FileNotFoundError,
-        datasets.exceptions.DatasetsError,
-    ) as error:
-        raise refusal(name, f"this hub data set cannot be read ({_cause(error)})") from error
-    except Exception as error:  # HTTP errors come from three libraries
-        message = f"{name}: no such file, and the download from the hub failed ({_cause(error)})"
-        raise ReslensError(visible(message)) from error
+def open_hub(name: str, source: DataSource) -> SourceTable:
+    """Under `--limit` it streams, since a download prepares every split in full."""
+    with _on_the_hub(name):
+        dataset = _load(name, name, source, streams=source.limit is not None)
+        batches = dataset.with_format("arrow").iter(min(source.limit or BATCH_ROWS, BATCH_ROWS))
+
+    def fetch() -> pa.Table | None:
+        with _on_the_hub(name):
+            return next(batches, None)
+
+    return read_batches(name, dataset.features, iter(fetch, None))
 
 
-def _load(name: str, path: str, source: DataSource) -> datasets.Dataset:
+def _load(name: str, path: str, source: DataSource, streams: bool) -> Any:
     try:
         builder = datasets.load_dataset_builder(path, source.dataset_config)
     except ValueError as error:
@@ -58,19 +55,52 @@ def _load(name: str, path: str, source: DataSource) -> datasets.Dataset:
         found = str(error).partition("[")[2].partition("]")[0][:600]
         raise refusal(name, f"--dataset-config must be one of {found}") from error
     splits = [str(split) for split in builder.config.data_files or builder.info.splits or ()]
-    split = choose(name, "split", splits, source.split)
-    dataset = datasets.load_dataset(path, source.dataset_config, split=split)
     offline = builder.name == "cache"
+    how = {
+        "split": choose(name, "split", splits, source.split),
+        "streaming": streams and not offline,
+    }
+    dataset = datasets.load_dataset(path, source.dataset_config, **how)
     if dataset.info.builder_name != "csv" or (builder.info.features and not offline):
         return dataset
     # Where the card declares no types, the CSV loader reads 007 as 7 and NA as missing.
-    as_text = {"converters": dict.fromkeys(dataset.column_names, str), "na_filter": False}
+    columns = dataset.column_names or next(iter(dataset), ())
+    as_text = {"converters": dict.fromkeys(columns, str), "na_filter": False}
     try:
-        return datasets.load_dataset(path, source.dataset_config, split=split, **as_text)
+        return datasets.load_dataset(path, source.dataset_config, **how, **as_text)
     except ValueError:
         if offline:  # its card declared types, so no second reading was cached
             return dataset
         raise
+
+
+@contextmanager
+def _on_the_hub(name: str) -> Iterator[None]:
+    try:
+        with _quiet():
+            yield
+    except ReslensError:
+        raise
+    except datasets.exceptions.DatasetNotFoundError as error:
+        cause = "no such file, nor a hub data set open to you; a gated one needs `hf auth login`"
+        raise refusal(name, cause) from error
+    except Exception as error:  # HTTP errors come from three libraries
+        unreadable = (
+            ValueError | RuntimeError | FileNotFoundError | datasets.exceptions.DatasetsError
+        )
+        if _is_rate_limit(error):
+            cause = "the hub's rate limit is reached; wait some minutes, or run `hf auth login`"
+        elif isinstance(error, unreadable):
+            raise refusal(name, f"this hub data set cannot be read ({_cause(error)})") from error
+        else:
+            cause = f"no such file, and the download from the hub failed ({_cause(error)})"
+        raise ReslensError(visible(f"{name}: {cause}")) from error
+
+
+def _is_rate_limit(error: BaseException | None) -> bool:
+    while error and getattr(getattr(error, "response", None), "status_code", None) != 429:
+        error = error.__cause__ or error.__context__
+    return error is not None
 
 
 def _cause(error: BaseException) -> str:
@@ -80,15 +110,13 @@ def _cause(error: BaseException) -> str:
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """No progress bars, and no call to the download counter or the data set viewer's host."""
-    config = datasets.config
-    before = config.HF_UPDATE_DOWNLOAD_COUNTS, config.USE_PARQUET_EXPORT
+    before = {setting: getattr(datasets.config, setting) for setting in _SWITCHED_OFF}
     had_bars = datasets.is_progress_bar_enabled()
-    config.HF_UPDATE_DOWNLOAD_COUNTS = config.USE_PARQUET_EXPORT = False
+    vars(datasets.config).update(dict.fromkeys(before, False))
     datasets.disable_progress_bars()
     try:
         yield
     finally:
-        config.HF_UPDATE_DOWNLOAD_COUNTS, config.USE_PARQUET_EXPORT = before
+        vars(datasets.config).update(before)
         if had_bars:
             datasets.enable_progress_bars()

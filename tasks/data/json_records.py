@@ -1,15 +1,23 @@
-"""JSON and JSON Lines. Numbers keep their spelling, and nothing becomes a date."""
+"""Records from JSON, JSON Lines or Python. Numbers and dates keep their spelling."""
 
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any
 
 from reslens.tasks.data.cells import TOO_DEEP, CellError
-from reslens.tasks.data.columns import roles_named
+from reslens.tasks.data.columns import chosen_columns, roles_named
+from reslens.tasks.data.conversations import is_turn
 from reslens.tasks.data.source import DataSource
-from reslens.tasks.data.table import MAX_COLUMNS, SourceTable, choose, phrase_table, refusal
+from reslens.tasks.data.table import (
+    MAX_COLUMNS,
+    MAX_NESTING,
+    SourceTable,
+    choose,
+    phrase_table,
+    refusal,
+)
 
 Records = Iterable[tuple[int, Any]]
 
@@ -21,17 +29,29 @@ def read_json(name: str, text: str, source: DataSource) -> SourceTable:
     first = [value for _, value in islice(_values(name, text), 2)]
     is_array = text.startswith("[", _skip(text, 0))
     if len(first) == 1 and isinstance(first[0], dict) and not is_array:
-        records = _unwrap(name, first[0], source)
-        return _table(name, lambda: enumerate(records, 1), "record", source.limit)
-    return _table(name, lambda: _values(name, text), "line", source.limit)
+        return read_records(name, first[0], source)
+    return _table(name, lambda: _values(name, text), "line", source)
 
 
-def _table(name: str, read: Callable[[], Records], unit: str, limit: int | None) -> SourceTable:
+def read_records(name: str, given: list[Any] | dict[str, Any], source: DataSource) -> SourceTable:
+    """A list of records, or an object that holds them."""
+    records = _unwrap(name, given, source) if isinstance(given, dict) else given
+    return _table(name, lambda: enumerate(records, 1), "record", source)
+
+
+def _table(name: str, outer: Callable[[], Records], unit: str, source: DataSource) -> SourceTable:
     """Reads twice, first for the keys, so that the records are never all in memory."""
+    chosen = chosen_columns(source)
+
+    def read() -> Records:
+        return (
+            (place, row) for place, record in outer() for row in _inner(record, chosen) or [record]
+        )
+
     filled = ((place, record) for place, record in read() if _is_filled(record))
     keys: dict[str, Any] = {}
     phrases = None
-    for place, record in islice(filled, limit):
+    for place, record in islice(filled, source.limit):
         phrases = isinstance(record, str) if phrases is None else phrases
         if not isinstance(record, str if phrases else dict):
             wanted = "a text" if phrases else 'an object such as {"prompt": "…", "answer": "…"}'
@@ -48,18 +68,32 @@ def _table(name: str, read: Callable[[], Records], unit: str, limit: int | None)
     return SourceTable(name, [key.strip() for key in keys], rows, unit)
 
 
+def _inner(record: Any, chosen: Mapping[str, str], depth: int = 0) -> list[dict[str, Any]]:
+    """The examples nested in a record that is none, each with the fields around it, as in SQuAD."""
+    if not isinstance(record, dict) or depth > MAX_NESTING:
+        return []
+    lists = [key for key, value in record.items() if _holds_records(value)]
+    if (depth or lists) and roles_named(list(record), chosen):
+        return [record] if depth else []
+    for key in lists:
+        around = {other: value for other, value in record.items() if other != key}
+        if rows := [around | row for one in record[key] for row in _inner(one, chosen, depth + 1)]:
+            return rows
+    return []
+
+
 def _is_filled(record: Any) -> bool:
     if isinstance(record, dict):
         values: Iterable[Any] = record.values()
     else:
         values = [record]
-    return any(v.strip() if isinstance(v, str) else v or v is False for v in values)
+    return any(v.strip() if isinstance(v, str) else v not in (None, [], {}) for v in values)
 
 
 def _unwrap(name: str, whole: dict[str, Any], source: DataSource) -> list[Any]:
     """The records of a file that is a single object."""
-    values = list(whole.values())
-    if roles_named(list(whole), source):
+    values, chosen = list(whole.values()), chosen_columns(source)
+    if roles_named(list(whole), chosen):
         if all(isinstance(value, list) for value in values) and not _holds_records(values[0]):
             if len({len(value) for value in values}) > 1:
                 raise refusal(name, "its columns are lists of different lengths")
@@ -68,8 +102,10 @@ def _unwrap(name: str, whole: dict[str, Any], source: DataSource) -> list[Any]:
             labels = dict.fromkeys(label for value in values for label in value)
             return [{key: whole[key].get(label) for key in whole} for label in labels]
     lists = [key for key, value in whole.items() if _holds_records(value)]
-    tables = [key for key in lists if roles_named(list(whole[key][0]), source)]
-    if roles_named([key for key in whole if key not in tables], source) < 2:
+    if any(is_turn(whole[key][0]) and roles_named([key], chosen) for key in lists):
+        return [whole]
+    tables = [key for key in lists if roles_named(list(whole[key][0]), chosen)]
+    if roles_named([key for key in whole if key not in tables], chosen) < 2:
         if tables or len(lists) == 1:
             wanted = source.split if len(tables) > 1 else None
             return list(whole[choose(name, "split", tables or lists, wanted)])

@@ -1,18 +1,28 @@
 """Loading any data set as examples."""
 
 import os
+from collections import Counter
 from dataclasses import dataclass, replace
 
-import datasets
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from reslens.core.errors import InputError
+from reslens.core.escaping import visible
 from reslens.tasks.data.built_in import built_in_table
-from reslens.tasks.data.columns import ColumnError, assign_roles, chosen_columns
-from reslens.tasks.data.examples import build_examples, check_columns, other_columns
+from reslens.tasks.data.cells import tidy
+from reslens.tasks.data.columns import (
+    ColumnError,
+    assign_roles,
+    chosen_columns,
+    column_warnings,
+    named_column,
+    wants_answers,
+)
+from reslens.tasks.data.examples import build_examples, other_columns
 from reslens.tasks.data.formats import open_table
 from reslens.tasks.data.source import BUILT_IN, DataSource
-from reslens.tasks.data.table import SourceTable, refusal
+from reslens.tasks.data.table import MAX_COLUMNS, SourceTable, listing, refusal
 
 
 @dataclass(frozen=True)
@@ -20,15 +30,14 @@ class Examples:
     """A loaded data set. Rows with an empty prompt or no answer are still in it."""
 
     name: str  # the built-in name, hub id or path as given; "dataset" for one from memory
-    dataset: datasets.Dataset  # in memory, with the columns of records.EXAMPLES
+    table: pa.Table  # records.EXAMPLES
     digest: str  # SHA-256 of the content, whatever form it was saved in
     single_token: bool  # whether the data set calls for the poster's filter
     columns: dict[str, str]  # for each role that a column plays, that column's name
     extra_columns: tuple[str, ...]  # the keys of every row's `extra`
-
-    @property
-    def table(self) -> pa.Table:
-        return self.dataset.data.table.replace_schema_metadata(None)
+    has_responses: bool  # from their own column, or as the closing turns of conversations
+    warnings: list[str]
+    number_hint: str | None  # a further warning, unless the run is graded by --match number
 
 
 def load_examples(source: DataSource) -> Examples:
@@ -39,27 +48,34 @@ def load_examples(source: DataSource) -> Examples:
     name = os.fspath(given) if isinstance(given, str | os.PathLike) else "dataset"
     built_in = isinstance(given, str) and given in BUILT_IN
     if built_in:
-        source = DataSource(name, limit=source.limit, needs_answers=source.needs_answers)
+        source = DataSource(dataset=name, limit=source.limit, needs_answers=wants_answers(source))
         # Without answers the phrases are still cut, or the prompt would give its ending away.
-        table = built_in_table(name)
-        roles = _roles(table, replace(source, needs_answers=True))
+        table, roles = _with_roles(built_in_table(name), DataSource(dataset=name))
     else:
-        if source.text_column and (source.prompt_column or source.answer_column):
-            raise InputError("give --text-column or --prompt-column and --answer-column, not both")
-        table = open_table(source)
-        roles = _roles(table, source)
-    rows, digest = build_examples(table, roles, source.limit, source.needs_answers)
+        table, roles = _with_roles(open_table(source), source)
+    rows, digest = build_examples(table, roles, source)
+    has_responses = "response" in roles or rows["response"].null_count < len(rows)
+    if "label" in roles and not has_responses:
+        cause = "--label-column judges given answers; name their column with --response-column"
+        raise refusal(table.name, cause)
+    warnings = column_warnings(table.columns, roles, source) + _row_warnings(rows, roles, source)
+    hint = "its answers look like worked solutions; --match number grades by their last number"
     return Examples(
         name=name,
-        dataset=datasets.Dataset(rows, fingerprint=digest),
+        table=rows,
         digest=digest,
-        single_token=built_in and name == "epie",
+        single_token=built_in and name == "epie" and source.needs_answers,
         columns={} if table.plain or built_in else roles,
         extra_columns=other_columns(table, roles),
+        has_responses=has_responses,
+        warnings=[*map(visible, [*table.warnings, *(f"{name}: {one}" for one in warnings)])],
+        number_hint=visible(f"{name}: {hint}")
+        if _share(rows, r"####\s*\S+\s*$|\S.*\\boxed\{") > 0.5
+        else None,
     )
 
 
-def _roles(table: SourceTable, source: DataSource) -> dict[str, str]:
+def _with_roles(table: SourceTable, source: DataSource) -> tuple[SourceTable, dict[str, str]]:
     check_columns(table)
     if table.plain:
         for role, column in chosen_columns(source).items():
@@ -67,6 +83,50 @@ def _roles(table: SourceTable, source: DataSource) -> dict[str, str]:
                 cause = f"is a list of phrases, with no column {column!r} for --{role}-column"
                 raise refusal(table.name, cause)
     try:
-        return assign_roles(table.columns, source)
+        if (names := source.choices_column) and "," in names and names not in table.columns:
+            table = _with_joined_column(table, names)
+        return table, assign_roles(table.columns, source)
     except ColumnError as error:
         raise refusal(table.name, str(error)) from error
+
+
+def check_columns(table: SourceTable) -> None:
+    if len(table.columns) > MAX_COLUMNS:
+        raise refusal(table.name, f"has more columns than the limit of {MAX_COLUMNS:,}")
+    if repeated := [name for name, count in Counter(table.columns).items() if count > 1]:
+        raise refusal(table.name, f"more than one column is named {listing(repeated)}; rename one")
+
+
+def _with_joined_column(table: SourceTable, names: str) -> SourceTable:
+    """`--choices-column A,B,C,D`: one more column, which lists the cells of those."""
+    columns = [named_column(table.columns, name, "--choices-column") for name in names.split(",")]
+    places = [table.columns.index(column) for column in columns]
+    rows = ((place, [*row, _listed([row[at] for at in places])]) for place, row in table.rows)
+    return replace(table, columns=[*table.columns, names], rows=rows)
+
+
+def _listed(cells: list[object]) -> list[object] | None:
+    return cells if any(map(tidy, cells)) else None
+
+
+def _row_warnings(rows: pa.Table, roles: dict[str, str], source: DataSource) -> list[str]:
+    found = []
+    unanswered = rows["response"].null_count
+    if "response" not in roles and 0 < unanswered < len(rows):
+        found.append(
+            f"{len(rows) - unanswered:,} conversations end with the assistant's answer, which is "
+            f"read as given; the other {unanswered:,} have none to read"
+        )
+    if "answer" in roles and "choices" not in roles and not source.answer_separator:
+        found += [
+            f"many answers hold {mark!r}; --answer-separator {mark!r} accepts each part"
+            for mark in ";|"
+            if _share(rows, rf"^[^\n]{{1,60}}[{mark}] ?\S") > 0.3
+        ]
+    return found
+
+
+def _share(rows: pa.Table, pattern: str) -> float:
+    """Of the accepted answers, those that hold `pattern`."""
+    found = pc.match_substring_regex(pc.list_flatten(rows["answers"]), pattern)
+    return float(pc.mean(found).as_py() or 0)

@@ -25,6 +25,7 @@ class SourceTable:
     rows: Iterable[tuple[int, Sequence[Any]]]  # where the row starts, and a value for each column
     unit: str = "line"  # what that number counts
     has_lists: bool = True  # False where a cell can only spell a list, as in CSV
+    warnings: tuple[str, ...] = ()
     plain: bool = False  # one column of phrases, which the source gives no name
 
 

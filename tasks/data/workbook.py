@@ -50,7 +50,7 @@ def read_workbook(name: str, data: bytes, source: DataSource) -> SourceTable:
         name, "sheet", [t for t, header in headers.items() if header.roles == most], None
     )
     shown = f"{name}, sheet {title!r}" if len(sheets) > 1 else name
-    return grid_table(shown, headers[title], _rows(shown, sheets[title]), None)
+    return grid_table(shown, headers[title], _rows(shown, sheets[title]), None, source)
 
 
 @contextmanager

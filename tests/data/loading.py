@@ -17,8 +17,12 @@ def pairs(dataset, **options):
     return [(row["prompt"], row["answers"]) for row in load(dataset, **options).table.to_pylist()]
 
 
+def column(name, dataset, **options):
+    return load(dataset, **options).table[name].to_pylist()
+
+
 def extras(dataset, **options):
-    return [json.loads(text) for text in load(dataset, **options).table["extra"].to_pylist()]
+    return [json.loads(text) for text in column("extra", dataset, **options)]
 
 
 def refused(dataset, **options):

@@ -17,6 +17,12 @@ from tests.data.loading import extras, load, pairs, refused
         ("A,B,C", {"prompt_column": "c", "answer_column": "A"}, {"prompt": "C", "answer": "A"}),
         ("prompt,answer,x", {"text_column": "x"}, {"text": "x"}),
         ("question,answer,x", {"needs_answers": False}, {"prompt": "question"}),
+        ("context,continuation,x", {}, {"prompt": "context", "answer": "continuation"}),
+        ("context,question,answer", {}, {"prompt": "question", "answer": "answer"}),
+        ("context,text,x", {}, {"text": "text"}),
+        ("question,x,y", {"answer_column": "3"}, {"prompt": "question", "answer": "y"}),
+        ("2,1,0", {"prompt_column": "1", "answer_column": "2"}, {"prompt": "1", "answer": "2"}),
+        ("question,answer,x", {"unlabelled": True}, {"prompt": "question"}),
         ("text,x,y", {"needs_answers": False}, {"prompt": "text"}),
     ],
 )
@@ -37,11 +43,79 @@ def test_columns_get_their_roles_and_the_rest_are_kept(save, header, options, ro
         ("a,b,c", {"prompt_column": "a", "answer_column": "a"}, "the same column"),
         ("a,b,c", {"prompt_column": "a", "text_column": "b"}, "not both"),
         ("a,b,c", {"needs_answers": False}, "no prompt column among 'a', 'b', 'c'"),
+        ("prompt,x,y", {}, "--unlabelled runs without"),
+        ("query,choices,gold", {}, "--choices-column"),
+        ("prompt,x,y", {"answer_column": "0"}, "numbers start at 1"),
+        ("prompt,x,y", {"answer_column": "x", "unlabelled": True}, "not both"),
+        ("prompt,answer,x", {"answer_separator": ""}, "--answer-separator is empty"),
         ("prompt,answer,x", {"limit": 0}, "--limit must be at least 1"),
     ],
 )
 def test_unclear_columns_are_refused_with_the_option_that_helps(save, header, options, message):
     assert message in refused(save("a.csv", f"{header}\n1,2,3\n"), **options)
+
+
+@pytest.mark.parametrize("name", ["a.tsv", "a.txt"])
+def test_without_a_header_columns_are_chosen_by_number(save, name):
+    path = save(name, "Of 1, 2, 3, which is even?\t2\nWhat is 3 - 2?\t1\n1\t2\n")
+    assert "line 1: a header seems to be missing" in refused(path)
+    path = save(name, "Of 1, 2, 3, which is even?\t2\nWhat is 3 - 2?\t1\n")
+    by_number = {"prompt_column": "1", "answer_column": "2"}
+    assert pairs(path, **by_number) == [
+        ("Of 1, 2, 3, which is even?", ["2"]),
+        ("What is 3 - 2?", ["1"]),
+    ]
+    assert "line 1 is read as data" in load(path, **by_number).warnings[0]
+    assert len(pairs(path, prompt_column="1", unlabelled=True)) == 2
+
+
+def test_a_column_that_may_be_a_logged_response_gets_a_warning(save):
+    path = save("a.csv", "question,response\na,b\n")
+    assert pairs(path) == [("a", ["b"])]
+    assert "--response-column" in load(path).warnings[0]
+    assert load(path, answer_column="response").warnings == []
+
+
+def test_choices_that_go_unused_get_a_warning():
+    assert (
+        "--choices-column" in load([{"question": "q", "choices": ["a"], "answer": 0}]).warnings[0]
+    )
+
+
+def test_worked_solutions_get_a_hint():
+    assert "--match number" in load([{"question": "q", "answer": "9 * 2\n#### 18"}]).number_hint
+    assert load([{"question": "q", "answer": "18"}]).number_hint is None
+
+
+def test_a_separator_parts_accepted_answers(save):
+    path = save("a.csv", "prompt,answer\nBlood is,red; crimson;red;\nSnow is,white\n")
+    assert "--answer-separator ';'" in load(path).warnings[0]
+    assert pairs(path, answer_separator=";") == [
+        ("Blood is", ["red", "crimson"]),
+        ("Snow is", ["white"]),
+    ]
+    assert load(path, answer_separator=";").warnings == []
+
+
+def test_nested_questions_become_rows_with_the_fields_around_them(save):
+    def question(text, *answers):
+        return {
+            "id": text,
+            "question": text,
+            "answers": [{"text": a, "answer_start": 0} for a in answers],
+        }
+
+    paragraphs = [
+        {"context": "One", "qas": [question("a?", "x", "x", "y"), question("b?")]},
+        {"context": "Two", "qas": [question("c?", "z")]},
+    ]
+    squad = save(
+        "a.json", json.dumps({"version": "1", "data": [{"title": "T", "paragraphs": paragraphs}]})
+    )
+    by_line = save("a.jsonl", "\n".join(map(json.dumps, paragraphs)))
+    assert pairs(squad) == pairs(by_line) == [("a?", ["x", "y"]), ("b?", []), ("c?", ["z"])]
+    assert extras(squad)[2] == {"context": "Two", "id": "c?", "title": "T"}
+    assert len(pairs(squad, limit=2)) == 2
 
 
 def test_a_data_row_that_holds_a_column_name_is_no_header(save):

@@ -7,6 +7,8 @@ import json
 
 import datasets
 import openpyxl
+import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -14,7 +16,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from reslens.storage.records import EXAMPLES
-from tests.data.loading import extras, load, pairs, refused
+from tests.data.loading import column, extras, load, pairs, refused
 
 HEADER = ["prompt", "answer", "year"]
 ROWS = [
@@ -97,6 +99,33 @@ def test_every_saved_form_gives_the_same_examples(save, name):
     assert (examples.name, examples.single_token) == (str(path), False)
 
 
+IN_MEMORY = {
+    "list": list,
+    "columns": lambda records: pd.DataFrame(records).to_dict("list"),
+    "pandas": pd.DataFrame,
+    "pandas, indexed": lambda records: pd.DataFrame(records).set_index("year"),
+    "polars": pl.DataFrame,
+    "arrow": pa.Table.from_pylist,
+}
+
+
+@pytest.mark.parametrize("kind", IN_MEMORY)
+def test_a_table_in_memory_gives_the_examples_of_its_file(save, kind):
+    examples, saved = load(IN_MEMORY[kind](RECORDS)), load(save("a.csv", separated()))
+    assert (examples.table, examples.digest) == (saved.table, saved.digest)
+
+
+def test_the_digest_is_the_one_that_run_ids_were_made_from(save):
+    assert load(save("a.csv", separated())).digest[:16] == "979209882c15d731"
+
+
+def test_a_frame_may_mix_types_and_hold_gaps_and_arrays():
+    lists = pa.table({"x": [["a", "b"]]}).to_pandas()["x"][0]
+    frame = pd.DataFrame({"prompt": list("pqrst"), "answer": [0, "no", lists, float("nan"), pd.NA]})
+    assert column("answers", frame) == [["0"], ["no"], ["a", "b"], [], []]
+    assert column("answers", frame.to_dict("records")) == column("answers", frame)
+
+
 @pytest.mark.parametrize("key", HEADER)
 def test_a_change_in_any_column_changes_the_digest(save, key):
     changed = [*RECORDS[:-1], {**RECORDS[-1], key: "other"}]
@@ -143,8 +172,14 @@ def test_known_1000_loads_with_no_options(shared):
     assert {"prediction", "subject", "template"} < set(grouped.extra_columns)
 
 
+def test_wikidata_qa_loads_with_no_options(shared):
+    examples = load(shared / "inputs/wikidata_qa/qa_wikidata.jsonl")
+    assert examples.columns == {"prompt": "context", "answer": "continuation"}
+    assert (len(examples.table), examples.warnings) == (2000, [])
+
+
 def test_nq_open_has_lists_of_answers(shared):
     examples = load(shared / "inputs/nq_open/NQ-open.dev.jsonl")
     assert examples.columns == {"prompt": "question", "answer": "answer"}
-    assert len(examples.dataset) == 3610
-    assert examples.dataset[0]["answers"] == ["14 December 1972 UTC", "December 1972"]
+    assert len(examples.table) == 3610
+    assert examples.table["answers"][0].as_py() == ["14 December 1972 UTC", "December 1972"]

@@ -104,7 +104,7 @@ def test_a_file_is_measured_after_unpacking(save, monkeypatch):
 def test_a_mistyped_name_is_not_looked_up_on_the_hub(tmp_path, monkeypatch, name):
     (tmp_path / "data").mkdir()
     monkeypatch.chdir(tmp_path)
-    monkeypatch.delattr(formats, "open_hub")
+    monkeypatch.delattr("reslens.tasks.data.hub.open_hub")
     assert refused(name).startswith(f"{name}: no such file")
 
 
@@ -126,6 +126,6 @@ PIECES = [HEAD, RECORD, '"text"', "sep=", "text", "a b", "null", *"\n\r\t,;:\"'[
 def test_any_content_loads_or_is_refused(save, pieces, ending):
     path = save(f"a.{ending}", "".join(pieces))
     try:
-        assert len(load(path).dataset) > 0
+        assert len(load(path).table) > 0
     except InputError as error:
         assert path.name in str(error)
