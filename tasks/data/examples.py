@@ -108,7 +108,7 @@ def _examples(
                 _read_log(example, logged, roles)
         except CellError as error:
             raise refusal(table.name, str(error), place, table.unit) from error
-        example.group = example.group or _group_of(example.prompt)
+        example.group = example.group or group_of(example.prompt)
         yield example
 
 
@@ -146,7 +146,7 @@ def _read_log(example: _Example, logged: dict[str, Any], roles: Mapping[str, str
     example.messages = _to_json(turns)
     example.prompt = next(turn["content"] for turn in reversed(turns) if turn["role"] == "user")
     if len(turns) > 1:
-        example.group = example.group or _group_of(example.prompt, example.messages)
+        example.group = example.group or group_of(example.prompt, example.messages)
     if closing and "choices" in roles:
         raise CellError(f"{roles['messages']!r} ends with an answer, so no choice can be scored")
     if closing and (example.response or closing).strip() != closing.strip():
@@ -180,7 +180,8 @@ def _with_expected_choices(
         yield example
 
 
-def _group_of(prompt: str, conversation: str | None = None) -> str:
+def group_of(prompt: str, conversation: str | None = None) -> str:
+    """Equal prompts share a group. Of several turns, `conversation` is all of them as JSON."""
     if len(prompt) <= _GROUP_CHARACTERS and not conversation:
         return prompt
     whole = (conversation or prompt).encode(errors="replace")

@@ -1,7 +1,6 @@
 """Loading any data set as examples."""
 
 import os
-from collections import Counter
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
@@ -22,7 +21,7 @@ from reslens.tasks.data.columns import (
 from reslens.tasks.data.examples import build_examples, other_columns
 from reslens.tasks.data.formats import open_table
 from reslens.tasks.data.source import BUILT_IN, DataSource
-from reslens.tasks.data.table import MAX_COLUMNS, SourceTable, listing, refusal
+from reslens.tasks.data.table import SourceTable, check_columns, refusal
 
 
 @dataclass(frozen=True)
@@ -88,13 +87,6 @@ def _with_roles(table: SourceTable, source: DataSource) -> tuple[SourceTable, di
         return table, assign_roles(table.columns, source)
     except ColumnError as error:
         raise refusal(table.name, str(error)) from error
-
-
-def check_columns(table: SourceTable) -> None:
-    if len(table.columns) > MAX_COLUMNS:
-        raise refusal(table.name, f"has more columns than the limit of {MAX_COLUMNS:,}")
-    if repeated := [name for name, count in Counter(table.columns).items() if count > 1]:
-        raise refusal(table.name, f"more than one column is named {listing(repeated)}; rename one")
 
 
 def _with_joined_column(table: SourceTable, names: str) -> SourceTable:

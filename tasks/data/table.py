@@ -1,5 +1,6 @@
 """What every reader returns, the sizes past which it refuses, and how it words a complaint."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -31,6 +32,13 @@ class SourceTable:
 
 def phrase_table(name: str, phrases: Iterable[tuple[int, Any]], unit: str = "line") -> SourceTable:
     return SourceTable(name, ["text"], ((n, [text]) for n, text in phrases), unit, plain=True)
+
+
+def check_columns(table: SourceTable) -> None:
+    if len(table.columns) > MAX_COLUMNS:
+        raise refusal(table.name, f"has more columns than the limit of {MAX_COLUMNS:,}")
+    if repeated := [name for name, count in Counter(table.columns).items() if count > 1]:
+        raise refusal(table.name, f"more than one column is named {listing(repeated)}; rename one")
 
 
 def refusal(name: str, cause: str, place: int | None = None, unit: str = "line") -> InputError:
