@@ -19,7 +19,7 @@ from benchmarks.flops import needed_flops
 from benchmarks.measure import RESLENS, matrix_rate, run_command, spread, timed
 from reslens.tasks.lens.engine import Engine
 from reslens.tasks.lens.reading import Reading
-from reslens.tasks.models.activation import fuse_activations
+from reslens.tasks.models.loading import fuse_activations
 
 CONFIG = GPT2Config(n_layer=48, n_embd=1600, n_head=25)
 

@@ -17,8 +17,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from reslens.tasks.forward.packed import PackedReader, path_cache, path_of
-from reslens.tasks.forward.tree_attention import additive
+from reslens.tasks.forward.packed import PackedReader, additive, path_cache, path_of
 from reslens.tasks.models.blocks import Stack
 from reslens.tasks.prompts.encoding import Tokens
 
@@ -54,7 +53,7 @@ def check_packing(
     expected = torch.stack([alone[probe] for probe in probes])
     for mlp in dict.fromkeys([getattr(stack.blocks[-1], "mlp", None), None]):
         reader = PackedReader(stack, mlp)
-        if _attempt(lambda r=reader: stack.agree(torch.cat([*r.read(probes, 8, 1)]), expected)):  # type: ignore[misc]
+        if _attempt(lambda r=reader: stack.agree(torch.cat([*r.read(probes, 8, 2)]), expected)):  # type: ignore[misc]
             return reader, longest
     return None, 0
 

@@ -15,8 +15,12 @@ from reslens.tasks.forward.sizes import DEFAULT_WORK_MEMORY, Sizes
 from reslens.tasks.forward.stepping import Steps, choose_steps
 from reslens.tasks.lens.reading import Reading, read_lens
 from reslens.tasks.lens.readout import Readout, find_readout, overflow_message
-from reslens.tasks.models.blocks import Stack, UnsupportedModelError
-from reslens.tasks.models.config import context_length, refuse_other_kinds
+from reslens.tasks.models.blocks import (
+    Stack,
+    UnsupportedModelError,
+    context_length,
+    refuse_other_kinds,
+)
 from reslens.tasks.prompts.encoding import Tokens
 
 # A shorter shared prefix costs less inside each pack than in a pass of its own.
@@ -86,13 +90,17 @@ class Engine:
         expected: Sequence[Sequence[int]],
         emitted: Sequence[int] | None = None,
     ) -> Reading:
+        features = self.features(residuals)
+        return read_lens(self.readout, residuals, features, self.sizes, expected, emitted)
+
+    def features(self, residuals: Tensor) -> Tensor:
+        """(position, layer, width) -> the head's inputs, (position, layer, feature)."""
         readout = self.readout
-        residuals = residuals.to(readout.weight.device)
-        features = readout.features(residuals.flatten(0, 1)).unflatten(0, residuals.shape[:2])
-        if self.fitted:
-            earlier = self.fitted.features(readout, residuals)[:, : len(self.stack.blocks)]
-            features = torch.cat([earlier.to(features), features[:, -1:]], 1)
-        return read_lens(readout, residuals, features, self.sizes, expected, emitted)
+        if not self.fitted:
+            return readout.features(residuals.flatten(0, 1)).unflatten(0, residuals.shape[:2])
+        last = readout.features(residuals[:, -1])[:, None]
+        earlier = self.fitted.features(readout, residuals.to(last.device))
+        return torch.cat([earlier[:, : len(self.stack.blocks)].to(last), last], 1)
 
     def regroup(self, pieces: Iterable[Tensor], total: int) -> Iterator[tuple[slice, Tensor]]:
         """`total` positions, from pieces of any size, in even groups of the size the lens takes."""

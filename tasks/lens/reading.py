@@ -1,6 +1,7 @@
 """The logit lens: every measure of every layer. Only the final distribution is ever whole."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import torch
@@ -9,41 +10,59 @@ from torch import Tensor
 from reslens.tasks.forward.sizes import Sizes
 from reslens.tasks.lens.readout import Readout
 from reslens.tasks.lens.tiles import Reduced, reduce_earlier, reduce_final
+from reslens.tasks.models.blocks import integers
 
 ALTERNATIVES = 5
 
 
-class Reading(NamedTuple):
-    """The lens at some positions."""
+class _Seen(NamedTuple):
+    logits: Reduced  # (position, layer)
+    residuals: Tensor  # (position, layer, width)
+    emitted: Tensor  # (position, 1)
 
-    # (position, layer)
-    cross_entropy: Tensor
-    expected_cross_entropy: Tensor
-    entropy: Tensor
-    kl_to_final: Tensor
-    rank: Tensor
-    top_token_id: Tensor
-    step_size: Tensor  # at layer 0, which has no step, the whole way to the last layer
-    step_angle: Tensor
-    # (position,)
-    token_id: Tensor
-    margin: Tensor
-    # (position, alternative)
-    alternative_ids: Tensor
-    alternative_probabilities: Tensor
+
+def _rank(seen: _Seen) -> Tensor:
+    beaten = seen.logits.above.nan_to_num().long().clamp(min=1)
+    return torch.where(seen.logits.top == seen.emitted, 1, beaten + 1)
+
+
+def _step_angle(seen: _Seen) -> Tensor:
+    units = torch.nn.functional.normalize(seen.residuals, dim=-1)
+    before = units.roll(1, dims=1)
+    # Unlike acos of the cosine, this stays exact for small angles.
+    return 2 * torch.atan2((units - before).norm(dim=-1), (units + before).norm(dim=-1))
+
+
+# Each gives (position, layer), and is stored in the column of `layers` that has its name.
+# Layer 0 has no step, and holds the whole way to the last layer in its place.
+MEASURES: dict[str, Callable[[_Seen], Tensor]] = {
+    "cross_entropy": lambda s: s.logits.cross_entropy(s.logits.emitted_logit),
+    "entropy": lambda s: s.logits.entropy,
+    "kl_to_final": lambda s: (s.logits.from_final - s.logits.entropy[:, -1:]).clamp(min=0),
+    "rank": _rank,
+    "top_token_id": lambda s: s.logits.top,
+    "step_size": lambda s: (s.residuals - s.residuals.roll(1, dims=1)).norm(dim=-1),
+    "step_angle": _step_angle,
+}
+
+
+class Reading(SimpleNamespace):
+    """The lens at some positions: a tensor for each measure, and those that `read_lens` adds."""
 
     @staticmethod
     def concat(parts: Sequence["Reading"]) -> "Reading":
         """Also moves them to the CPU: the one point at which a GPU is waited for."""
-        return Reading(*(torch.cat(column).cpu() for column in zip(*parts, strict=True)))
+        names = vars(parts[0])
+        return Reading(**{n: torch.cat([getattr(p, n).cpu() for p in parts]) for n in names})
 
     def take(self, positions: Sequence[int] | Tensor) -> "Reading":
         rows = torch.as_tensor(positions, dtype=torch.long)
-        return Reading(*(column[rows] for column in self))
+        return Reading(**{name: column[rows] for name, column in vars(self).items()})
 
     def finite(self) -> Tensor:
         """(position,): whether all of a position's numbers are usable."""
-        return torch.stack([c.reshape(len(c), -1).isfinite().all(1) for c in self]).all(0)
+        columns = vars(self).values()
+        return torch.stack([c.reshape(len(c), -1).isfinite().all(1) for c in columns]).all(0)
 
 
 def read_lens(
@@ -58,51 +77,30 @@ def read_lens(
 
     A position is read once, and returned once for each token that is `expected` there.
     """
-    device = readout.weight.device
-
-    def on_device(values: Sequence[int]) -> Tensor:
-        return torch.tensor(values).to(device, non_blocking=True)
-
+    device = features.device
     final = readout.logits(features[:, -1])  # (position, vocabulary), soon probabilities
     best, best_ids = final.topk(ALTERNATIVES)
     # A tie goes to the lowest id, as in argmax. NaN equals nothing, and gets the last.
     top = torch.where(best == best[:, :1], best_ids, readout.vocabulary - 1).amin(1)
-    tokens = top if emitted is None else on_device(emitted)
+    tokens = top if emitted is None else integers(emitted, device)
 
     last = reduce_final(final, top, tokens, sizes)
     earlier = reduce_earlier(readout, features[:, :-1].contiguous(), tokens, final, sizes)
     layers = Reduced(*(torch.cat([e, f[:, None]], 1) for e, f in zip(earlier, last, strict=True)))
-    cross_entropy = layers.log_total + (layers.peak - layers.emitted_logit)
-    rank = layers.above.nan_to_num().long().clamp(min=1) + 1
-    rows = on_device([at for at, own in enumerate(expected) for _ in own])
+    seen = _Seen(layers, residuals.to(device).float(), tokens[:, None])
+    rows = integers([at for at, own in enumerate(expected) for _ in own], device)
     reading = Reading(
-        cross_entropy,
-        cross_entropy,
-        layers.entropy,
-        (layers.cross_entropy_of_final - last.entropy[:, None]).clamp(min=0),
-        torch.where(layers.top == tokens[:, None], 1, rank),
-        layers.top,
-        *_steps(residuals.float()),
-        tokens,
-        best[:, 0] - best[:, 1],
-        best_ids,
-        final.gather(1, best_ids),
+        **{name: measure(seen) for name, measure in MEASURES.items()},
+        token_id=tokens,
+        margin=best[:, 0] - best[:, 1],
+        alternative_ids=best_ids,
+        alternative_probabilities=final.gather(1, best_ids),
     ).take(rows)
 
-    wanted = on_device([token for own in expected for token in own])
+    wanted = integers([token for own in expected for token in own], device)
     spans = zip(rows.split(len(features)), wanted.split(len(features)), strict=True)
     logits = torch.cat([readout.logit_of(features[at], token) for at, token in spans])
-    other = layers.log_total[rows] + (layers.peak[rows] - logits).clamp(min=0)
+    other = Reduced(*(column[rows] for column in layers)).cross_entropy(logits)
     is_emitted = (wanted == reading.token_id)[:, None]
-    return reading._replace(
-        expected_cross_entropy=torch.where(is_emitted, reading.cross_entropy, other)
-    )
-
-
-def _steps(residuals: Tensor) -> tuple[Tensor, Tensor]:
-    """Distance and angle from each layer's vector to the one before, cyclically."""
-    sizes = (residuals - residuals.roll(1, dims=1)).norm(dim=-1)
-    units = torch.nn.functional.normalize(residuals, dim=-1)
-    before = units.roll(1, dims=1)
-    # Unlike acos of the cosine, this stays exact for small angles.
-    return sizes, 2 * torch.atan2((units - before).norm(dim=-1), (units + before).norm(dim=-1))
+    reading.expected_cross_entropy = torch.where(is_emitted, reading.cross_entropy, other)
+    return reading

@@ -24,8 +24,24 @@ class Reduced(NamedTuple):
     log_total: Tensor  # the log-sum-exp is peak + log_total
     emitted_logit: Tensor
     entropy: Tensor
-    cross_entropy_of_final: Tensor  # to the final layer's whole distribution
+    from_final: Tensor  # the cross-entropy from the final layer's whole distribution
     above: Tensor  # how many tokens beat the emitted one
+    top: Tensor
+
+    def cross_entropy(self, logit: Tensor) -> Tensor:
+        return self.log_total + (self.peak - logit).clamp(min=0)
+
+
+class TileSums(NamedTuple):
+    """(tile, position, layer). With x a logit less its tile's peak, and p its final probability:"""
+
+    peak: Tensor
+    total: Tensor  # of exp(x)
+    weighted: Tensor  # of x exp(x)
+    crossed: Tensor  # of x p
+    mass: Tensor  # of p
+    above: Tensor
+    emitted_logit: Tensor  # 0 in the tiles that lack it
     top: Tensor
 
 
@@ -52,75 +68,71 @@ def reduce_earlier(
     readout: Readout, features: Tensor, emitted: Tensor, final: Tensor, sizes: Sizes
 ) -> Reduced:
     """Reduce the logits of (position, layer, feature). `final` is (position, vocabulary)."""
-    positions, depth, _ = features.shape
-    rows = positions * depth
-    size = min(readout.vocabulary, sizes.tile_width(rows))
-    starts = range(0, readout.vocabulary, size)
-    step = min(positions, max(1, sizes.strip // (depth * size)))
-    emitted = emitted[:, None, None].expand(-1, depth, 1)
-    offsets = emitted % size
-    threshold = readout.logit_of(features, emitted[:, 0, 0])[..., None]
-
-    # (tile, position, layer). Sums are taken of the logits less their tile's peak.
-    peaks, sums, weighted, crossed, above, picked = final.new_empty(
-        6, len(starts), positions, depth
-    )
-    masses = final.new_empty(len(starts), positions, 1)
-    top = _RunningTop(rows, final.device)
-    product, buffer = final.new_empty(rows * size), final.new_empty(step * depth * size)
-    for at, start in enumerate(starts):
-        width = min(size, readout.vocabulary - start)
-        tile = slice(start, start + width)
-        flat = readout.logits(features.flatten(0, 1), tile, product[: rows * width].view(rows, -1))
-        logits, weights = flat.view(positions, depth, width), final[:, None, tile]
-        picked[at] = logits.gather(2, offsets.clamp(max=width - 1))[..., 0]
-        torch.sum(weights, 2, out=masses[at])
-        parts = (
-            logits,
-            weights,
-            threshold,
-            peaks[at],
-            above[at],
-            crossed[at],
-            sums[at],
-            weighted[at],
-        )
-        for strip, weight, bar, peak, *out in zip(*(p.split(step) for p in parts), strict=True):
-            scratch = buffer[: strip.numel()].view_as(strip)
-            torch.amax(strip, 2, out=peak)
-            torch.sum(torch.gt(strip, bar, out=scratch), 2, out=out[0])
-            torch.sum(torch.mul(strip.sub_(peak[..., None]), weight, out=scratch), 2, out=out[1])
-            torch.sum(torch.exp(strip.clamp_(min=_FLOOR), out=scratch), 2, out=out[2])
-            torch.sum(scratch.mul_(strip), 2, out=out[3])
-        top.update(flat, peaks[at].flatten(), start)
-
-    peak = peaks.amax(0)
-    drops = peaks - peak
+    bar = readout.logit_of(features, emitted)
+    tiles = sum_tiles(readout, features, emitted, bar, final, sizes)
+    peak, highest = tiles.peak.max(0)
+    drops = tiles.peak - peak
     shares = drops.clamp(min=_FLOOR).exp()
-    total = (sums * shares).sum(0)
-    emitted_logit = picked.gather(0, emitted[None, ..., 0] // size)[0]
+    total = (tiles.total * shares).sum(0)
+    emitted_logit = tiles.emitted_logit.sum(0)
     return Reduced(
         peak,
         total.log(),
         emitted_logit,
-        total.log() - ((weighted + sums * drops) * shares).sum(0) / total,
-        total.log() - (crossed + masses * drops).sum(0),
-        # The threshold was rounded apart from its tile, so the token may have beaten itself.
-        above.sum(0) - (emitted_logit > threshold[..., 0]).float(),
-        top.ids.view(positions, depth),
+        total.log() - ((tiles.weighted + tiles.total * drops) * shares).sum(0) / total,
+        total.log() - (tiles.crossed + tiles.mass * drops).sum(0),
+        # The bar was rounded apart from its tile, so the token may have beaten itself.
+        tiles.above.sum(0) - (emitted_logit > bar).float(),
+        tiles.top.gather(0, highest[None])[0].long(),
     )
 
 
-class _RunningTop:
-    def __init__(self, rows: int, device: torch.device) -> None:
-        self.ids = torch.zeros(rows, dtype=torch.long, device=device)
-        self._best = torch.full((rows,), -torch.inf, device=device)
+def sum_tiles(
+    readout: Readout, features: Tensor, emitted: Tensor, bar: Tensor, final: Tensor, sizes: Sizes
+) -> TileSums:
+    """`bar` is the (position, layer) logit that `above` counts against."""
+    size = min(readout.vocabulary, sizes.tile_width(bar.numel()))
+    starts = range(0, readout.vocabulary, size)
+    step = max(1, sizes.strip // (bar.shape[1] * size))
+    tiles = TileSums(*final.new_zeros(len(TileSums._fields), len(starts), *bar.shape))
+    product, scratch = (
+        final.new_empty(bar.numel() * size),
+        final.new_empty(bar[:step].numel() * size),
+    )
+    highest = torch.full_like(bar, -torch.inf)
+    for at, start in enumerate(starts):
+        tile, sums = slice(start, start + size), TileSums(*(column[at] for column in tiles))
+        weights = final[:, None, tile]
+        width = weights.shape[2]
+        out = product[: bar.numel() * width].view(-1, width)
+        logits = readout.logits(features.flatten(0, 1), tile, out).view(*bar.shape, width)
+        offsets = (emitted - start)[:, None, None].expand(*bar.shape, 1)
+        inside = offsets.clamp(0, width - 1)
+        sums.emitted_logit[:] = torch.where(inside == offsets, logits.gather(2, inside), 0)[..., 0]
+        sums.mass[:] = weights.sum(2)
+        strips = (whole.split(step) for whole in (logits, weights, bar, *sums))
+        for strip, weight, level, *into in zip(*strips, strict=True):
+            _sum_strip(strip, weight, level, scratch, TileSums(*into))
+        sums.top[:] = _top(logits, needed=sums.peak > highest) + start
+        torch.maximum(highest, sums.peak, out=highest)
+    return tiles
 
-    def update(self, logits: Tensor, peaks: Tensor, start: int) -> None:
-        improved = peaks > self._best
-        if logits.is_cpu:  # after the first tiles few rows need it, and numpy's is vectorised
-            rows = improved.nonzero()[:, 0]
-            self.ids[rows] = torch.from_numpy(logits[rows].numpy().argmax(1)) + start
-        else:  # nonzero() would wait for the device
-            self.ids = torch.where(improved, logits.argmax(1) + start, self.ids)
-        torch.maximum(self._best, peaks, out=self._best)
+
+def _sum_strip(logits: Tensor, weights: Tensor, bar: Tensor, room: Tensor, sums: TileSums) -> None:
+    """Lowers `logits` by their peak, in place."""
+    scratch = room[: logits.numel()].view_as(logits)
+    torch.amax(logits, 2, out=sums.peak)
+    torch.sum(torch.gt(logits, bar[..., None], out=scratch), 2, out=sums.above)
+    logits.sub_(sums.peak[..., None])
+    torch.sum(torch.mul(logits, weights, out=scratch), 2, out=sums.crossed)
+    torch.sum(torch.exp(logits.clamp_(min=_FLOOR), out=scratch), 2, out=sums.total)
+    torch.sum(scratch.mul_(logits), 2, out=sums.weighted)
+
+
+def _top(logits: Tensor, needed: Tensor) -> Tensor:
+    if not logits.is_cpu:  # picking rows would wait for the device
+        return logits.argmax(2)
+    # After the first tiles few rows reach a new peak, and numpy's argmax is vectorised.
+    top = torch.zeros_like(needed, dtype=torch.long)
+    top[needed] = torch.from_numpy(logits[needed].numpy().argmax(1))
+    return top

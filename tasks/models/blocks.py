@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from reslens.core.errors import InputError
 
 Select = Callable[[Tensor], Tensor]  # (batch, sequence, width) -> (position, width)
+_LENGTH_NAMES = ("max_position_embeddings", "max_seq_len", "seq_length", "max_target_positions")
 
 
 class UnsupportedModelError(InputError):
@@ -19,6 +20,31 @@ class UnsupportedModelError(InputError):
 
 class _LastBlockDone(Exception):
     """Ends a forward pass before the model builds logits that nobody reads."""
+
+
+def refuse_other_kinds(config: Any) -> None:
+    from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES as masked
+
+    if getattr(config, "is_encoder_decoder", False):
+        kind = "an encoder-decoder"
+    elif config.model_type in masked and not getattr(config, "is_decoder", False):
+        kind = "an encoder"
+    else:
+        return
+    raise UnsupportedModelError(
+        f"it is {kind} ({config.model_type}), and reslens reads decoder-only language models"
+    )
+
+
+def context_length(config: Any) -> int | None:
+    """The longest sequence whose numbers do not depend on what it is batched with."""
+    config = config.get_text_config()
+    rope = getattr(config, "rope_parameters", None) or {}
+    if rope.get("rope_type") == "longrope":
+        # Beyond this the model changes its frequencies for every row of the batch.
+        return int(rope.get("original_max_position_embeddings") or config.max_position_embeddings)
+    lengths = (getattr(config, name, None) for name in _LENGTH_NAMES)
+    return next((length for length in lengths if isinstance(length, int) and length > 0), None)
 
 
 def find_blocks(model: Any) -> nn.ModuleList:
@@ -42,6 +68,11 @@ def residual_of(output: Any) -> Tensor:
     return stream
 
 
+def integers(values: Any, device: torch.device) -> Tensor:
+    """On `device`, without waiting for it."""
+    return torch.as_tensor(values, dtype=torch.long).to(device, non_blocking=True)
+
+
 class Stack:
     """A model seen as a stack of blocks."""
 
@@ -56,8 +87,7 @@ class Stack:
         self.cache_argument = next((name for name in names if name in accepted), None)
 
     def tensor(self, values: Any) -> Tensor:
-        """Integers on the device of the embeddings, without waiting for it."""
-        return torch.as_tensor(values, dtype=torch.long).to(self.device, non_blocking=True)
+        return integers(values, self.device)
 
     def read(self, select: Select, cache: Any = None, **inputs: Any) -> Tensor:
         """Run the blocks, and keep the selected positions' vectors: (position, layer, width)."""

@@ -77,8 +77,7 @@ def checkpoint_dtype(config: Any) -> str:
 
 def _inspect(files: ModelFiles) -> ModelFacts:
     from reslens.tasks.models import loading
-    from reslens.tasks.models.blocks import find_blocks, vocabulary_of
-    from reslens.tasks.models.config import context_length
+    from reslens.tasks.models.blocks import context_length, find_blocks, vocabulary_of
 
     config = loading.load_config(files)
     dtype = checkpoint_dtype(config)

@@ -11,9 +11,7 @@ import transformers
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 from reslens.core.errors import InputError, ReslensError, first_line
-from reslens.tasks.models.activation import fuse_activations
-from reslens.tasks.models.blocks import UnsupportedModelError
-from reslens.tasks.models.config import refuse_other_kinds
+from reslens.tasks.models.blocks import UnsupportedModelError, refuse_other_kinds
 from reslens.tasks.models.model_files import ModelFiles
 
 
@@ -101,3 +99,12 @@ def load_model(files: ModelFiles, dtype: str, device: str) -> Any:
         if missing := sorted(report["missing_keys"]):  # transformers fills them at random
             raise UnsupportedModelError(f"its checkpoint lacks weights, such as {missing[0]}")
     return fuse_activations(model.eval())
+
+
+def fuse_activations(model: Any) -> Any:
+    """transformers spells GPT-2's GELU in eight operations, which take a tenth of its time."""
+    for module in list(model.modules()):
+        for name, child in module.named_children():
+            if type(child).__name__ in ("NewGELUActivation", "FastGELUActivation"):
+                setattr(module, name, torch.nn.GELU("tanh"))
+    return model

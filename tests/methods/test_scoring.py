@@ -4,18 +4,11 @@ import math
 
 import pytest
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
-from transformers.activations import ACT2FN
 
 from reslens import InputError, Lens
 from reslens.storage.records import EXAMPLES, LAYERS, table_of
-from reslens.tasks.forward.packed import PackedReader
-from reslens.tasks.forward.sizes import MEGABYTE, Sizes
-from reslens.tasks.lens.product import unembed
-from reslens.tasks.lens.reading import read_lens
+from reslens.tasks.forward.sizes import MEGABYTE
 from reslens.tasks.methods.replica import Replica
-from reslens.tasks.models.activation import fuse_activations
 from reslens.tasks.prompts.encoding import PromptEncoder
 from reslens.tasks.prompts.sharding import Shard, make_shards
 from reslens.tasks.prompts.token_text import TokenText
@@ -41,48 +34,6 @@ def shards_of(prompts, answers=None, size=math.inf, **options):
 
 def by_example(table):
     return table.sort_by("example_id")
-
-
-@settings(max_examples=40)
-@given(
-    st.sets(
-        st.lists(st.integers(2, 4), min_size=1, max_size=6).map(tuple), min_size=1, max_size=12
-    ),
-    st.integers(1, 20),
-    st.integers(1, 6),
-    st.integers(0, 5),
-)
-@torch.inference_mode()
-def test_packs_of_any_size_give_what_each_prompt_gives_alone(endings, pack, block, preamble):
-    stack = REPLICA.engine.stack
-    sequences = sorted((*range(10, 10 + preamble), *ending) for ending in endings)
-    reader = PackedReader(stack, stack.blocks[-1].mlp)
-    found = torch.cat([*reader.read(sequences, pack, block, preamble)])
-    expected = torch.stack([stack.read_alone(sequence)[-1] for sequence in sequences])
-    torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
-
-
-@pytest.mark.parametrize(("tile", "strip"), [(1, 1), (3000, 900), (10**6, 10**6)])
-@torch.inference_mode()
-def test_tiles_of_any_size_give_the_whole_distributions_measures(tile, strip):
-    logits, vectors = layer_logits(MODEL, [0, 5, 300, 17, 399])
-    emitted, expected = [399, 0, 128, 127, 256], [[3], [0], [399, 1], [200], [255]]
-    sizes = Sizes(1, 1, 5, tile, strip, 1)
-    residuals = vectors.transpose(0, 1).float()
-    reading = read_lens(REPLICA.engine.readout, residuals, sizes, expected, emitted)
-    pairs = [(at, token) for at, own in enumerate(expected) for token in own]
-    for row, (at, token) in enumerate(pairs):
-        twin = measures(logits[:, at], vectors[:, at], emitted[at], token)
-        for name in twin.keys() - {"step_size", "step_angle"}:
-            assert getattr(reading, name)[row].tolist() == pytest.approx(twin[name], abs=1e-4), name
-        best = logits[-1, at].softmax(0).topk(5)
-        assert reading.alternative_ids[row].tolist() == best.indices.tolist()
-        found = reading.alternative_probabilities[row].tolist()
-        assert found == pytest.approx(best.values.tolist(), 1e-4)
-        margin = (best.values[0] / best.values[1]).log().item()
-        assert reading.margin[row].item() == pytest.approx(margin, 1e-3)
-        whole_way = (vectors[-1] - vectors[0])[at].norm().item()
-        assert reading.step_size[row, 0].item() == pytest.approx(whole_way)
 
 
 def test_an_answer_is_correct_only_if_greedy_decoding_spells_all_of_it():
@@ -217,17 +168,3 @@ def test_blocks_spread_over_two_gpus_equal_the_slow_twin(tmp_path, head):
     spread = type(MODEL).from_pretrained(tmp_path, device_map=places)
     twins = twin_trace(MODEL, [[0, *TOKENIZER.encode(prompt)] for prompt in PROMPTS])
     assert_layers_match(Lens(spread, TOKENIZER).trace(PROMPTS), twins)
-
-
-@pytest.mark.parametrize(("rows", "tokens"), [(1, 100), (3, 128), (7, 8192 * 2 + 300), (1100, 256)])
-def test_every_shape_of_product_gives_the_plain_one(rows, tokens):
-    torch.manual_seed(0)
-    features, weight = torch.randn(rows, 16), torch.randn(tokens, 16)
-    assert torch.allclose(unembed(features, weight), features @ weight.T, atol=1e-5)
-
-
-def test_the_quicker_gelu_is_transformers_own():
-    values = torch.linspace(-40, 40, 2001)
-    fused = fuse_activations(torch.nn.Sequential(ACT2FN["gelu_new"]))
-    assert type(fused[0]) is not type(ACT2FN["gelu_new"])
-    assert torch.allclose(fused(values), ACT2FN["gelu_new"](values), atol=1e-6)

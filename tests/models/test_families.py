@@ -3,10 +3,12 @@
 import pytest
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, BertLMHeadModel
+from transformers.activations import ACT2FN
 
 from reslens import InputError, Lens
 from reslens.tasks.forward.stepping import CachedSteps, RecomputedSteps
 from reslens.tasks.methods.replica import Replica
+from reslens.tasks.models.loading import fuse_activations
 from tests.tiny import FAMILIES, WINDOW, tiny_model, tiny_tokenizer
 from tests.twin import assert_layers_match, greedy, layer_logits, measures, twin_trace
 
@@ -169,3 +171,10 @@ def test_real_models_equal_the_slow_twin(name, hub_model):
     for twin in twins:  # among 50,000 tokens, many are all but tied
         del twin["rank"]
     assert_layers_match(lens.trace(prompts), twins, tolerance=5e-3)
+
+
+def test_the_quicker_gelu_is_transformers_own():
+    values = torch.linspace(-40, 40, 2001)
+    fused = fuse_activations(torch.nn.Sequential(ACT2FN["gelu_new"]))
+    assert type(fused[0]) is not type(ACT2FN["gelu_new"])
+    assert torch.allclose(fused(values), ACT2FN["gelu_new"](values), atol=1e-6)
