@@ -11,7 +11,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import duckdb
@@ -29,6 +29,9 @@ _NOTICE_SECONDS = 3
 READER_PATIENCE_SECONDS = 120
 # File locks do not keep apart the threads of one process.
 _one_at_a_time = threading.RLock()
+_DAMAGE = re.compile(
+    "Corrupt database file|Could not read (enough|all) bytes|^(Serialization|Data Corruption) Error"
+)
 _RAY_SESSION = re.compile(r"session_\d{4}-\d\d-\d\d_[\d_-]+")
 
 
@@ -56,12 +59,26 @@ class Database:
         real = self.path.resolve()
         return real.with_name(f".{real.name}.locks")
 
+    def checked_id(self, run_id: str) -> str:
+        """An id names a lock and a report's folder, and the file may be somebody else's."""
+        if not re.fullmatch("[0-9a-f]{12}", run_id):
+            raise InputError(f"{self.path} holds a run id that reslens did not make: {run_id!r}")
+        return run_id
+
+    @property
+    def awaited(self) -> bool:
+        """Whether a process has been waiting to write for some seconds, and still is."""
+        with suppress(OSError):
+            return time.time() - (self.lock_folder / "waiting").stat().st_mtime < 1
+        return False
+
     def prepare(self) -> None:
         """Create the file if need be, and make sure that this release can write to it."""
         from filelock import FileLock
 
         if self.path.is_dir():
             raise InputError(f"{self.path} is a folder; --db takes a file, such as results.duckdb")
+        self._check_name()
         try:
             self.lock_folder.mkdir(parents=True, exist_ok=True)
             with FileLock(self.lock_folder / "create"):
@@ -78,7 +95,7 @@ class Database:
     @contextmanager
     def reading(self, patience: float | None = READER_PATIENCE_SECONDS) -> Iterator[Connection]:
         """In the current format, whichever the file has. The file is never changed."""
-        with _one_at_a_time, _connect() as connection:
+        with _one_at_a_time, self._naming_damage(), _connect() as connection:
             self._attach_to_read(connection, "results", patience)
             connection.execute("USE results")
             yield connection
@@ -91,8 +108,9 @@ class Database:
 
         Open the file for reading first: that refuses a newer one untouched.
         """
+        self._check_name()
         try:
-            with _one_at_a_time, _connect() as connection:
+            with _one_at_a_time, self._naming_damage(), _connect() as connection:
                 if other:
                     other._attach_to_read(connection, "other", READER_PATIENCE_SECONDS)
                 self._attach(connection, "results", write=True, patience=patience)
@@ -108,7 +126,29 @@ class Database:
                 "What was stored before is whole. If the disk is full, make room and run again."
             ) from error
 
+    def _check_name(self) -> None:
+        # DuckDB takes what follows a ? for a URL's query when it names its log.
+        if "?" in f"{self.path.parent}{self.path.resolve().parent}":
+            raise InputError(f"DuckDB cannot write {self.path}: a folder's name holds a ?")
+
+    @contextmanager
+    def _naming_damage(self) -> Iterator[None]:
+        try:
+            yield
+        except duckdb.Error as error:
+            if is_damage(error):
+                raise self._damaged(first_line(error)) from error
+            raise
+
+    def _damaged(self, cause: str) -> InputError:
+        return InputError(f"{self.path} is damaged, as by a copy that did not finish: {cause}")
+
     def _format(self, connection: Connection, catalog: str) -> int:
+        # Blocks are read when they are needed, so a query could succeed on a file that is cut.
+        sizes = "SELECT used_blocks * block_size FROM pragma_database_size() WHERE database_name = "
+        ((needed,),) = connection.execute(sizes + literal(catalog)).fetchall()
+        if (size := self.path.stat().st_size) < needed:
+            raise self._damaged(f"it has {size:,} of at least {needed:,} bytes")
         version = schema.format_version(connection, catalog)
         if version is None:
             raise InputError(f"{self.path} is a DuckDB file, but not one that reslens made")
@@ -148,6 +188,9 @@ class Database:
                     self.path,
                     holder,
                 )
+            if write and noticed:
+                with suppress(OSError):
+                    (self.lock_folder / "waiting").touch()
             time.sleep(_RETRY_SECONDS)
 
     def _holder(self, error: duckdb.Error) -> str:
@@ -158,14 +201,20 @@ class Database:
             return found[1] if found else "another process"
         if "file handle conflict" in message or "already attached" in message:
             raise ReslensError(f"{self.path} is open in this process; close that connection first")
+        if is_damage(error):
+            raise self._damaged(first_line(error)) from error
         raise InputError(f"cannot open {self.path}: {first_line(error)}") from error
 
     def _create(self) -> None:
-        with replacing(self.path.resolve()) as scratch, _connect() as connection:
+        with replacing(self.path) as scratch, _connect() as connection:
             _attach(connection, scratch, "results", "STORAGE_VERSION 'v1.0.0'")
             connection.execute("USE results")
             schema.migrate(connection, 0)
             connection.execute("CHECKPOINT")
+
+
+def is_damage(error: Exception) -> bool:
+    return bool(_DAMAGE.search(str(error)))
 
 
 def _connect() -> Connection:
@@ -173,7 +222,12 @@ def _connect() -> Connection:
     connection = duckdb.connect(
         config={"autoinstall_known_extensions": False, "temp_directory": str(spill)}
     )
-    connection.execute("SET enable_progress_bar = false")
+    # Refused in a Jupyter kernel without ipywidgets, where there is no bar to turn off.
+    with suppress(duckdb.InvalidInputException):
+        connection.execute("SET enable_progress_bar = false")
+    # With this step, DuckDB 2.0.1 loses a LIMIT over a LEFT JOIN to no rows. 1.4 has no such step.
+    with suppress(duckdb.ParserException):
+        connection.execute("SET disabled_optimizers = 'projection_pullup'")
     return connection
 
 

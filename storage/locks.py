@@ -11,7 +11,7 @@ from reslens.storage.database import Database
 
 @contextmanager
 def run_lock(database: Database, run_id: str) -> Iterator[None]:
-    lock = FileLock(database.lock_folder / run_id)
+    lock = FileLock(database.lock_folder / database.checked_id(run_id))
     try:
         lock.acquire(timeout=0)
     except Timeout:

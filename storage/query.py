@@ -1,37 +1,107 @@
 """A user's own query: it can read the results, and touch nothing else."""
 
 import json
+import queue
 import re
 import struct
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import threading
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import duckdb
 
-from reslens.core.errors import InputError
-from reslens.storage.database import Connection, Database
+from reslens.core.errors import InputError, ReslensError
+from reslens.storage.database import Connection, Database, is_damage
+
+Result = tuple[list[str], Iterator[list[Any]]]  # the column names, and the rows
 
 _FLOAT = struct.Struct("f")
+_CHUNK = 2**16  # characters
+_CHUNKS_AHEAD = 1024
 
 
 @contextmanager
-def run_query(database: Database, sql: str) -> Iterator[tuple[list[str], Iterator[list[Any]]]]:
-    """The column names and the rows. The database is held until the block ends."""
-    with database.reading() as connection:
-        connection.execute("SET enable_external_access = false; SET lock_configuration = true")
+def run_query(database: Database, sql: str) -> Iterator[Result]:
+    """The database is held until the block ends."""
+    with database.reading() as connection, _answer(connection, sql) as result:
+        yield result
+
+
+def stream_query(
+    database: Database, sql: str, as_text: Callable[..., Iterator[str]]
+) -> Generator[str]:
+    """`as_text(names, rows)` in chunks, as they are ready.
+
+    The query runs ahead of its reader, so that a pager seldom holds the database. Where it cannot
+    run any further ahead and a run waits to write, it gives way.
+    """
+    chunks: queue.SimpleQueue[str | BaseException | None] = queue.SimpleQueue()
+    room, opened = threading.Semaphore(_CHUNKS_AHEAD), []
+
+    def wait_for_room() -> None:
+        while not room.acquire(blocking=False):
+            if database.awaited or database.stop_waiting.wait(0.01):
+                raise ReslensError(
+                    "the result is cut short: it was being read slowly while a run waited for "
+                    f"{database.path}. Send it to a file, and read that"
+                )
+
+    def work() -> None:
         try:
-            if not connection.extract_statements(sql):
-                raise InputError("the query is empty")
-            columns = connection.execute(sql).description or []
-            readers = [_READERS.get(str(column[1])) for column in columns]
-            yield [column[0] for column in columns], _rows(connection, readers)
-        except duckdb.Error as error:
-            if isinstance(error, duckdb.PermissionException) or "read-only mode" in str(error):
-                raise InputError(
-                    "`reslens sql` only reads this database; see `export`, `merge` and `delete`"
-                ) from error
-            raise InputError(_short(error)) from error
+            with database.reading() as connection:
+                opened.append(connection)
+                with _answer(connection, sql) as result:
+                    for chunk in _chunks(as_text(*result)):
+                        wait_for_room()
+                        chunks.put(chunk)
+            chunks.put(None)
+        except BaseException as error:  # raised again in the thread that reads
+            chunks.put(error)
+
+    thread = threading.Thread(target=work, name="reslens-query", daemon=True)
+    thread.start()
+    try:
+        while isinstance(chunk := chunks.get(), str):
+            yield chunk
+            room.release()
+        if chunk:
+            raise chunk
+    finally:
+        database.stop_waiting.set()
+        while thread.is_alive():
+            with suppress(IndexError, duckdb.ConnectionException):  # not open yet, or no longer
+                opened[0].interrupt()
+            thread.join(0.05)
+
+
+def _chunks(texts: Iterator[str]) -> Iterator[str]:
+    parts, size = [], 0
+    for text in texts:
+        parts.append(text)
+        if (size := size + len(text)) >= _CHUNK:
+            yield "".join(parts)
+            parts, size = [], 0
+    yield "".join(parts)
+
+
+@contextmanager
+def _answer(connection: Connection, sql: str) -> Iterator[Result]:
+    connection.execute("SET enable_external_access = false; SET lock_configuration = true")
+    try:
+        if not connection.extract_statements(sql):
+            raise InputError("the query is empty")
+        columns = connection.execute(sql).description or []
+        readers = [_READERS.get(str(column[1])) for column in columns]
+        yield [column[0] for column in columns], _rows(connection, readers)
+    except duckdb.Error as error:
+        if is_damage(error):
+            raise
+        if isinstance(error, duckdb.PermissionException) or "read-only mode" in str(error):
+            raise InputError(
+                "`reslens sql` only reads this database; see `export`, `merge` and `delete`"
+            ) from error
+        raise InputError(_short(error)) from error
 
 
 def _shortest(value: float) -> float:
@@ -40,11 +110,15 @@ def _shortest(value: float) -> float:
     return next((c for c in candidates if _FLOAT.pack(c) == _FLOAT.pack(value)), value)
 
 
-_READERS: dict[str, Callable[[Any], Any]] = {"JSON": json.loads, "FLOAT": _shortest}
+_READERS: dict[str, Callable[[Any], Any]] = {
+    "JSON": json.loads,
+    "FLOAT": _shortest,
+    "FLOAT[]": lambda values: [value and _shortest(value) for value in values],
+}
 
 
 def _rows(cursor: Connection, readers: list[Callable[[Any], Any] | None]) -> Iterator[list[Any]]:
-    while batch := cursor.fetchmany(2048):
+    while batch := cursor.fetchmany(256):
         for row in batch:
             yield [
                 read(cell) if read and cell is not None else cell

@@ -155,3 +155,6 @@ class StoredRun:
     info: RunInfo
     rows: Rows
     detections: pa.Table = field(default_factory=DETECTIONS.empty_table)
+    # From the run's last analysis, which may hold what a user added.
+    scores: pa.Table = field(default_factory=SCORES.empty_table)
+    summary: dict[str, Any] = field(default_factory=dict)

@@ -88,20 +88,26 @@ def show_migrated(connection: Connection, older: str, catalog: str) -> None:
 
 
 def _stored_columns(connection: Connection, catalog: str) -> set[tuple[str, str]]:
-    query = """SELECT table_name[8:], column_name FROM duckdb_columns()
-               WHERE database_name = ? AND starts_with(table_name, 'stored_')"""
-    return set(connection.execute(query, [catalog]).fetchall())
+    query = f"""SELECT table_name[8:], column_name FROM duckdb_columns()
+                WHERE database_name = {literal(catalog)} AND starts_with(table_name, 'stored_')"""
+    return set(connection.execute(query).fetchall())
+
+
+def view_columns(name: str) -> dict[str, tuple[str, str]]:
+    """In order, each with its value in SQL and its comment."""
+    shown = {"run_id": ("run_id", "The run: a hash of the weights, the data and the settings.")}
+    for column, (kind, comment) in VIEWS[name].columns.items():
+        value = f'[{_HALF} FOR bits IN "{column}"]' if kind == HALVES else f'own."{column}"'
+        shown[column] = value, comment
+        if column == _JOINED_AFTER.get(name):
+            for joined, (_, about) in VIEWS[name].joined.items():
+                shown[joined] = f"({_JOINED[name].format(joined)})", about
+    return shown
 
 
 def _view_statements() -> Iterator[str]:
     for name, table in VIEWS.items():
-        shown = {"run_id": ("run_id", "The run: a hash of the weights, the data and the settings.")}
-        for column, (kind, comment) in table.columns.items():
-            value = f'[{_HALF} FOR bits IN "{column}"]' if kind == HALVES else f'own."{column}"'
-            shown[column] = value, comment
-            if column == _JOINED_AFTER.get(name):
-                for joined, (_, about) in table.joined.items():
-                    shown[joined] = f"({_JOINED[name].format(joined)})", about
+        shown = view_columns(name)
         values = ", ".join(f'{value} AS "{column}"' for column, (value, _) in shown.items())
         yield f"CREATE OR REPLACE VIEW {name} AS SELECT {values} FROM stored_{name} own"
         yield f"COMMENT ON VIEW {name} IS {literal(table.comment or '')}"

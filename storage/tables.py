@@ -186,7 +186,7 @@ TABLES = {
             "n_tokens": ("INTEGER", "The number of tokens in that sum."),
             "chosen": ("BOOLEAN", "Whether the model picks it."),
             "expected": ("BOOLEAN", "Whether it is the right one."),
-            "layer_probabilities": ("FLOAT[]", "Its share among the choices, from layer 0 on."),
+            "layer_probabilities": ("FLOAT[]", "Its probability at each layer, from layer 0 on."),
         },
     ),
     "scores": Table(

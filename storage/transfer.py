@@ -1,27 +1,33 @@
 """Whole runs out of, into and from a database: export, merge and delete."""
 
-import re
+import logging
 from contextlib import ExitStack
 from pathlib import Path
 
 import duckdb
+import pyarrow.parquet as pq
 
 from reslens.core.errors import InputError, ReslensError, first_line
 from reslens.core.escaping import FORMULA_START
-from reslens.core.files import replacing
-from reslens.storage.database import Connection, Database
+from reslens.core.files import claim_files, remove_report, replacing
+from reslens.storage.database import Connection, Database, is_damage
 from reslens.storage.locks import run_lock
 from reslens.storage.runs import done_query, find_runs
-from reslens.storage.schema import literal
-from reslens.storage.tables import DERIVED_TABLES, EXAMPLE_TABLES, VIEWS
+from reslens.storage.schema import literal, view_columns
+from reslens.storage.tables import DERIVED_TABLES, EXAMPLE_TABLES, TABLES, VIEWS
 from reslens.storage.writes import forget_run
+
+_log = logging.getLogger(__name__)
+# Columns are only ever appended to a view, so an export of format 1 has this many of today's.
+_FORMAT_1_WIDTHS = {"runs": 18, "predictions": 14, "metrics": 11}
 
 
 def export_runs(database: Database, runs: list[str], folder: Path, form: str) -> dict[str, int]:
     """One file for each view, of the given runs or all. Returns each file's number of rows."""
     counts = {}
-    with database.reading() as connection:
+    with database.reading() as connection, ExitStack() as finished:
         chosen = ", ".join(map(literal, find_runs(connection, runs)))
+        claim_files(folder, (f"{name}.{form}" for name in VIEWS), _is_export, "an export")
         for name, view in VIEWS.items():
             found = connection.sql(f"FROM {name}")
             kinds = zip(found.columns, map(str, found.types), strict=True)
@@ -34,12 +40,26 @@ def export_runs(database: Database, runs: list[str], folder: Path, form: str) ->
             )
             target = folder / f"{name}.{form}"
             try:
-                with replacing(target) as scratch:
-                    copy = f"COPY ({query}) TO {literal(str(scratch))} (FORMAT {form})"
-                    counts[str(target)] = connection.execute(copy).fetchall()[0][0]
+                scratch = finished.enter_context(replacing(target))  # once all are written
+                copy = f"COPY ({query}) TO {literal(str(scratch))} (FORMAT {form})"
+                counts[str(target)] = connection.execute(copy).fetchall()[0][0]
             except (OSError, duckdb.IOException) as error:
+                if is_damage(error):
+                    raise
                 raise ReslensError(f"cannot write {target}: {first_line(error)}") from error
     return counts
+
+
+def _is_export(path: Path) -> bool:
+    """Its columns are exactly its view's. With one more or fewer, somebody has worked on it."""
+    with path.open("rb") as file:
+        if path.suffix == ".csv":
+            names = file.readline(4096).decode().removesuffix("\n").split(",")
+        else:
+            footer = pq.ParquetFile(file)
+            names = footer.schema_arrow.names if "DuckDB" in footer.metadata.created_by else []
+    columns = list(view_columns(path.stem))
+    return names in (columns, columns[: _FORMAT_1_WIDTHS.get(path.stem)])
 
 
 def _for_spreadsheets(column: str, kind: str) -> str:
@@ -53,9 +73,10 @@ def _for_spreadsheets(column: str, kind: str) -> str:
 def merge_runs(database: Database, other: Database) -> dict[str, int]:
     """Copy what `other` has and `database` lacks. Returns the examples added to each run."""
     with other.reading() as connection:
-        run_ids = [row[0] for row in connection.sql("SELECT run_id FROM stored_runs").fetchall()]
-    if not all(re.fullmatch("[0-9a-f]{12}", run_id) for run_id in run_ids):  # they name folders
-        raise InputError(f"{other.path} holds a run id that reslens did not make")
+        found = connection.sql("SELECT run_id FROM stored_runs").fetchall()
+        run_ids = [other.checked_id(run_id) for (run_id,) in found]
+        for name in TABLES:  # read in full, so that its damage is not laid to the other file
+            connection.execute(f"SELECT max(hash(COLUMNS(*))) FROM stored_{name}").fetchall()
     database.prepare()
     if database.path.samefile(other.path):
         raise InputError(f"{other.path} is the database itself; name another to merge from")
@@ -68,6 +89,16 @@ def merge_runs(database: Database, other: Database) -> dict[str, int]:
 
 def _merge_run(connection: Connection, run_id: str) -> int:
     own = f"run_id = {literal(run_id)}"
+    differing = connection.sql(
+        f"""SELECT here.grading, there.grading FROM stored_runs here
+            JOIN other.stored_runs there USING (run_id)
+            WHERE {own} AND here.grading != there.grading"""
+    ).fetchall()
+    if differing:
+        _log.warning(
+            "run %s is left as it is: graded by %s here, by %s there", run_id, *differing[0]
+        )
+        return 0
     new = connection.sql(
         f"SELECT example_id FROM ({done_query('other')}) WHERE {own} "
         f"EXCEPT SELECT example_id FROM ({done_query()}) WHERE {own}"
@@ -85,17 +116,25 @@ def _merge_run(connection: Connection, run_id: str) -> int:
                 list_distinct(flatten(list(forward_paths))) FROM other.stored_ledger WHERE {own}"""
         )
     if not connection.sql(f"FROM stored_runs WHERE {own} AND status = 'complete'").fetchall():
-        connection.execute(f"INSERT OR REPLACE INTO stored_runs FROM other.stored_runs WHERE {own}")
+        connection.execute(
+            f"INSERT OR REPLACE INTO stored_runs BY NAME FROM other.stored_runs WHERE {own}"
+        )
     connection.execute(
-        f"""INSERT INTO stored_embeddings FROM other.stored_embeddings WHERE {own}
+        f"""INSERT INTO stored_embeddings BY NAME FROM other.stored_embeddings WHERE {own}
             AND token_id NOT IN (SELECT token_id FROM stored_embeddings WHERE {own})"""
     )
     for name in DERIVED_TABLES:
         if not connection.sql(f"FROM stored_{name} WHERE {own} LIMIT 1").fetchall():
-            connection.execute(f"INSERT INTO stored_{name} FROM other.stored_{name} WHERE {own}")
+            connection.execute(
+                f"INSERT INTO stored_{name} BY NAME FROM other.stored_{name} WHERE {own}"
+            )
     return len(new)
 
 
 def delete_run(database: Database, run_id: str) -> None:
-    with run_lock(database, run_id), database.writing() as connection:
-        forget_run(connection, run_id)
+    """Its rows, and what reslens wrote into its report's folder."""
+    database.prepare()
+    with run_lock(database, run_id):
+        with database.writing() as connection:
+            forget_run(connection, run_id)
+        remove_report(database.path.parent / run_id)

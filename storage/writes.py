@@ -57,6 +57,10 @@ def set_grading(connection: Connection, run_id: str, grading: str | None) -> Non
     connection.execute("UPDATE stored_runs SET grading = ? WHERE run_id = ?", [grading, run_id])
 
 
+def set_command(connection: Connection, run_id: str, command: str) -> None:
+    connection.execute("UPDATE stored_runs SET command = ? WHERE run_id = ?", [command, run_id])
+
+
 def finish_run(
     connection: Connection, run_id: str, metrics: pa.Table, summary: dict[str, Any]
 ) -> None:

@@ -1,9 +1,11 @@
 """Databases for tests, filled without a model or Ray."""
 
+import gzip
 import subprocess
 import sys
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 
 import duckdb
 import pyarrow.compute as pc
@@ -38,6 +40,14 @@ def store(path, run, ids=None):
             analysis = analyse(run)
             writes.finish_run(connection, run.info.run_id, analysis.metrics, analysis.summary())
     return database
+
+
+def format_1(path):
+    """Every kind of run, as the first release stored it."""
+    packed = Path(__file__).parent / "released/files/results.duckdb.gz"
+    Path(path).parent.mkdir(exist_ok=True)
+    Path(path).write_bytes(gzip.decompress(packed.read_bytes()))
+    return Database(path)
 
 
 def select(path, sql):

@@ -5,17 +5,36 @@ from pathlib import Path
 from typing import Any
 
 from reslens.core.errors import InputError
-from reslens.core.files import write_files
+from reslens.core.files import PAGE, RUN_FIGURES, claim_files, refuse_link, write_files
 from reslens.storage import writes
 from reslens.storage.database import Database
 from reslens.storage.reads import info_of, read_run, read_table
 from reslens.storage.records import StoredRun
 from reslens.storage.runs import find_runs, list_runs
+from reslens.tasks.methods.registry import method_of
 from reslens.tasks.report.aggregation import Aggregated, aggregate
+from reslens.tasks.report.compared import Compared, with_links
 
 
-def report_page(database: Database, name: str) -> Path:
-    return database.path.parent / name / "report.html"
+def report_page(database: Database, run_id: str) -> Path:
+    return database.path.parent / database.checked_id(run_id) / PAGE
+
+
+def claim_report(database: Database, run_id: str) -> Path:
+    """The run's page, unless somebody else's files are in its way. Call it before the work."""
+    page = report_page(database, run_id)
+    refuse_link(page.parent)
+    claim_files(page.parent, [PAGE, *RUN_FIGURES])
+    return page
+
+
+def _write_report(database: Database, run_id: str, files: dict[str, bytes]) -> Path:
+    """With links to the comparisons that hold the run."""
+    page = claim_report(database, run_id)
+    beside = database.path.parent.glob("comparison-*/comparison.csv")
+    tables = {path.parent.name: path.read_bytes() for path in beside if path.is_file()}
+    write_files(page.parent, files | {PAGE: with_links(files[PAGE], run_id, tables)})
+    return page
 
 
 def store_aggregate(database: Database, run_id: str, aggregated: Aggregated) -> dict[str, Any]:
@@ -23,7 +42,7 @@ def store_aggregate(database: Database, run_id: str, aggregated: Aggregated) -> 
     with database.writing() as connection:
         writes.replace_table(connection, run_id, "detections", aggregated.detections)
         writes.finish_run(connection, run_id, aggregated.metrics, aggregated.summary)
-    write_files(report_page(database, run_id).parent, aggregated.files)
+    _write_report(database, run_id, aggregated.files)
     return aggregated.summary
 
 
@@ -44,29 +63,32 @@ def redraw(database: Database, given: list[str]) -> Path:
     if len(run_ids) > 1:
         return compare_runs(database, run_ids)
     run = load_run(database, next(iter(run_ids), None))
-    page = report_page(database, run.info.run_id)
-    write_files(page.parent, aggregate(run).files)
-    return page
+    claim_report(database, run.info.run_id)
+    return _write_report(database, run.info.run_id, aggregate(run).files)
 
 
 def compare_runs(database: Database, run_ids: list[str]) -> Path:
-    from reslens.tasks.report.compared import Compared
     from reslens.tasks.report.contents import comparison_report
 
     with database.reading() as connection:
         entries = {entry["run_id"]: entry for entry in list_runs(connection)}
         metrics = {run_id: read_table(connection, run_id, "metrics") for run_id in run_ids}
-    compared = []
-    for run_id in run_ids:
-        entry = entries[run_id]
-        if entry["kind"] != "score":
-            raise InputError(f"run {run_id} is a generation, which has no answers to compare")
-        if entry["status"] == "complete":
-            compared.append(Compared(info_of(entry), entry["summary"], metrics[run_id]))
-        else:
-            so_far = aggregate(load_run(database, run_id))
-            compared.append(Compared(info_of(entry), so_far.summary, so_far.metrics))
     name = hashlib.sha256(" ".join(sorted(run_ids)).encode()).hexdigest()[:8]
-    page = report_page(database, f"comparison-{name}")
-    write_files(page.parent, comparison_report(compared))
-    return page
+    folder = database.path.parent / f"comparison-{name}"
+    refuse_link(folder)
+    compared, reports = [], {}
+    for run_id in run_ids:
+        entry, page = entries[run_id], claim_report(database, run_id)
+        if method_of(info_of(entry)).free_text:
+            raise InputError(f"run {run_id} is a generation, which has no answers to compare")
+        if entry["status"] == "complete" and page.exists() and page.stat().st_size:
+            compared.append(Compared(info_of(entry), entry["summary"], metrics[run_id]))
+            reports[run_id] = {PAGE: page.read_bytes()}
+        else:
+            drawn = aggregate(load_run(database, run_id))
+            compared.append(Compared(info_of(entry), drawn.summary, drawn.metrics))
+            reports[run_id] = drawn.files
+    write_files(folder, comparison_report(compared))
+    for run_id, files in reports.items():
+        _write_report(database, run_id, files)
+    return folder / PAGE

@@ -5,13 +5,13 @@ import decimal
 import itertools
 import json as jsonlib
 import math
-import shutil
 import sys
-import tempfile
-from collections.abc import Iterable
-from typing import IO, Annotated, Any
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from types import SimpleNamespace
+from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Option, get_text_stream
 
 from reslens.cli import signature as o
 from reslens.core.errors import InputError
@@ -29,33 +29,37 @@ def sql(
 ) -> None:
     """Query the results, read-only.
 
-    The views are runs, predictions, layers, tokens, skipped and metrics.
+    The views are runs, predictions, layers, tokens, skipped, metrics, scores, choices, samples
+    and states.
     """
     from reslens.storage.database import Database
-    from reslens.storage.query import run_query
+    from reslens.storage.query import run_query, stream_query
 
     format = "json" if json else format
     if format not in ("table", "csv", "json"):
         raise InputError(f"--format {format} is not one of table, csv and json")
-    query = sys.stdin.read().removeprefix("\ufeff") if query == "-" else query
-    # Gathered first, so that a pager or a slow pipe does not keep a run from writing.
-    with tempfile.SpooledTemporaryFile(2**24, "w+", encoding="utf-8", newline="") as gathered:
-        with run_query(Database(db), query) as (names, rows):
-            if format == "table":
-                shown = list(itertools.islice(rows, _TABLE_ROWS + 1))
-            else:
-                (_write_csv if format == "csv" else _write_json)(gathered, names, rows)
-        gathered.seek(0)
-        shutil.copyfileobj(gathered, sys.stdout)
-    if format == "table" and names == ["explain_key", "explain_value"]:
+    try:
+        query = get_text_stream("stdin", "utf-8-sig").read() if query == "-" else query
+    except UnicodeDecodeError as error:
+        raise InputError("the query is not valid UTF-8") from error
+    if format != "table":
+        as_text = _as_csv if format == "csv" else _as_json
+        with closing(stream_query(Database(db), query, as_text)) as chunks:
+            for chunk in chunks:
+                sys.stdout.buffer.write(chunk.encode(errors="backslashreplace"))
+                sys.stdout.buffer.flush()
+        return
+    with run_query(Database(db), query) as (names, rows):
+        shown = list(itertools.islice(rows, _TABLE_ROWS + 1))
+    if names == ["explain_key", "explain_value"]:
         say("".join(plan for _, plan in shown))
-    elif format == "table":
+    else:
         say_table(names, shown[:_TABLE_ROWS])
         if len(shown) > _TABLE_ROWS:
             note(f"only the first {_TABLE_ROWS:,} rows are shown; --format csv gives all")
 
 
-def _write_csv(out: IO[str], names: list[str], rows: Iterable[list[Any]]) -> None:
+def _as_csv(names: list[str], rows: Iterable[list[Any]]) -> Iterator[str]:
     on_terminal = sys.stdout.isatty()
 
     def cell(value: Any) -> Any:
@@ -65,19 +69,19 @@ def _write_csv(out: IO[str], names: list[str], rows: Iterable[list[Any]]) -> Non
             return value
         return spreadsheet_text(visible(value) if on_terminal else value)
 
-    writer = csv.writer(out, lineterminator="\n")
-    writer.writerows(map(cell, row) for row in itertools.chain([names], rows))
+    writer = csv.writer(SimpleNamespace(write=str), lineterminator="\n")  # returns each line
+    return (writer.writerow(map(cell, row)) for row in itertools.chain([names], rows))
 
 
-def _write_json(out: IO[str], names: list[str], rows: Iterable[list[Any]]) -> None:
+def _as_json(names: list[str], rows: Iterable[list[Any]]) -> Iterator[str]:
     keys: list[str] = []
     for name in names:  # an object cannot hold two columns of one name
         options = itertools.chain([name], (f"{name}_{n}" for n in itertools.count(1)))
         keys.append(next(key for key in options if key not in keys))
-    out.write("[")
+    yield "["
     for at, row in enumerate(rows):
-        out.write((",\n " if at else "") + jsonlib.dumps(_plain(dict(zip(keys, row, strict=True)))))
-    out.write("]\n")
+        yield (",\n " if at else "") + jsonlib.dumps(_plain(dict(zip(keys, row, strict=True))))
+    yield "]\n"
 
 
 def _plain(value: Any) -> Any:

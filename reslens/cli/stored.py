@@ -116,7 +116,7 @@ def delete(
     db: o.Db = None,
     json: o.Json = False,
 ) -> None:
-    """Delete a run's rows, after confirmation. Its report folder stays."""
+    """Delete a run's rows and its report, after confirmation."""
     from reslens.storage.database import Database
     from reslens.storage.runs import find_runs, list_runs
     from reslens.storage.transfer import delete_run

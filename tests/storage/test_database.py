@@ -3,18 +3,22 @@ import subprocess
 import sys
 import threading
 import time
+from dataclasses import replace
 
 import duckdb
+import numpy as np
+import pyarrow as pa
 import pytest
 
 from reslens import InputError, ReslensError
 from reslens.storage import database as database_module
 from reslens.storage import schema, writes
 from reslens.storage.database import Database, database_path
-from reslens.storage.reads import read_run
-from reslens.storage.tables import VIEWS
+from reslens.storage.reads import read_run, read_table, tokens_without_embedding
+from reslens.storage.records import STATES, column_of, matrix_of
+from reslens.storage.tables import TABLES, VIEWS
 from reslens.storage.writer import Writer
-from tests.stored import a_run, held_open, part, select, store
+from tests.stored import a_run, format_1, held_open, part, select, store
 
 RUN = a_run(states=(1, 3), samples=2)
 PROMISED = {
@@ -50,6 +54,61 @@ def test_the_views_have_the_promised_columns_and_all_carry_comments(path):
         assert set(promised.split()) <= set(comments) and all(comments.values())
     views = select(path, "SELECT view_name, comment FROM duckdb_views() WHERE NOT internal")
     assert {name for name, comment in views if comment} == set(PROMISED)
+
+
+def test_the_migrations_lead_to_the_declared_tables(path):
+    store(path, RUN, [0])
+    for name, table in TABLES.items():
+        declared = ", ".join(f'NULL::{kind} AS "{key}"' for key, (kind, _) in table.columns.items())
+        queries = f"SELECT NULL::VARCHAR AS run_id, {declared}", f"FROM stored_{name}"
+        wanted, found = ([c[:2] for c in select(path, f"DESCRIBE {query}")] for query in queries)
+        assert sorted(found) == sorted(wanted)
+
+
+def test_every_half_precision_number_is_itself_in_sql_and_in_python(path):
+    numbers = np.arange(2**16, dtype=np.uint16).view(np.float16).reshape(2048, 32)
+    ids = np.random.default_rng(0).permutation(len(numbers))  # shards arrive in any order
+    states = pa.table([ids, np.ones_like(ids), column_of(numbers[ids])], schema=STATES)
+    with store(path, RUN, [0]).writing() as connection:
+        writes.replace_table(connection, RUN.info.run_id, "states", states)
+        column = read_table(connection, RUN.info.run_id, "states")["state"]
+    assert matrix_of(column).tobytes() == numbers.tobytes()
+    assert np.shares_memory(matrix_of(column), matrix_of(column))
+    in_sql = [state for (state,) in select(path, "SELECT state FROM states ORDER BY example_id")]
+    np.testing.assert_array_equal(in_sql, numbers.astype(np.float32))
+
+
+def test_each_emitted_token_has_one_embedding_whichever_shards_bring_it(path):
+    run_id, emitted = RUN.info.run_id, RUN.rows.embeddings["token_id"].to_pylist()
+    bare = replace(RUN, rows=replace(RUN.rows, embeddings=RUN.rows.embeddings[:2]))
+    with store(path, bare).writing() as connection:
+        assert tokens_without_embedding(connection, run_id) == emitted[2:]
+        writes.append_shards(connection, run_id, [part(RUN, []), part(RUN, [])])
+        assert read_table(connection, run_id, "embeddings") == RUN.rows.embeddings
+        assert tokens_without_embedding(connection, run_id) == []
+
+
+def test_format_1_reads_as_it_will_once_written_to_and_only_writing_changes_it(path):
+    def everything():
+        with database.reading() as connection:
+            found = {view: connection.sql(f"FROM {view} ORDER BY ALL") for view in VIEWS}
+            return {view: (rows.description, rows.fetchall()) for view, rows in found.items()}
+
+    database = format_1(path)
+    untouched, before = path.read_bytes(), everything()
+    assert path.read_bytes() == untouched and list(path.parent.iterdir()) == [path]
+    old_columns = {view: select(path, f"DESCRIBE {view}") for view in list(PROMISED)[:6]}
+    with database.writing():
+        pass
+    assert everything() == before
+    for view, old in old_columns.items():  # in their old places, too
+        assert [c[:2] for c in select(path, f"DESCRIBE {view}")][: len(old)] == [c[:2] for c in old]
+    assert set(select(path, "SELECT kind, grading FROM runs")) == {
+        *(("score", "exact 1"), ("score", "text 1"), ("generate", None))
+    }
+    sums = "SELECT n_tokens * cross_entropy, sequence_cross_entropy, p_true FROM predictions"
+    assert all(row[1:] == (pytest.approx(row[0], abs=1e-4), None) for row in select(path, sums))
+    assert len(select(path, "SELECT prompt FROM predictions LIMIT 3")) == 3
 
 
 def test_a_shard_that_comes_twice_counts_once(path):
