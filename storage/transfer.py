@@ -10,8 +10,7 @@ import pyarrow.parquet as pq
 from reslens.core.errors import InputError, ReslensError, first_line
 from reslens.core.escaping import FORMULA_START
 from reslens.core.files import claim_files, remove_report, replacing
-from reslens.storage.database import Connection, Database, is_damage
-from reslens.storage.locks import run_lock
+from reslens.storage.database import Connection, Database, is_damage, run_lock
 from reslens.storage.runs import done_query, find_runs
 from reslens.storage.schema import literal, view_columns
 from reslens.storage.tables import DERIVED_TABLES, EXAMPLE_TABLES, TABLES, VIEWS

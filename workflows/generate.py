@@ -4,8 +4,7 @@ import logging
 
 from reslens.core.options import Settings
 from reslens.storage import writes
-from reslens.storage.database import Database
-from reslens.storage.locks import run_lock
+from reslens.storage.database import Database, run_lock
 from reslens.storage.records import ShardRows, StoredRun
 from reslens.tasks.detector.detector import Detector, check_detector
 from reslens.tasks.report.aggregation import aggregate

@@ -151,8 +151,7 @@ def generate_and_store(
 ) -> tuple["RunResult", StoredRun]:
     """`reslens generate` for one prompt. What is stored is what was just shown."""
     from reslens.storage import writes  # a `Lens` needs no DuckDB
-    from reslens.storage.database import Database
-    from reslens.storage.locks import run_lock
+    from reslens.storage.database import Database, run_lock
     from reslens.workflows.reports import report_page, store_aggregate
     from reslens.workflows.result import RunResult
 

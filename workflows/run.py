@@ -8,11 +8,10 @@ from typing import Any, Protocol, TypeVar
 from reslens.core.errors import ReslensError, first_line
 from reslens.core.progress import Progress
 from reslens.storage import writes
-from reslens.storage.database import Database
-from reslens.storage.locks import run_lock
+from reslens.storage.database import Database, run_lock
 from reslens.storage.reads import done_examples, info_of, read_entry, read_run
 from reslens.storage.records import Rows, ShardRows, StoredRun
-from reslens.storage.writer import Writer
+from reslens.storage.writes import Writer
 from reslens.tasks.detector.detector import Detector
 from reslens.tasks.prompts.sharding import Shard, Sharded
 from reslens.tasks.report.aggregation import Aggregated, aggregate

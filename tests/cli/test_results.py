@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from reslens.storage.locks import run_lock
+from reslens.storage.database import run_lock
 from reslens.storage.tables import VIEWS
 from tests.stored import a_run, select, store
 

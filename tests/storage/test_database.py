@@ -17,7 +17,7 @@ from reslens.storage.database import Database, database_path
 from reslens.storage.reads import read_run, read_table, tokens_without_embedding
 from reslens.storage.records import STATES, column_of, matrix_of
 from reslens.storage.tables import TABLES, VIEWS
-from reslens.storage.writer import Writer
+from reslens.storage.writes import Writer
 from tests.stored import a_run, format_1, held_open, part, select, store
 
 RUN = a_run(states=(1, 3), samples=2)
@@ -212,7 +212,7 @@ def test_a_reader_stalls_the_writer_which_says_why_and_stays_bounded(path, caplo
 
 
 def test_a_run_that_gave_up_on_a_held_file_leaves_the_next_one_patient(path, monkeypatch):
-    monkeypatch.setattr("reslens.storage.writer._LAST_WAIT_SECONDS", 0.1)
+    monkeypatch.setattr("reslens.storage.writes._LAST_WAIT_SECONDS", 0.1)
     database = store(path, RUN, [0])
     with held_open(path), pytest.raises(ZeroDivisionError), Writer(database, "a" * 12) as writer:
         writer.add(part(RUN, [1]))
