@@ -1,19 +1,42 @@
 """Time and memory of the analysis, on synthetic runs. From the repository's root:
 
 python -m benchmarks.analysis [--sizes 330 20000 200000] [--layers 12 48] [--memory]
+python -m benchmarks.analysis --sizes 50000 --layers 80 --probe-width 8192
 """
 
 import argparse
+import resource
 import statistics
+import sys
 import time
 import tracemalloc
+from dataclasses import replace
 
+import numpy as np
+import pyarrow as pa
+
+from reslens.storage.records import EMBEDDINGS, StoredRun, column_of
 from reslens.tasks.analysis.analyse import analyse
 from tests.synthetic import synthetic_run
 
+PROBED_LAYERS = (1, 2, 3, 4)
+DISTINCT_TOKENS = 20_000
 
-def measure(n: int, n_layers: int, repeats: int, memory: bool) -> str:
-    run = synthetic_run(n, n_layers)
+
+def probed_run(n: int, n_layers: int, width: int) -> StoredRun:
+    """With states, and with as many different tokens as a large run emits."""
+    run = synthetic_run(n, n_layers, states=PROBED_LAYERS, width=width)
+    rng, ids = np.random.default_rng(0), np.arange(min(n, DISTINCT_TOKENS), dtype=np.int32)
+    vectors = column_of(rng.standard_normal((len(ids), width), np.float32))
+    tokens = run.rows.tokens
+    at = tokens.column_names.index("token_id")
+    tokens = tokens.set_column(at, "token_id", pa.array(rng.choice(ids, n)))
+    embeddings = pa.table([ids, vectors], schema=EMBEDDINGS)
+    return replace(run, rows=replace(run.rows, tokens=tokens, embeddings=embeddings))
+
+
+def measure(n: int, n_layers: int, repeats: int, memory: bool, width: int | None) -> str:
+    run = probed_run(n, n_layers, width) if width else synthetic_run(n, n_layers, width=768)
     seconds = []
     for _ in range(repeats):
         start = time.perf_counter()
@@ -35,12 +58,19 @@ def main() -> None:
     parser.add_argument("--layers", type=int, nargs="+", default=[12, 48], help="blocks")
     parser.add_argument("--repeats", type=int, default=1)
     parser.add_argument("--memory", action="store_true", help="trace the peak of array memory")
+    parser.add_argument("--probe-width", type=int, help="store states of this width")
     options = parser.parse_args()
     print("| examples | layers | seconds | rows, MB | peak beyond rows, MB |")
     print("| --- | --- | --- | --- | --- |")
     for n_layers in options.layers:
         for n in options.sizes:
-            print(measure(n, n_layers, options.repeats, options.memory), flush=True)
+            print(
+                measure(n, n_layers, options.repeats, options.memory, options.probe_width),
+                flush=True,
+            )
+    unit = 1 if sys.platform == "darwin" else 1024
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
+    print(f"\nThe process, rows included, held {peak:.2f} GB at most.")
 
 
 if __name__ == "__main__":

@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
-from reslens.core.errors import InputError
 from reslens.storage.database import Database
+from reslens.tasks.detector.detector_file import claim_detector
 from reslens.tasks.detector.fit import Calibration, calibrate
 from reslens.workflows.reports import load_run
 
@@ -12,8 +12,8 @@ from reslens.workflows.reports import load_run
 def calibrate_run(
     database: Database, run: str, out: str | os.PathLike[str] | None, max_error: float | None
 ) -> Calibration:
-    if out is not None and Path(out).resolve() == database.path.resolve():
-        raise InputError("--out names the database itself; give a new file, such as detector.json")
+    if out is not None:
+        claim_detector(Path(out))
     calibration = calibrate(load_run(database, run), max_error)
     if out is not None:
         calibration.detector.save(out)

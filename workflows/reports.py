@@ -41,6 +41,7 @@ def store_aggregate(database: Database, run_id: str, aggregated: Aggregated) -> 
     """Complete the run, write its report, and return its summary."""
     with database.writing() as connection:
         writes.replace_table(connection, run_id, "detections", aggregated.detections)
+        writes.replace_table(connection, run_id, "scores", aggregated.scores)
         writes.finish_run(connection, run_id, aggregated.metrics, aggregated.summary)
     _write_report(database, run_id, aggregated.files)
     return aggregated.summary

@@ -1,89 +1,130 @@
 """From a stored run to its statistics. The same rows always give the same numbers."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+from scipy.special import ndtri
 
-from reslens.storage.records import METRICS, StoredRun, table_of
-from reslens.tasks.analysis.classifier import CLASSIFIERS, Answers
-from reslens.tasks.analysis.groups import Bootstrap
-from reslens.tasks.analysis.metrics import measured, reliability
+from reslens.storage.records import StoredRun
+from reslens.tasks.analysis.classifier import Answers
+from reslens.tasks.analysis.groups import bootstrap_of
+from reslens.tasks.analysis.metrics import metrics_table, reliability, scores_table
 from reslens.tasks.analysis.ranking import Ranking
-from reslens.tasks.analysis.results import Analysis, Audit, Band, Bands, Bools, Examples, Floats
-from reslens.tasks.analysis.signals import MEASURES, SIGNALS, settling_depth, signals_of
+from reslens.tasks.analysis.results import (
+    Analysis,
+    Audit,
+    Band,
+    Bands,
+    Bools,
+    Examples,
+    Floats,
+    Verdict,
+)
+from reslens.tasks.analysis.signals import CLASSIFIERS, CONTROL, MEANINGS, Classifier, signals_of
 from reslens.tasks.analysis.traces import Traces, commonness_elsewhere
-from reslens.tasks.analysis.verdict import compare, too_few
+from reslens.tasks.analysis.verdict import beyond_the_token, compare, obstacle, promise_kept
 
-ROUGH_BELOW = 10  # groups for each class
+_UNLABELLED = "There are no labels, and no expected answers to be compared with."
 
 
-def analyse(run: StoredRun) -> Analysis:
+def analyse(run: StoredRun, max_error: float | None = None) -> Analysis:
+    """`max_error` is the promise of the detector whose detections the run holds."""
     traces = Traces.of(run.rows, run.info.n_layers)
-    answers = Answers.of(traces)
+    answers, own = Answers.of(traces), _own_scores(run, traces)
     known = answers.labelled
-    wrong, groups = answers.wrong[known], answers.groups[known]
-    bootstrap = Bootstrap(wrong, groups) if wrong.any() and not wrong.all() else None
+    wrong = answers.wrong[known]
+    bootstrap = bootstrap_of(wrong, answers.groups[known])
 
-    fitted: dict[str, Floats] = {}
-    if (verdict := too_few(wrong, groups)) is None:
+    fitted = _out_of_fold(answers, own)
+    detections = run.detections.filter(pc.field("position").is_null())
+    if len(detections):
+        fitted["detector"] = traces.spread(detections, "error_probability")
+    probabilities = {name: p for name, p in fitted.items() if name in MEANINGS}
+    common = commonness_elsewhere(traces, answers.groups, np.ones(len(traces), bool))
+    scores = signals_of(traces) | {"token_commonness": common} | probabilities | own
+
+    def judged(richer: str, what: str, control: str = "control") -> Verdict:
+        if len(traces) and not len(wrong):
+            return Verdict("unlabelled", f"No verdict on the {what}. {_UNLABELLED}")
+        if verdict := obstacle(wrong, answers.groups[known], what, control in fitted):
+            return verdict
         assert bootstrap is not None
-        fitted = {name: p[known] for name, p in answers.out_of_fold(known, CLASSIFIERS).items()}
-        verdict = compare(fitted["baseline"], fitted["trajectory"], bootstrap)
+        verdict = compare(fitted[control][known], fitted[richer][known], bootstrap, what)
+        return beyond_the_token(verdict, answers, what)
 
-    emitted = traces.mean(traces.by_layer("cross_entropy"))  # (example, layer)
-    final_score = emitted[known, -1]
-    drawn = {"cross_entropy": final_score, **fitted} if bootstrap else {}
-    rankings = {signal: Ranking.of(wrong, score) for signal, score in drawn.items()}
-    rows = [
-        {"signal": signal, "layer": layer} | measured(score[known], wrong, bootstrap)
-        for signal, layer, score in _signals(answers)
-    ]
-    rows += [
-        {"signal": name} | measured(fitted.get(name, np.empty(0)), wrong, bootstrap, True)
-        for name in CLASSIFIERS
-    ]
+    drawn = {name: scores[name][known] for name in ("cross_entropy", *probabilities)}
+    drawn = {
+        name: score for name, score in drawn.items() if bootstrap and not np.isnan(score).any()
+    }
+    rankings = {name: Ranking.of(wrong, score) for name, score in drawn.items()}
+    promise = None
+    if len(detections) and len(wrong):
+        auc = rankings["detector"].auc if "detector" in rankings else None
+        promise = promise_kept(wrong, traces.spread(detections, "flagged")[known], auc, max_error)
     return Analysis(
         n_layers=run.info.n_layers,
         scored=run.rows.predictions.num_rows,
         skipped=run.rows.skipped.num_rows,
-        metrics=table_of(METRICS, rows),
+        labels=Counter(run.rows.predictions["correct"].to_pylist()),
+        metrics=metrics_table(answers, scores, bootstrap),
+        scores=scores_table(traces.example_ids, scores),
         examples=Examples(
-            example_id=traces.example_ids[known],
-            wrong=wrong,
-            final_score=final_score,
-            settling_depth=settling_depth(traces)[known],
+            example_id=traces.example_ids,
+            labelled=known,
+            wrong=answers.wrong,
+            final_score=scores["cross_entropy"],
+            settling_depth=scores["settling_depth"],
             baseline=fitted.get("baseline"),
             trajectory=fitted.get("trajectory"),
+            scores=scores,
         ),
-        emitted=_bands(emitted, answers),
+        emitted=_bands(traces.mean(traces.by_layer("cross_entropy")), answers),
         expected=_bands(traces.by_layer("expected_cross_entropy")[traces.starts], answers),
-        roc={signal: ranking.roc() for signal, ranking in rankings.items()},
-        risk_coverage={signal: ranking.risk_coverage() for signal, ranking in rankings.items()},
-        reliability={signal: reliability(wrong, p) for signal, p in fitted.items()},
-        verdict=verdict,
+        roc={name: ranking.roc() for name, ranking in rankings.items()},
+        risk_coverage={name: ranking.risk_coverage() for name, ranking in rankings.items()},
+        reliability={name: reliability(wrong, p) for name, p in drawn.items() if name in fitted},
+        verdict=judged("control+trajectory", "layers"),
+        baseline_verdict=judged("trajectory", "layers", "baseline"),
+        probe_verdict=judged("control+probe", "hidden states") if answers.states else None,
+        evaluated={name: judged(f"control with {name}", "scores") for name in own},
+        promise=promise,
         audit=_audit(run.rows.predictions),
         auc_note=_auc_note(answers),
-        interval_note=_interval_note(bootstrap) if bootstrap else None,
+        interval_note=bootstrap.note() if bootstrap else None,
     )
 
 
-def _signals(answers: Answers) -> Iterator[tuple[str, int | None, Floats]]:
-    traces = answers.traces
-    for column, measure in MEASURES.items():
-        if measure.meaning and traces.has(f"layers.{column}"):
-            for layer, score in enumerate(traces.mean(traces.by_layer(column)).T):
-                yield column, layer, score
-    for name, score in signals_of(traces).items():
-        if traces.rows.tokens.num_rows > len(traces) or not SIGNALS[name].many_tokens:
-            yield name, None, score
-    everything = np.ones(len(traces), bool)
-    yield "token_commonness", None, commonness_elsewhere(traces, answers.groups, everything)
+def _own_scores(run: StoredRun, traces: Traces) -> dict[str, Floats]:
+    """What `reslens evaluate` stored."""
+    names = sorted(set(run.scores["signal"].unique().to_pylist()) - set(MEANINGS))
+    return {n: traces.spread(run.scores.filter(pc.field("signal") == n), "value") for n in names}
+
+
+def _out_of_fold(answers: Answers, own: dict[str, Floats]) -> dict[str, Floats]:
+    """The probabilities of each classifier that the answers can support."""
+    known = answers.labelled
+    if obstacle(answers.wrong[known], answers.groups[known], "", has_control=True):
+        return {}
+    features, classifiers = dict(answers.features), dict(CLASSIFIERS)
+    for name, score in own.items():
+        features[f"own {name}"] = {f"own {name}": _normal_scores(score)}
+        classifiers[f"control with {name}"] = Classifier("", CONTROL, (f"own {name}",))
+    supported = {name: each for name, each in classifiers.items() if answers.supports(each)}
+    return replace(answers, features=features).out_of_fold(known, supported)
+
+
+def _normal_scores(score: Floats) -> Floats:
+    """Only the order is kept, so that a score is judged the same on any scale."""
+    given = np.sort(score[~np.isnan(score)])
+    rank = (np.searchsorted(given, score, "left") + np.searchsorted(given, score, "right")) / 2
+    return np.asarray(ndtri(np.where(np.isnan(score), 0.5, rank / len(given))))
 
 
 def _bands(cross_entropy: Floats, answers: Answers) -> Bands:
-    known, wrong = np.isfinite(cross_entropy).all(axis=1) & answers.labelled, answers.wrong
+    known, wrong = np.isfinite(cross_entropy).all(axis=1), answers.wrong
 
     def band(chosen: Bools) -> Band | None:
         if not chosen.any():
@@ -91,7 +132,8 @@ def _bands(cross_entropy: Floats, answers: Answers) -> Bands:
         low, median, high = np.quantile(cross_entropy[chosen], [0.25, 0.5, 0.75], axis=0)
         return Band(low, median, high, int(chosen.sum()))
 
-    return Bands(correct=band(known & ~wrong), wrong=band(known & wrong))
+    classes = (answers.labelled & ~wrong, wrong, ~answers.labelled)
+    return Bands(*(band(known & chosen) for chosen in classes))
 
 
 def _auc_note(answers: Answers) -> str | None:
@@ -99,22 +141,11 @@ def _auc_note(answers: Answers) -> str | None:
     if len(answers.wrong) == 0:
         return "No example was scored."
     if len(wrong) == 0:
-        return "There are no labels, and no expected answers to be compared with."
+        return _UNLABELLED
     if wrong.any() and not wrong.all():
         return None
     kind = "wrong" if wrong.any() else "correct"
     return f"Every answer is {kind}, and an AUC needs both correct and wrong ones."
-
-
-def _interval_note(bootstrap: Bootstrap) -> str | None:
-    if not bootstrap.has_interval:
-        return "There is no interval: all correct or all wrong answers lie in one group."
-    if bootstrap.sample_size < ROUGH_BELOW:
-        return (
-            "The interval is rough: the correct or the wrong answers amount to only about "
-            f"{bootstrap.sample_size:.0f} independent ones."
-        )
-    return None
 
 
 def _audit(predictions: pa.Table) -> Audit:

@@ -7,12 +7,14 @@ import numpy as np
 
 from reslens.tasks.analysis.groups import assign_folds
 from reslens.tasks.analysis.logistic import Logistic, fit_logistic, log_loss
+from reslens.tasks.analysis.probes import InnerFolds, mean_embeddings, token_shares
 from reslens.tasks.analysis.results import Bools, Floats, Ints
-from reslens.tasks.analysis.signals import Features, features_of
-from reslens.tasks.analysis.traces import Traces, commonness_elsewhere
+from reslens.tasks.analysis.signals import Classifier, Features, features_of
+from reslens.tasks.analysis.traces import Probe, Traces, Vectors, commonness_elsewhere
 
 FOLDS = 5
 INNER_FOLDS = 3
+PROBE_FOLDS = 5
 # The prior variance of a tested feature's weight; the trusted ones always have 1. So at the low
 # end `trajectory` turns into `baseline`, and useless layers cost next to nothing.
 TESTED_VARIANCES = (1e-4, 1e-3, 1e-2, 1e-1, 1.0)
@@ -22,23 +24,10 @@ MAX_TRAINING_ROWS = 40_000
 
 
 @dataclass(frozen=True)
-class Classifier:
-    """The sets of features that it reads."""
-
-    trusted: tuple[str, ...]
-    tested: tuple[str, ...] = ()
-
-
-CLASSIFIERS = {
-    "baseline": Classifier(("baseline",)),
-    "trajectory": Classifier(("baseline",), ("trajectory",)),
-}
-
-
-@dataclass(frozen=True)
 class Fitted:
     names: tuple[str, ...]
     logistic: Logistic
+    probes: dict[int, Probe]  # by layer
     probability: Floats  # of the answers that were asked for
 
 
@@ -51,13 +40,20 @@ class Answers:
     labelled: Bools
     wrong: Bools
     groups: Ints
+    embeddings: Vectors | None
+    states: dict[int, Vectors]
 
     @staticmethod
     def of(traces: Traces) -> "Answers":
         correct = traces.by_answer("correct")
         names = traces.rows.predictions["group_id"].take(traces.prediction).combine_chunks()
         groups = np.asarray(names.dictionary_encode().indices, np.int64)
-        return Answers(traces, features_of(traces), ~np.isnan(correct), correct == 0, groups)
+        labels, vectors = (~np.isnan(correct), correct == 0), mean_embeddings(traces)
+        return Answers(traces, features_of(traces), *labels, groups, vectors, traces.states())
+
+    def supports(self, classifier: Classifier) -> bool:
+        stored = {"control": self.embeddings is not None, "probe": bool(self.states)}
+        return all(stored.get(part, True) for part in classifier.trusted + classifier.tested)
 
     def out_of_fold(self, among: Bools, classifiers: Mapping[str, Classifier]) -> dict[str, Floats]:
         """For every answer, the probability from a fit to those of `among` in other folds."""
@@ -75,19 +71,30 @@ class Answers:
         """Every choice is made from the `training` answers."""
         rows = np.random.default_rng(0).permutation(np.flatnonzero(training))[:MAX_TRAINING_ROWS]
         wrong, groups = self.wrong[rows], self.groups[rows]
+        wanted = {part for each in classifiers.values() for part in each.trusted + each.tested}
         common = commonness_elsewhere(self.traces, self.groups, training).astype(np.float32)
         sets = self.features | {
             "baseline": {"token_commonness": common} | self.features["baseline"]
         }
+        inner = InnerFolds.of(rows, wrong, assign_folds(wrong, groups, PROBE_FOLDS))
+        if "control" in wanted and self.embeddings is not None:
+            sets["control"] = {
+                "embedding_probe": inner.probe(self.embeddings)[1],
+                "token_error_rate": inner.error_rate(token_shares(self.traces)[1]),
+            }
+        probes, sets["probe"] = {}, {}
+        for layer in self.states if "probe" in wanted else ():
+            probes[layer], sets["probe"][f"probe@{layer}"] = inner.probe(self.states[layer])
 
         def fitted(classifier: Classifier) -> Fitted:
-            read = (*classifier.trusted, *classifier.tested)
+            read = classifier.trusted + classifier.tested
             features = {name: column for part in read for name, column in sets[part].items()}
             tested = np.array([part in classifier.tested for part in read for _ in sets[part]])
             inputs, some = _inputs(features, rows), slice(MAX_TUNING_ROWS)
             variance = _tune(inputs[some], wrong[some], groups[some], tested) if any(tested) else 1
             logistic = fit_logistic(inputs, wrong, np.where(tested, variance, 1.0))
-            return Fitted(tuple(features), logistic, logistic.probability(_inputs(features, asked)))
+            probability = logistic.probability(_inputs(features, asked))
+            return Fitted(tuple(features), logistic, probes, probability)
 
         return {name: fitted(classifier) for name, classifier in classifiers.items()}
 

@@ -8,6 +8,7 @@ from reslens.tasks.analysis.results import Bools, Floats, Ints
 
 RESAMPLES = 1_000
 CONFIDENCE = 0.95
+ROUGH_BELOW = 10  # groups for each class
 MIN_GROUPS = 2  # for each class, or resampling cannot show how that class varies
 # More groups than this are pooled at random. Pools of independent groups are independent too.
 MAX_UNITS = 4_096
@@ -53,7 +54,7 @@ class Bootstrap:
         rng = np.random.default_rng(seed)
         _, groups = np.unique(groups, return_inverse=True)
         n_units = min(int(groups.max()) + 1, MAX_UNITS)
-        self.wrong, self.groups = wrong, groups
+        self.wrong = wrong
         self.unit = rng.permutation(int(groups.max()) + 1)[groups] % n_units  # (example,)
         self.has_interval = groups_per_class(wrong, groups) >= MIN_GROUPS
         self.sample_size = max(effective_groups(wrong, groups), MIN_GROUPS)
@@ -83,6 +84,22 @@ class Bootstrap:
         tail = special.ndtr(np.sqrt(n / (n - 1)) * special.stdtrit(n - 1, (1 - CONFIDENCE) / 2))
         low, high = np.quantile(resampled, [tail, 1 - tail])
         return float(low), float(high)
+
+    def note(self) -> str | None:
+        """Why there is no interval, or why it is not to be trusted."""
+        if not self.has_interval:
+            return "There is no interval: all correct or all wrong answers lie in one group."
+        if self.sample_size < ROUGH_BELOW:
+            return (
+                "The interval is rough: the correct or the wrong answers amount to only about "
+                f"{self.sample_size:.0f} independent ones."
+            )
+        return None
+
+
+def bootstrap_of(wrong: Bools, groups: Ints) -> Bootstrap | None:
+    """None where a class is missing, since there is then no AUC."""
+    return Bootstrap(wrong, groups) if wrong.any() and not wrong.all() else None
 
 
 def _step_floors(ranking: Ranking) -> Floats:

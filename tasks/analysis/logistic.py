@@ -1,4 +1,4 @@
-"""Ridge logistic regression. A fit takes less time than scikit-learn needs to check its input."""
+"""Ridge logistic regression. scikit-learn would take longer to import than all the fits do."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,6 @@ import numpy as np
 from reslens.tasks.analysis.results import Bools, Floats
 
 TOLERANCE = 1e-4  # of the mean loss's gradient
-MAX_STEPS = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,34 +45,33 @@ def fit_logistic(features: Floats, wrong: Bools, variance: Floats) -> Logistic:
 
 
 def _minimise(inputs: Floats, wrong: Bools) -> Floats:
-    """Newton-CG (Nocedal and Wright, algorithm 7.1). The last input is 1, and has no penalty.
+    """The last input is 1, and has no penalty. It stops where scikit-learn's newton-cg would."""
+    from scipy.optimize import minimize  # applying a detector needs no scipy
 
-    It takes the steps that scikit-learn's solver takes, so stored runs keep their numbers.
-    """
-    n, weights, fall = len(wrong), np.zeros(inputs.shape[1]), np.inf
-    penalised = np.append(np.ones(len(weights) - 1), 0)
+    n, start = len(wrong), np.zeros(inputs.shape[1])
+    penalised = np.append(np.ones(len(start) - 1), 0)
+    curvature, steepest = np.empty(n), np.inf  # at the weights that were tried last
 
-    def loss(at: Floats) -> float:
-        return (log_loss(inputs @ at, wrong) + float(penalised @ at**2) / 2) / n
+    def loss(weights: Floats) -> tuple[float, Floats]:
+        nonlocal curvature, steepest
+        log_odds = inputs @ weights
+        probability = _sigmoid(log_odds)
+        gradient = ((probability - wrong) @ inputs + penalised * weights) / n
+        curvature, steepest = probability * (1 - probability), np.abs(gradient).max()
+        return (log_loss(log_odds, wrong) + penalised @ weights**2 / 2) / n, gradient
 
-    for _ in range(MAX_STEPS):
-        probability = _sigmoid(inputs @ weights)
-        downhill = residual = ((wrong - probability) @ inputs - penalised * weights) / n
-        if np.abs(residual).max() <= TOLERANCE:
-            break
-        size, curvature = np.abs(residual).sum(), probability * (1 - probability)
-        step, direction = np.zeros_like(weights), residual
-        while np.abs(residual).sum() > min(0.5, size**0.5) * size:
-            curved = ((inputs @ direction * curvature) @ inputs + penalised * direction) / n
-            before = residual @ residual
-            length = before / (direction @ curved)
-            step, residual = step + length * direction, residual - length * curved
-            direction = residual + residual @ residual / before * direction
-        step *= min(1, 2.02 * fall / (downhill @ step))  # expect no more than the last step's fall
-        while (fall := loss(weights) - loss(weights + step)) < 0:
-            step /= 2
-        weights = weights + step
-    return weights
+    def curved(_: Floats, direction: Floats) -> Floats:
+        return np.asarray(((inputs @ direction * curvature) @ inputs + penalised * direction) / n)
+
+    def stop(_: Floats) -> None:
+        if steepest <= TOLERANCE:
+            raise StopIteration
+
+    options = {"xtol": 1e-12, "maxiter": 100}
+    found = minimize(
+        loss, start, (), "Newton-CG", True, hessp=curved, callback=stop, options=options
+    )
+    return np.asarray(found.x)
 
 
 def _sigmoid(log_odds: Floats) -> Floats:

@@ -36,6 +36,16 @@ class Ranking:
     def aurc(self) -> float:
         return float(self._risks().mean())
 
+    @property
+    def prr(self) -> float | None:
+        """What rejecting up to half of the answers gains in accuracy, as a share of an oracle's."""
+        risks, n_correct = self._risks(), self.correct.sum()
+        kept = np.arange(len(risks) - len(risks) // 2, len(risks)) + 1
+        if len(kept) < 2:  # only "all of them", where an oracle gains nothing either
+            return None
+        random, oracle = risks[-1], np.mean(np.maximum(kept - n_correct, 0) / kept)
+        return float((random - risks[kept - 1].mean()) / (random - oracle))
+
     def roc(self) -> Roc:
         rates = (np.append(0, n.cumsum() / n.sum()) for n in (self.correct, self.wrong))
         return Roc(*(_thinned(rate) for rate in rates))

@@ -3,6 +3,7 @@
 A wrong answer is the positive class. Arrays over layers are indexed by layer, from 0.
 """
 
+from collections import Counter
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
@@ -14,19 +15,21 @@ Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Bools = NDArray[np.bool_]
 
-Outcome = Literal["gain", "no_evidence", "loss", "too_few"]
+Outcome = Literal["gain", "no_evidence", "loss", "too_few", "no_control", "unlabelled"]
 
 
 @dataclass(frozen=True)
 class Examples:
-    """One entry for each scored example, in order of `example_id`."""
+    """One entry for each example that has tokens, in order of `example_id`."""
 
     example_id: Ints
-    wrong: Bools
+    labelled: Bools
+    wrong: Bools  # false without a label
     final_score: Floats  # final-layer cross-entropy, the mean over the answer's tokens
     settling_depth: Floats  # likewise the mean
     baseline: Floats | None  # out-of-fold probability of error; None with too few examples
     trajectory: Floats | None
+    scores: dict[str, Floats]  # by signal; NaN for an answer that lacks one
 
 
 @dataclass(frozen=True)
@@ -41,10 +44,11 @@ class Band:
 
 @dataclass(frozen=True)
 class Bands:
-    """Cross-entropy by layer for the two classes. None for a class without examples."""
+    """Cross-entropy by layer by class. None for a class without examples."""
 
     correct: Band | None
     wrong: Band | None
+    unlabelled: Band | None = None
 
 
 @dataclass(frozen=True)
@@ -71,19 +75,38 @@ class Reliability:
     observed: Floats
     count: Ints
     brier: float
+    ece: float
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """Whether the layers add anything: the AUC of `trajectory` less that of `baseline`."""
+    """Whether some features add anything: a classifier's AUC with them less that without."""
 
     outcome: Outcome
     text: str
-    baseline_auc: float | None = None
-    trajectory_auc: float | None = None
+    auc_without: float | None = None
+    auc_with: float | None = None
     gain: float | None = None
     gain_low: float | None = None
     gain_high: float | None = None
+
+    def summary(self, prefix: str = "") -> dict[str, Any]:
+        gains = {key: getattr(self, key) for key in ("gain", "gain_low", "gain_high", "outcome")}
+        return {prefix + key: value for key, value in (gains | {"verdict": self.text}).items()}
+
+
+@dataclass(frozen=True)
+class Promise:
+    """How a detector did on a run's labelled answers. Without a threshold there is only an AUC."""
+
+    auc: float | None
+    message: str
+    accepted: int | None = None
+    share_accepted: float | None = None
+    wrong_accepted: int | None = None
+    share_wrong: float | None = None  # among the accepted
+    max_error: float | None = None
+    promise_held: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -101,22 +124,28 @@ class Audit:
 class Analysis:
     """The statistics of one run.
 
-    The three dictionaries of curves are keyed by signal and lack a curve that is undefined. `roc`
-    and `risk_coverage` have "cross_entropy" (the final layer's), "baseline" and "trajectory";
-    `reliability` has the last two. A generate run has no labels: all but its counts are empty.
+    The three dictionaries of curves are keyed by signal and lack a curve that is undefined.
+    `reliability` has the classifiers and the detector; `roc` and `risk_coverage` also have
+    "cross_entropy", the final layer's.
     """
 
     n_layers: int
     scored: int
     skipped: int
+    labels: Counter[bool | None]  # of `correct`, with the replies that have no token to be read
     metrics: pa.Table  # records.METRICS
+    scores: pa.Table  # records.SCORES
     examples: Examples
     emitted: Bands  # cross-entropy to the emitted token
     expected: Bands  # and to the expected answer's first token
     roc: dict[str, Roc]
     risk_coverage: dict[str, RiskCoverage]
     reliability: dict[str, Reliability]
-    verdict: Verdict
+    verdict: Verdict  # `control+trajectory` against `control`
+    baseline_verdict: Verdict | None  # `trajectory` against `baseline`, which proves less
+    probe_verdict: Verdict | None  # `control+probe` against `control`
+    evaluated: dict[str, Verdict]  # the control with each of the user's own scores against it
+    promise: Promise | None
     audit: Audit
     auc_note: str | None  # why the AUC is null
     interval_note: str | None = None  # why an AUC's interval is null, or not to be trusted
@@ -127,7 +156,11 @@ class Analysis:
 
     @property
     def n_correct(self) -> int:
-        return len(self.examples.wrong) - self.n_wrong
+        return int(self.examples.labelled.sum()) - self.n_wrong
+
+    @property
+    def n_unlabelled(self) -> int:
+        return int((~self.examples.labelled).sum())
 
     def metric(self, signal: str, layer: int | None = None) -> dict[str, Any]:
         """One row of `metrics`; all None if there is no such row."""
@@ -137,23 +170,37 @@ class Analysis:
 
     def summary(self) -> dict[str, Any]:
         """The headline numbers, as plain JSON."""
-        final = self.metric("cross_entropy", self.n_layers)
-        labelled = self.n_correct + self.n_wrong
+        n_correct, n_wrong = self.labels[True], self.labels[False]
+
+        def areas(signal: str, layer: int | None = None) -> dict[str, Any]:
+            row = self.metric(signal, layer)
+            return {key: row[key] for key in ("auc", "auc_low", "auc_high", "auprc", "aurc", "prr")}
+
+        def optional(verdict: Verdict | None, prefix: str) -> dict[str, Any]:
+            return (
+                verdict.summary(prefix) if verdict else dict.fromkeys(self.verdict.summary(prefix))
+            )
+
+        plain = optional(self.baseline_verdict, "baseline_")
         return {
             "scored": self.scored,
             "skipped": self.skipped,
-            "n_correct": self.n_correct,
-            "n_wrong": self.n_wrong,
-            "accuracy": self.n_correct / labelled if labelled else None,
-            **{key: final[key] for key in ("auc", "auc_low", "auc_high", "auprc", "aurc")},
+            "n_correct": n_correct,
+            "n_wrong": n_wrong,
+            "unlabelled": self.labels[None],
+            "accuracy": n_correct / (n_correct + n_wrong) if n_correct + n_wrong else None,
+            **areas("cross_entropy", self.n_layers),
             "auc_note": self.auc_note,
             "interval_note": self.interval_note,
-            "baseline_auc": self.verdict.baseline_auc,
-            "trajectory_auc": self.verdict.trajectory_auc,
-            "gain": self.verdict.gain,
-            "gain_low": self.verdict.gain_low,
-            "gain_high": self.verdict.gain_high,
-            "outcome": self.verdict.outcome,
-            "verdict": self.verdict.text,
+            "baseline_auc": self.metric("baseline")["auc"],
+            "trajectory_auc": self.metric("trajectory")["auc"],
+            **{key: value for key, value in plain.items() if "gain" in key},
+            "control_auc": self.verdict.auc_without,
+            "control_trajectory_auc": self.verdict.auc_with,
+            **self.verdict.summary(),
+            "probe_auc": self.metric("control+probe")["auc"],
+            **optional(self.probe_verdict, "probe_"),
+            "evaluated": {name: areas(name) | v.summary() for name, v in self.evaluated.items()},
+            "detector": asdict(self.promise) if self.promise else None,
             "audit": asdict(self.audit),
         }

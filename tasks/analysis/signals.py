@@ -5,7 +5,7 @@ To add one, write a function from `Traces` to a number for each answer, under `@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,7 @@ from reslens.tasks.analysis.results import Floats
 from reslens.tasks.analysis.traces import Traces
 
 Score = Callable[[Traces], Floats]
-Features = dict[str, NDArray[np.float32]]  # by name, each (answer,)
+Features = dict[str, NDArray[np.floating[Any]]]  # by name, each (answer,)
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,7 @@ class Signal:
     # What needs no layer but the last feeds `baseline`, and so every classifier.
     feeds: Literal["baseline", "trajectory"] | None
     many_tokens: bool  # it says nothing new where every answer is one token
+    extra_tokens: Score | None  # what it takes beyond one pass
 
 
 @dataclass(frozen=True)
@@ -52,9 +53,10 @@ def signal(
     needs: str,
     feeds: Literal["baseline", "trajectory"] | None = None,
     many_tokens: bool = False,
+    extra_tokens: Score | None = None,
 ) -> Callable[[Score], Score]:
     def listed(score: Score) -> Score:
-        SIGNALS[score.__name__] = Signal(score, meaning, needs, feeds, many_tokens)
+        SIGNALS[score.__name__] = Signal(score, meaning, needs, feeds, many_tokens, extra_tokens)
         return score
 
     return listed
@@ -124,8 +126,96 @@ def low_token_id(traces: Traces) -> Floats:
     return -traces.mean(np.log1p(traces.by_token("token_id")))
 
 
+@signal("minus the log-probability of the whole answer", "predictions.sequence_cross_entropy")
+def sequence_cross_entropy(traces: Traces) -> Floats:
+    return traces.by_answer("sequence_cross_entropy")
+
+
+def _over_samples(traces: Traces, values: Floats) -> Floats:
+    """(sample,) -> (answer,) the mean, or NaN for an answer without samples."""
+    owner = traces.place_of(traces.rows.samples)
+    total, count = (np.bincount(owner, weights, len(traces)) for weights in (values, None))
+    return np.asarray(total / np.where(count, count, np.nan))
+
+
+def _sampled(traces: Traces, column: str) -> Floats:
+    return np.asarray(traces.rows.samples[column].to_numpy(), np.float64)
+
+
+def _sampled_tokens(traces: Traces) -> Floats:
+    """The samples share their prompt's cache, so only their own tokens count."""
+    owner = traces.place_of(traces.rows.samples)
+    return np.asarray(np.bincount(owner, _sampled(traces, "n_tokens"), len(traces)), np.float64)
+
+
+def _from_samples(meaning: str) -> Callable[[Score], Score]:
+    return signal(meaning, "samples.sample", extra_tokens=_sampled_tokens)
+
+
+@_from_samples("the share of samples that differ in meaning from the answer")
+def self_consistency(traces: Traces) -> Floats:
+    return _over_samples(traces, 1 - _sampled(traces, "agrees"))
+
+
+@_from_samples("minus the mean log-probability of each sample's meaning")
+def semantic_entropy(traces: Traces) -> Floats:
+    """A meaning's probability is that of its distinct texts, summed (arXiv 2302.09664)."""
+    samples = traces.rows.samples
+    keys = np.column_stack([traces.place_of(samples), samples["cluster"].to_numpy()])
+    cluster = np.unique(keys, axis=0, return_inverse=True)[1]
+    text = samples["text"].combine_chunks().dictionary_encode().indices.to_numpy()
+    distinct = np.unique(cluster * len(samples) + text, return_index=True)[1]
+    log_probability = np.full(len(samples), -np.inf)
+    own = -_sampled(traces, "sequence_cross_entropy")
+    np.logaddexp.at(log_probability, cluster[distinct], own[distinct])
+    return _over_samples(traces, -log_probability[cluster])
+
+
+@_from_samples("the whole answer's cross-entropy times the samples' dissimilarity from it")
+def cocoa(traces: Traces) -> Floats:
+    """arXiv 2502.04964"""
+    unlike = _over_samples(traces, 1 - _sampled(traces, "similarity"))
+    return sequence_cross_entropy(traces) * unlike
+
+
+@signal(
+    "minus the log-probability that the model, shown its answer, calls it true",
+    "predictions.p_true",
+    extra_tokens=lambda traces: traces.by_answer("p_true_tokens"),
+)
+def p_true(traces: Traces) -> Floats:
+    """arXiv 2207.05221"""
+    return traces.by_answer("p_true")
+
+
+@dataclass(frozen=True)
+class Classifier:
+    """The sets of features that it reads. It learns first how far to trust the `tested` ones."""
+
+    meaning: str
+    trusted: tuple[str, ...]
+    tested: tuple[str, ...] = ()
+
+
+CONTROL = ("baseline", "control")
+CLASSIFIERS = {
+    "baseline": Classifier("a classifier on the final layer and simple controls", ("baseline",)),
+    "trajectory": Classifier("the baseline with every layer", ("baseline",), ("trajectory",)),
+    "control": Classifier("the baseline with which token was emitted, and no layer", CONTROL),
+    "control+trajectory": Classifier("the control with every layer", CONTROL, ("trajectory",)),
+    "control+probe": Classifier("the control with probes on hidden states", CONTROL, ("probe",)),
+}
+_ENTRIES: dict[str, Measure | Signal | Classifier] = {**MEASURES, **SIGNALS, **CLASSIFIERS}
+MEANINGS = {name: entry.meaning for name, entry in _ENTRIES.items() if entry.meaning} | {
+    "token_commonness": "a control: how often other groups' answers have the emitted token",
+    "detector": "the probability of error that a saved detector gives",
+}
+
+
 def signals_of(traces: Traces) -> dict[str, Floats]:
-    return {name: s.score(traces) for name, s in SIGNALS.items() if traces.has(s.needs)}
+    """All that needs no label and no other answer. Of the measures, the final layer's."""
+    final = {c: traces.mean(traces.by_layer(c)[:, -1].copy()) for c in ("cross_entropy", "entropy")}
+    return final | {name: s.score(traces) for name, s in SIGNALS.items() if traces.has(s.needs)}
 
 
 def features_of(traces: Traces) -> dict[str, Features]:

@@ -5,9 +5,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
-from reslens.storage.records import Rows
+from reslens.storage.records import Rows, matrix_of
 from reslens.tasks.analysis.results import Bools, Floats, Ints
+
+Vectors = NDArray[np.float16]  # (answer, width)
+
+_HALF_MAX = float(np.finfo(np.float16).max)
+_ROWS_AT_ONCE = 1_024
 
 
 @dataclass(frozen=True)
@@ -36,7 +42,8 @@ class Traces:
         if len(found) != len(ids):
             raise ValueError("some tokens belong to no prediction")
         prompt_tokens = rows.predictions["prompt_tokens"].to_numpy()[prediction]
-        rows = replace(rows, tokens=tokens, layers=layers)
+        samples = rows.samples.filter(np.isin(rows.samples["example_id"].to_numpy(), ids))
+        rows = replace(rows, tokens=tokens, layers=layers, samples=samples)
         return Traces(rows, n_layers, starts, prediction, prompt_tokens)
 
     def token_by_token(self) -> "Traces":
@@ -90,6 +97,26 @@ class Traces:
         values = np.asarray(self.rows.layers[column].to_numpy(), np.float64)
         return values.reshape(-1, self.n_layers + 1)
 
+    def place_of(self, table: pa.Table) -> Ints:
+        """(row,) the answer that each row of a table with `example_id` belongs to."""
+        return np.searchsorted(self.example_ids, table["example_id"].to_numpy())
+
+    def spread(self, table: pa.Table, column: str) -> Floats:
+        """(answer,) from a table with at most a row for each; NaN where it has none."""
+        values = np.full(len(self), np.nan)
+        table = table.filter(np.isin(table["example_id"].to_numpy(), self.example_ids))
+        values[self.place_of(table)] = table[column].cast(pa.float64()).to_numpy()
+        return values
+
+    def states(self) -> dict[int, Vectors]:
+        """By layer, and never copied, as they may take gigabytes. All answers have them or none."""
+        table = _sorted(self.rows.states, "example_id", "layer")
+        layers = np.unique(table["layer"].to_numpy()).tolist()
+        if len(table) != len(layers) * len(self):
+            return {}
+        vectors = matrix_of(table["state"])
+        return {layer: vectors[at :: len(layers)] for at, layer in enumerate(layers)}
+
     def mean(self, values: Floats) -> Floats:
         """(token, ...) -> (answer, ...)"""
         if len(self) == len(values):
@@ -99,6 +126,26 @@ class Traces:
     def max(self, values: Floats) -> Floats:
         """(token,) -> (answer,)"""
         return np.maximum.reduceat(values, self.starts)
+
+
+@dataclass(frozen=True, eq=False)
+class Probe:
+    """A linear function of an answer's vector."""
+
+    weights: Floats  # (width,)
+    offset: float
+
+
+def widened(vectors: Vectors) -> NDArray[np.float32]:
+    """What overflowed half precision becomes the largest number that it holds."""
+    wide = vectors.astype(np.float32)
+    return np.fmin(np.fmax(wide, -_HALF_MAX, out=wide), _HALF_MAX, out=wide)
+
+
+def project(vectors: Vectors, weights: Floats) -> Floats:
+    """`vectors @ weights`, never holding all the vectors in more than half precision."""
+    blocks = np.array_split(vectors, len(vectors) // _ROWS_AT_ONCE + 1)
+    return np.concatenate([widened(block) @ weights for block in blocks])
 
 
 def count_tokens(traces: Traces, counted: Bools) -> dict[int, int]:

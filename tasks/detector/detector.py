@@ -8,16 +8,24 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from reslens.core.errors import InputError
 from reslens.storage.records import DETECTIONS, Rows, RunInfo
 from reslens.tasks.analysis.logistic import Logistic
-from reslens.tasks.analysis.signals import features_of
-from reslens.tasks.analysis.traces import Traces, commonness
-from reslens.tasks.detector.detector_file import DetectorFile, Feature
+from reslens.tasks.analysis.signals import Features, features_of, signals_of
+from reslens.tasks.analysis.traces import Probe, Traces, commonness, project
+from reslens.tasks.detector.detector_file import DetectorFile, Feature, StoredProbe
 
 # The settings that change what the layers look like, or what counts as wrong.
 _WATCHED = ("template", "chat", "bos", "dtype", "match", "single_token")
+# These too. A run records them only where they differ from their defaults.
+_OPTIONAL = ("method", "system", "shots", "thinking", "extract", "choice_score")
+_NEEDS_STATES = (
+    "the detector reads hidden states, which only `reslens run --probe` stores; add --probe, or "
+    "calibrate on a run without it"
+)
+_NUMBERS = ("intercept", "features", "probes")  # the keys of the file that become arrays
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,13 +48,19 @@ class Detector:
     logistic: Logistic = field(repr=False)
     token_counts: dict[int, int] = field(repr=False)
     features: tuple[str, ...] = field(repr=False, default=())  # what `logistic` weighs
+    probes: dict[int, Probe] = field(repr=False, default_factory=dict)  # by layer
+
+    @property
+    def uses_probes(self) -> bool:
+        return bool(self.probes)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Detector":
         file = DetectorFile.read(Path(path))
         columns = np.array([(f.weight, f.low, f.high) for f in file.features]).T.copy()
         return cls(
-            **file.model_dump(exclude={"format", "format_version", "intercept", "features"}),
+            **file.model_dump(exclude={"format", "format_version", *_NUMBERS}),
+            probes={p.layer: Probe(np.array(p.weights), p.offset) for p in file.probes},
             logistic=Logistic(columns[0], columns[1], columns[2], file.intercept),
             features=tuple(feature.name for feature in file.features),
         )
@@ -55,14 +69,20 @@ class Detector:
         fit = self.logistic
         columns = zip(self.features, fit.weights, fit.low, fit.high, strict=True)
         features = [Feature(name=n, weight=w, low=low, high=high) for n, w, low, high in columns]
-        header = {"format": "reslens-detector", "format_version": 1}
-        numbers = {"intercept": fit.intercept, "features": features}
+        probes = [
+            StoredProbe(layer=layer, offset=probe.offset, weights=probe.weights.tolist())
+            for layer, probe in self.probes.items()
+        ]
+        # A release that knows format 1 alone would use a detector under any lens.
+        version = 2 if probes or self.settings.get("lens") else 1
+        header = {"format": "reslens-detector", "format_version": version}
+        numbers = dict(zip(_NUMBERS, (fit.intercept, features, probes), strict=True))
         DetectorFile.model_validate(vars(self) | header | numbers).write(Path(path))
 
     def check(
         self, model: str, model_revision: str, n_layers: int, settings: dict[str, Any]
     ) -> list[str]:
-        """Refuse another model, and return a warning for each setting that differs.
+        """Refuse another model or lens, and return a warning for each setting that differs.
 
         One model can have two names, so revisions decide where both are known (not empty).
         """
@@ -77,11 +97,19 @@ class Detector:
                 f"{_described(model, model_revision, n_layers)}; "
                 "make one from a run of this model with `reslens calibrate`"
             )
+        if (made := self.settings.get("lens")) != (used := settings.get("lens")):
+            raise InputError(
+                f"the detector was made under {_lens(made)}, and is used under {_lens(used)}; "
+                "give the same --lens, or make another with `reslens calibrate`"
+            )
+        if self.probes and not settings.get("probe"):
+            raise InputError(_NEEDS_STATES)
+        shared = [key for key in _WATCHED if key in self.settings and key in settings]
         warnings = [
-            f"the detector was made with {key} {_short(self.settings[key])} and is used with "
-            f"{_short(settings[key])}, so its probabilities and threshold may not hold"
-            for key in _WATCHED
-            if key in self.settings and key in settings and self.settings[key] != settings[key]
+            f"the detector was made with {key} {_short(ours)} and is used with {_short(theirs)}, "
+            "so its probabilities and threshold may not hold"
+            for key in (*shared, *_OPTIONAL)
+            if (ours := self.settings.get(key)) != (theirs := settings.get(key))
         ]
         if settings.get("temperature") or settings.get("text"):
             warnings.append(
@@ -104,7 +132,10 @@ class Detector:
         return self._detections(traces, traces.rows.tokens["position"])
 
     def _detections(self, traces: Traces, position: pa.Array) -> pa.Table:
-        found = {"token_commonness": commonness(traces, self.token_counts).astype(np.float32)}
+        if not len(traces):
+            return DETECTIONS.empty_table()
+        found = self._probed(traces)
+        found["token_commonness"] = commonness(traces, self.token_counts).astype(np.float32)
         for features in features_of(traces).values():
             found |= features
         if missing := [name for name in self.features if name not in found]:
@@ -112,6 +143,15 @@ class Detector:
         probability = self.logistic.probability(np.array([found[n] for n in self.features]).T)
         flagged = pa.nulls(len(traces)) if self.threshold is None else probability > self.threshold
         return pa.table([traces.example_ids, position, probability, flagged], schema=DETECTIONS)
+
+    def _probed(self, traces: Traces) -> Features:
+        states = traces.states() if self.probes else {}
+        found: Features = {}
+        for layer, probe in self.probes.items():
+            if layer not in states or states[layer].shape[1] != len(probe.weights):
+                raise InputError(_NEEDS_STATES)
+            found[f"probe@{layer}"] = project(states[layer], probe.weights) + probe.offset
+        return found
 
 
 DetectorLike = Detector | str | os.PathLike[str] | None
@@ -125,6 +165,30 @@ def check_detector(detector: Detector | None, run: RunInfo, warn: Callable[[str]
     if detector:
         for message in detector.check(run.model, run.model_revision, run.n_layers, run.settings):
             warn(message)
+
+
+def score_table(info: RunInfo, rows: Rows, detector: Detector | None) -> pa.Table:
+    """A row for each row of `predictions`, with the signals that it lacks and the detector's.
+
+    No number depends on a label or on the other answers.
+    """
+    traces = Traces.of(rows, info.n_layers)
+    columns: dict[str, Any] = {}
+    for name, score in signals_of(traces).items():
+        if name not in rows.predictions.column_names:
+            columns[name] = pa.array(score, from_pandas=True)  # NaN is null
+    detections = detector.score_answers(rows) if detector else None
+    for name in ("error_probability", "flagged"):
+        unknown = pa.nulls(len(traces), DETECTIONS.field(name).type)
+        columns[name] = unknown if detections is None else detections[name]
+    # A reply that was cut off while thinking has no tokens, and so a row of nulls.
+    ids = rows.predictions["example_id"]
+    scored = pa.table(columns).take(pc.index_in(ids, pa.array(traces.example_ids)))
+    return scored.add_column(0, "example_id", ids)
+
+
+def _lens(digest: Any) -> str:
+    return f"the fitted lens {_short(digest, 14)}" if digest else "the plain logit lens"
 
 
 def _described(model: str, revision: str, n_layers: int) -> str:

@@ -7,12 +7,12 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 
 from reslens.core.errors import InputError, first_line
 from reslens.core.escaping import visible
-from reslens.core.files import replacing
+from reslens.core.files import claim, replacing
 from reslens.storage.records import Rows
 from reslens.tasks.analysis.signals import features_of
 from reslens.tasks.analysis.traces import Traces
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # which adds probes, and the lens among the settings
 MAX_BYTES = 16 * 2**20  # a count for each of 256,000 tokens takes a third of this
 
 _REMAKE = "make one with `reslens calibrate RUN --out FILE`"
@@ -32,8 +32,17 @@ class Feature(_Strict):
     high: Number
 
 
-class DetectorFile(_Strict):
+class StoredProbe(_Strict):
+    layer: int
+    offset: Number
+    weights: list[Number] = Field(min_length=1)
+
+
+class _Marked(_Strict):
     format: Literal["reslens-detector"]
+
+
+class DetectorFile(_Marked):
     format_version: int = Field(ge=1, le=FORMAT_VERSION)
     model: str
     model_revision: str
@@ -46,10 +55,12 @@ class DetectorFile(_Strict):
     intercept: Number
     features: list[Feature] = Field(min_length=1)
     token_counts: dict[int, Annotated[int, Field(gt=0, lt=2**40)]]
+    probes: list[StoredProbe] = []
 
     @model_validator(mode="after")
     def _features_are_known(self) -> Self:
         known = {"token_commonness"}.union(*features_of(Traces.of(Rows(), self.n_layers)).values())
+        known |= {f"probe@{probe.layer}" for probe in self.probes}
         for feature in self.features:
             if feature.name not in known:
                 raise ValueError(f"this release knows no feature {feature.name[:60]!r}")
@@ -72,11 +83,24 @@ class DetectorFile(_Strict):
         raise InputError(f"{path}: {fault}; {_REMAKE}")
 
     def write(self, path: Path) -> None:
+        claim_detector(path)
         try:
             with replacing(path) as scratch:
-                scratch.write_text(self.model_dump_json(indent=1) + "\n", "utf-8")
+                scratch.write_text(
+                    self.model_dump_json(indent=1, exclude_defaults=True) + "\n", "utf-8"
+                )
         except (OSError, ValueError) as error:
             raise InputError(f"{path}: cannot write the detector: {_cause(error)}") from error
+
+
+def claim_detector(path: Path) -> None:
+    """Refuse to write over anything but a detector, of whatever release."""
+
+    def is_detector(path: Path) -> bool:
+        with path.open("rb") as file:
+            return _Marked.model_validate_json(file.read(MAX_BYTES)) is not None
+
+    claim(path, is_detector, "a detector")
 
 
 def _fault(error: ValidationError) -> str:

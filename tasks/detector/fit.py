@@ -7,17 +7,20 @@ import numpy as np
 
 from reslens.core.errors import InputError
 from reslens.storage.records import StoredRun
-from reslens.tasks.analysis.classifier import CLASSIFIERS, Answers, Fitted
+from reslens.tasks.analysis.classifier import Answers, Fitted
 from reslens.tasks.analysis.groups import groups_per_class
 from reslens.tasks.analysis.metrics import reliability
 from reslens.tasks.analysis.ranking import Ranking
 from reslens.tasks.analysis.results import Bools, Floats
+from reslens.tasks.analysis.signals import Classifier
 from reslens.tasks.analysis.traces import Traces, count_tokens
 from reslens.tasks.detector import threshold as ltt
 from reslens.tasks.detector.detector import Detector
 
 MIN_EXAMPLES = 10  # of each class
 MIN_MAX_ERROR = 1e-9
+# Where a run stored no states, this is `trajectory`.
+_FITTED = {"detector": Classifier("", ("baseline", "probe"), ("trajectory",))}
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,7 @@ class Calibration:
             "run_id": self.detector.run_id,
             "model": self.detector.model,
             "n_fitted": self.n_fitted,
+            "probe_layers": list(self.detector.probes),
             "auc": self.auc,
             "brier": self.brier,
             "max_error": self.max_error,
@@ -59,6 +63,8 @@ class Calibration:
 
     def _fit_in_words(self) -> str:
         fitted = f"Fitted a probability of error to {self.n_fitted:,} answers"
+        if self.detector.probes:
+            fitted += " and their hidden states, so it needs --probe"
         if self.auc is None:
             return f"{fitted}, in too few groups to measure its AUC."
         return f"{fitted} (AUC {self.auc:.3f} out of fold)."
@@ -126,19 +132,20 @@ def calibrate(run: StoredRun, max_error: float | None = None) -> Calibration:
         max_error=None if threshold is None else max_error,
         logistic=fitted.logistic,
         features=fitted.names,
+        probes=fitted.probes,
         token_counts=count_tokens(data.traces, training),
     )
     return Calibration(detector, int(training.sum()), auc, brier, max_error, held_out)
 
 
 def _out_of_fold(data: Answers, among: Bools) -> Floats:
-    return data.out_of_fold(among, {"detector": CLASSIFIERS["trajectory"]})["detector"][among]
+    return data.out_of_fold(among, _FITTED)["detector"][among]
 
 
 def _fit(data: Answers, training: Bools) -> Fitted:
     """With the probabilities of the other labelled answers."""
     others = data.labelled & ~training
-    return data.fit(training, others, {"detector": CLASSIFIERS["trajectory"]})["detector"]
+    return data.fit(training, others, _FITTED)["detector"]
 
 
 def _learn_then_test(

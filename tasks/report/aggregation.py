@@ -6,8 +6,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from reslens.storage.records import METRICS, StoredRun
+from reslens.storage.records import METRICS, SCORES, StoredRun
 from reslens.tasks.detector.detector import Detector
+from reslens.tasks.methods.registry import method_of
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,7 @@ class Aggregated:
     summary: dict[str, Any]
     detections: pa.Table
     files: dict[str, bytes]
+    scores: pa.Table
 
 
 def aggregate(run: StoredRun, detector: Detector | None = None) -> Aggregated:
@@ -23,27 +25,32 @@ def aggregate(run: StoredRun, detector: Detector | None = None) -> Aggregated:
     # Imported here, so that a driver can name this task without scipy and matplotlib.
     from reslens.tasks.report.contents import generation_report, run_report
 
-    rows = run.rows
+    rows, free_text = run.rows, method_of(run.info).free_text
     if detector and len(rows.predictions):
-        detect = detector.score_answers if run.info.kind == "score" else detector.score_tokens
+        detect = detector.score_tokens if free_text else detector.score_answers
         run = replace(run, detections=detect(rows))
-    if run.info.kind == "score":
+    if not free_text:
         from reslens.tasks.analysis.analyse import analyse
 
-        analysis = analyse(run)
-        metrics, summary, files = analysis.metrics, analysis.summary(), run_report(run, analysis)
+        earlier = run.summary.get("detector") or {}
+        analysis = analyse(run, detector.max_error if detector else earlier.get("max_error"))
+        metrics, scores, summary = analysis.metrics, analysis.scores, analysis.summary()
+        files = run_report(run, analysis, detector)
     else:
-        metrics, files = METRICS.empty_table(), generation_report(run)
+        metrics, scores = METRICS.empty_table(), SCORES.empty_table()
+        files = generation_report(run, detector)
         summary = {"scored": len(rows.predictions), "skipped": len(rows.skipped)}
         summary["tokens"] = len(rows.tokens)
     reasons = Counter(reason.partition(":")[0] for reason in rows.skipped["reason"].to_pylist())
     summary["skip_reasons"] = dict(reasons.most_common())
     flags = run.detections["flagged"].drop_null().to_pylist()
     summary["flagged"] = sum(flags) if flags else None
-    return Aggregated(metrics, summary, run.detections, files)
+    return Aggregated(metrics, summary, run.detections, files, scores)
 
 
 def import_libraries() -> None:
     """Lets a worker import while the replicas are still at work."""
+    import scipy.optimize  # noqa: F401
+
     import reslens.tasks.analysis.analyse
     import reslens.tasks.report.contents  # noqa: F401

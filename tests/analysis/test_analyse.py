@@ -1,7 +1,9 @@
 import json
 import pickle
+from dataclasses import replace
 
 import numpy as np
+import pyarrow.compute as pc
 import pytest
 from scipy.stats import norm
 from sklearn.calibration import calibration_curve
@@ -12,7 +14,10 @@ from reslens.tasks.analysis.analyse import analyse
 from reslens.tasks.analysis.groups import Bootstrap
 from reslens.tasks.analysis.verdict import compare
 from tests.analysis.edits import with_columns, wrong_of
+from tests.stored import part
 from tests.synthetic import synthetic_run
+
+FITTED = ["baseline", "trajectory", "control", "control+trajectory"]
 
 
 @pytest.fixture(scope="module")
@@ -48,24 +53,43 @@ def test_metrics_has_one_row_for_each_signal_and_layer(analysis):
     for signal in ("cross_entropy", "entropy", "kl_to_final"):
         assert [layer for name, layer in keys if name == signal] == list(range(7))
     assert all(row["auc_low"] <= row["auc"] <= row["auc_high"] for row in rows)
-    assert [row["signal"] for row in rows if row["brier"]] == ["baseline", "trajectory"]
+    assert [row["signal"] for row in rows if row["brier"]] == FITTED
+    assert [row["signal"] for row in rows if row["ece"]] == FITTED
 
 
 def test_informative_layers_are_a_gain(analysis):
     verdict = analysis.verdict
     assert verdict.outcome == "gain"
     assert 0 < verdict.gain_low < verdict.gain < verdict.gain_high
-    assert verdict.gain == analysis.metric("trajectory")["auc"] - analysis.metric("baseline")["auc"]
+    auc = {name: analysis.metric(name)["auc"] for name in FITTED}
+    assert verdict.gain == auc["control+trajectory"] - auc["control"]
+    assert analysis.summary()["baseline_gain"] == auc["trajectory"] - auc["baseline"]
     assert f"{verdict.gain:+.3f}" in verdict.text
 
 
 def test_a_tie_and_a_loss_are_said_plainly(analysis):
     examples = analysis.examples
     bootstrap = Bootstrap(examples.wrong, examples.example_id)
-    tie = compare(examples.baseline, examples.baseline, bootstrap)
+    tie = compare(examples.baseline, examples.baseline, bootstrap, "layers")
     assert (tie.gain_low, tie.gain_high) == (0, 0)
     assert tie.text.startswith("No evidence of a gain")
-    assert compare(examples.trajectory, examples.baseline, bootstrap).outcome == "loss"
+    assert compare(examples.trajectory, examples.baseline, bootstrap, "layers").outcome == "loss"
+
+
+def test_beating_a_control_that_is_below_chance_is_no_gain(analysis):
+    examples = analysis.examples
+    bootstrap = Bootstrap(examples.wrong, examples.example_id)
+    verdict = compare(-examples.baseline, np.zeros(800), bootstrap, "layers")
+    assert verdict.gain_low > 0.2
+    assert verdict.outcome == "no_evidence"
+
+
+def test_scores_hold_what_each_metric_was_computed_from(run, analysis):
+    named = [row for row in analysis.metrics.to_pylist() if row["layer"] is None]
+    assert {"sequence_cross_entropy", "step_angle", *FITTED} < {row["signal"] for row in named}
+    for row in named:
+        values = analysis.scores.filter(pc.field("signal") == row["signal"])["value"]
+        assert roc_auc_score(wrong_of(run), values) == pytest.approx(row["auc"])
 
 
 def test_curves_agree_with_independent_answers(run, analysis):
@@ -121,10 +145,52 @@ def test_without_both_classes_the_auc_is_null_and_the_summary_says_why(options, 
 
 def test_an_answer_without_a_label_is_neither_wrong_nor_correct():
     run = synthetic_run(150, 2, unlabelled=50)
-    summary, rows = analyse(run).summary(), run.rows.predictions[:100]
+    analysis, rows = analyse(run), run.rows.predictions[:100]
+    summary = plain_summary(analysis)
     wrong = ~rows["correct"].to_numpy()
     assert (summary["n_wrong"], summary["n_correct"]) == (wrong.sum(), (~wrong).sum())
     assert summary["auc"] == pytest.approx(roc_auc_score(wrong, rows["cross_entropy"]))
+    assert summary["unlabelled"] == 50
+    assert analysis.scores.filter(pc.field("signal") == "control").num_rows == 150
+    alone = analyse(replace(run, rows=part(run, range(100)).rows)).summary()
+    assert summary["control_auc"] == pytest.approx(alone["control_auc"])
+
+
+def test_a_reply_without_tokens_counts_for_accuracy_and_for_no_signal():
+    run = with_columns(synthetic_run(4, 1, samples=1), "predictions", correct=[1, 0, 1, 0])
+    read, rows = pc.field("example_id") != 1, run.rows
+    rows = replace(rows, tokens=rows.tokens.filter(read), layers=rows.layers.filter(read))
+    analysis = analyse(replace(run, rows=rows))
+    assert (analysis.summary()["accuracy"], analysis.metric("cocoa")["n_wrong"]) == (0.5, 1)
+    differs = 1 - rows.samples.filter(read)["agrees"].to_numpy()
+    assert analysis.examples.scores["self_consistency"].tolist() == differs.tolist()
+
+
+def test_a_run_without_labels_has_scores_and_no_verdict():
+    analysis = analyse(synthetic_run(30, 2, unlabelled=30, states=(1,), samples=2))
+    summary = plain_summary(analysis)
+    assert summary["outcome"] == summary["probe_outcome"] == "unlabelled"
+    assert summary["accuracy"] is None
+    assert analysis.scores.filter(pc.field("signal") == "cocoa").num_rows == 30
+    assert analysis.emitted.unlabelled.count == 30
+
+
+def test_cost_counts_one_pass_and_what_a_signal_adds():
+    run = synthetic_run(4, 1, samples=2, seed=1)
+    run = with_columns(run, "samples", n_tokens=[1, 2, 3, 4, 5, 6, 7, 8])
+    run = with_columns(
+        run,
+        "predictions",
+        correct=[True, False, True, False],
+        prompt_tokens=[3, 5, 7, 9],
+        p_true=[0.1, 0.9, 0.2, None],
+        p_true_tokens=[20, 20, 20, None],
+    )
+    metric = analyse(run).metric
+    assert metric("cross_entropy", 0)["cost"] == metric("sequence_cross_entropy")["cost"] == 6 + 1
+    assert metric("semantic_entropy")["cost"] == 7 + 36 / 4
+    asked = metric("p_true")  # of the three answers that have it
+    assert (asked["cost"], asked["auc"], asked["n_wrong"]) == (5 + 1 + 20, 1, 1)
 
 
 def test_one_group_has_an_auc_but_no_interval_and_no_verdict():

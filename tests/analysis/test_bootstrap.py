@@ -6,6 +6,7 @@ from scipy.stats import norm
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from reslens.tasks.analysis.groups import MAX_UNITS, Bootstrap
+from reslens.tasks.analysis.metrics import reliability
 from reslens.tasks.analysis.ranking import Ranking
 
 
@@ -54,6 +55,18 @@ def test_risk_and_coverage_match_a_case_worked_out_on_paper():
     assert curve.risk == pytest.approx([0, 0.5 / 2, 1 / 3, 2 / 4])
     assert ranking.aurc == pytest.approx((0.25 + 1 / 3 + 0.5) / 4)
     assert ranking.auc == 3.5 / 4
+
+
+def test_prr_and_ece_match_a_case_worked_out_on_paper():
+    wrong = np.array([False, True, False, False, True, True])
+    probability = np.array([0.12, 0.18, 0.5, 0.62, 0.68, 0.95])
+    # Keeping 4, 5 and 6 answers. An oracle would not do better: its accuracies are the same.
+    assert Ranking.of(wrong, probability).prr == pytest.approx(1)
+    ours, oracle = (2 / 4 + 2 / 5 + 3 / 6) / 3, (3 / 4 + 3 / 5 + 3 / 6) / 3
+    score = np.array([1.0, 2, 3, 6, 4, 5])
+    assert Ranking.of(wrong, score).prr == pytest.approx((ours - 0.5) / (oracle - 0.5))
+    gaps = 2 * abs(0.15 - 0.5) + abs(0.5 - 0) + 2 * abs(0.65 - 0.5) + abs(0.95 - 1)
+    assert reliability(wrong, probability).ece == pytest.approx(gaps / 6)
 
 
 def coverage(n_groups, size, *, respect_groups=True, trials=300):

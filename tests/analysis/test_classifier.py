@@ -9,9 +9,10 @@ from sklearn.metrics import roc_auc_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from reslens.tasks.analysis.classifier import CLASSIFIERS, FOLDS, Answers
+from reslens.tasks.analysis.classifier import FOLDS, Answers
 from reslens.tasks.analysis.groups import Bootstrap, assign_folds
 from reslens.tasks.analysis.logistic import fit_logistic
+from reslens.tasks.analysis.signals import CLASSIFIERS
 from reslens.tasks.analysis.traces import Traces
 from reslens.tasks.analysis.verdict import compare
 from tests.synthetic import synthetic_run
@@ -28,7 +29,7 @@ def out_of_fold(data, name="trajectory"):
 
 def verdict_of(data):
     bootstrap = Bootstrap(data.wrong, data.groups)
-    return compare(out_of_fold(data, "baseline"), out_of_fold(data), bootstrap)
+    return compare(out_of_fold(data, "baseline"), out_of_fold(data), bootstrap, "layers")
 
 
 @settings(derandomize=True, deadline=None, max_examples=50)
@@ -57,24 +58,27 @@ def test_the_stored_weights_predict_as_a_scikit_learn_pipeline_does():
 
 
 def test_a_fold_is_scored_without_its_labels_or_its_other_features():
-    data = labelled(200, 4, groups=25)
+    data = labelled(200, 4, groups=25, states=(1, 3))
     training = assign_folds(data.wrong, data.groups, FOLDS) != 0
     asked = np.arange(200) == np.argmin(training)
-    scale = np.where(training | asked, 1, 100).astype(np.float32)
+    scale = np.where(training | asked, 1, 100).astype(np.float16)
     tampered = replace(
         data,
-        features={k: {n: c * scale for n, c in v.items()} for k, v in data.features.items()},
         wrong=np.where(training, data.wrong, ~data.wrong),
+        features={k: {n: c * scale for n, c in v.items()} for k, v in data.features.items()},
+        embeddings=data.embeddings * scale[:, None],
+        states={layer: vectors * scale[:, None] for layer, vectors in data.states.items()},
     )
-    expected = tampered.fit(training, asked, CLASSIFIERS)["trajectory"].probability
-    assert out_of_fold(data)[asked] == pytest.approx(expected)
+    found = data.out_of_fold(data.labelled, CLASSIFIERS)
+    for name, fitted in tampered.fit(training, asked, CLASSIFIERS).items():
+        assert found[name][asked] == pytest.approx(fitted.probability)
 
 
 def test_with_random_labels_no_classifier_beats_chance():
     verdicts = [
         verdict_of(labelled(300, 6, seed=seed, final_signal=0, layer_signal=0)) for seed in range(8)
     ]
-    for aucs in ([v.baseline_auc for v in verdicts], [v.trajectory_auc for v in verdicts]):
+    for aucs in ([v.auc_without for v in verdicts], [v.auc_with for v in verdicts]):
         assert 0.45 < np.mean(aucs) < 0.525
         assert max(aucs) < 0.62
     assert sum(verdict.outcome == "gain" for verdict in verdicts) <= 1

@@ -45,6 +45,31 @@ def test_signals_match_a_case_worked_out_on_paper():
     assert signals.step_angle(traces) == [0.25]
 
 
+def test_the_signals_from_samples_match_a_case_worked_out_on_paper():
+    """The answer "Paris" has probability 1/2. The second example has no samples."""
+    run = synthetic_run(2, 1, samples=4)
+    run = with_columns(
+        replace(run, rows=replace(run.rows, samples=run.rows.samples[:4])),
+        "samples",
+        text=["Paris", "Lyon", "Paris", "paris."],
+        sequence_cross_entropy=-np.log([1 / 2, 1 / 16, 1 / 2, 1 / 8]),
+        cluster=[0, 1, 0, 0],
+        agrees=[True, False, True, True],
+        similarity=[1, 0.25, 1, 0.75],
+    )
+    columns = {"sequence_cross_entropy": [math.log(2), 1], "p_true": [-math.log(0.8), None]}
+    found = signals.signals_of(traces_of(with_columns(run, "predictions", **columns)))
+    expected = {
+        "self_consistency": 1 / 4,
+        "semantic_entropy": -(3 * math.log(1 / 2 + 1 / 8) + math.log(1 / 16)) / 4,
+        "cocoa": math.log(2) * (0.75 + 0.25) / 4,
+        "p_true": math.log(1.25),
+    }
+    for name, value in expected.items():
+        assert found[name] == pytest.approx([value, np.nan], nan_ok=True)
+    assert not expected.keys() & signals.signals_of(traces_of(synthetic_run(2, 1))).keys()
+
+
 def test_a_stream_that_ends_where_it_began_gives_finite_features():
     run = with_columns(synthetic_run(1), "tokens", total_step_size=[0.0], total_step_angle=[0.0])
     assert np.isfinite(features_of(traces_of(run))).all()

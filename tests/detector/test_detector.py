@@ -8,13 +8,15 @@ import pyarrow.compute as pc
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from sklearn.metrics import roc_auc_score
 
 from reslens.core.errors import InputError
 from reslens.storage.records import DETECTIONS, Rows
-from reslens.tasks.detector.detector import Detector
+from reslens.tasks.analysis.analyse import analyse
+from reslens.tasks.detector.detector import Detector, score_table
 from reslens.tasks.detector.detector_file import MAX_BYTES
 from reslens.tasks.detector.fit import calibrate
-from tests.analysis.edits import with_columns
+from tests.analysis.edits import with_columns, wrong_of
 from tests.synthetic import synthetic_run
 
 RUN = synthetic_run(600, 3, accuracy=0.6, final_signal=2.5)
@@ -123,9 +125,64 @@ def test_another_model_is_refused(detector, other):
         detector.check(*other, INFO.settings)
 
 
+def test_another_lens_is_refused(detector):
+    fitted = replace(detector, settings=INFO.settings | {"lens": "abc"})
+    assert fitted.check(INFO.model, "", 3, INFO.settings | {"lens": "abc"}) == []
+    for made, lens in ((detector, {"lens": "abc"}), (fitted, {}), (fitted, {"lens": "abd"})):
+        with pytest.raises(InputError, match="same --lens"):
+            made.check(INFO.model, "", 3, INFO.settings | lens)
+
+
+def test_a_detector_with_probes_finds_what_only_the_states_show(tmp_path):
+    options = {"final_signal": 0, "layer_signal": 0, "states": (1, 2), "state_signal": 2}
+    fitted, new = (
+        calibrate(synthetic_run(300, 3, **options)),
+        synthetic_run(300, 3, seed=1, **options),
+    )
+    fitted.detector.save(tmp_path / "d.json")
+    loaded = Detector.load(tmp_path / "d.json")
+    detections = loaded.score_answers(new.rows)
+    assert detections == fitted.detector.score_answers(new.rows)
+    assert roc_auc_score(wrong_of(new), detections["error_probability"]) > 0.93  # at best 0.977
+    assert loaded.check(INFO.model, "", 3, INFO.settings | {"probe": True}) == []
+    with pytest.raises(InputError, match="add --probe"):
+        loaded.check(INFO.model, "", 3, INFO.settings)
+    for other in (RUN, synthetic_run(5, 3, states=(1, 2), width=8)):
+        with pytest.raises(InputError, match="add --probe"):
+            loaded.score_answers(other.rows)
+
+
+@pytest.mark.parametrize(("final_signal", "held"), [(4, True), (0, False)])
+def test_a_labelled_run_says_whether_the_promise_held(detector, final_signal, held):
+    run = synthetic_run(60, 3, seed=1, final_signal=final_signal, unlabelled=25, accuracy=0.5)
+    detections = detector.score_answers(run.rows)
+    analysis = analyse(replace(run, detections=detections), detector.max_error)
+    wrong = ~run.rows.predictions["correct"][:35].to_numpy()
+    accepted, said = ~detections["flagged"].to_numpy()[:35], analysis.summary()["detector"]
+    assert (said["share_accepted"], said["share_wrong"]) == (
+        accepted.mean(),
+        wrong[accepted].mean(),
+    )
+    assert said["promise_held"] is held
+    assert said["message"].endswith("20% wrong held." if held else "did not hold.")
+    auc = roc_auc_score(wrong, detections["error_probability"][:35])
+    assert analysis.metric("detector")["auc"] == said["auc"] == pytest.approx(auc)
+
+
+def test_the_table_for_programs_agrees_with_a_runs_scores(detector):
+    run = synthetic_run(9, 3, max_tokens=3, samples=2, unlabelled=9)
+    table = score_table(run.info, run.rows, detector)
+    scores = analyse(replace(run, detections=detector.score_answers(run.rows))).examples.scores
+    assert table["error_probability"].to_pylist() == scores.pop("detector").tolist()
+    for name in scores.keys() - {"token_commonness", *run.rows.predictions.column_names}:
+        assert table[name].to_pylist() == scores[name].tolist()
+    assert score_table(run.info, run.rows, None)["flagged"].null_count == 9
+
+
 def test_differing_settings_give_one_warning_each(detector):
     changed = {**INFO.settings, "bos": False, "dtype": "bfloat16", "limit": 5, "temperature": 0.7}
-    bos, dtype, sampling = detector.check(INFO.model, INFO.model_revision, 3, changed)
+    bos, dtype, shots, sampling = detector.check(INFO.model, "", 3, changed | {"shots": 2})
+    assert "shots None and is used with 2" in shots
     assert "bos True" in bos
     assert "bfloat16" in dtype
     assert "sampled" in sampling
@@ -134,7 +191,7 @@ def test_differing_settings_give_one_warning_each(detector):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda d: d.update(format_version=2), "newer release"),
+        (lambda d: d.update(format_version=3), "newer release"),
         (lambda d: d.pop("format"), "not a reslens detector"),
         (lambda d: d.pop("threshold"), "threshold"),
         (lambda d: d.update(threshold=1.5), "`threshold`: .* less than or equal to 1"),
@@ -175,8 +232,18 @@ def test_a_path_that_cannot_be_used_is_named(detector, tmp_path):
     for path in (tmp_path / "missing.json", tmp_path):
         with pytest.raises(InputError, match="cannot read"):
             Detector.load(path)
-    with pytest.raises(InputError, match="cannot write"):
-        detector.save(tmp_path)
+
+
+def test_saving_replaces_only_a_detector_or_an_empty_file(detector, saved, tmp_path):
+    (tmp_path / "data.json").write_text('{"format": "mine"}')
+    for path in (tmp_path, tmp_path / "data.json"):
+        with pytest.raises(InputError, match="not a detector"):
+            detector.save(path)
+    assert (tmp_path / "data.json").read_text() == '{"format": "mine"}'
+    for content in (b"", b'{"format": "reslens-detector", "format_version": 1}'):
+        (tmp_path / "d.json").write_bytes(content)
+        detector.save(tmp_path / "d.json")
+        assert (tmp_path / "d.json").read_bytes() == saved.read_bytes()
 
 
 JSON = st.recursive(
