@@ -73,9 +73,8 @@ class Answers:
         wrong, groups = self.wrong[rows], self.groups[rows]
         wanted = {part for each in classifiers.values() for part in each.trusted + each.tested}
         common = commonness_elsewhere(self.traces, self.groups, training).astype(np.float32)
-        sets = self.features | {
-            "baseline": {"token_commonness": common} | self.features["baseline"]
-        }
+        sets = dict(self.features)
+        sets["baseline"] = {"token_commonness": common, **sets["baseline"]}
         inner = InnerFolds.of(rows, wrong, assign_folds(wrong, groups, PROBE_FOLDS))
         if "control" in wanted and self.embeddings is not None:
             sets["control"] = {

@@ -21,7 +21,9 @@ class Ranking:
     @staticmethod
     def of(wrong: Bools, score: Floats) -> "Ranking":
         scores, step = np.unique(score, return_inverse=True)
-        n_wrong, n_correct = np.bincount(step, wrong), np.bincount(step, ~wrong)
+        n_wrong, n_correct = (
+            np.bincount(step, each).astype(np.float64) for each in (wrong, ~wrong)
+        )
         beaten = n_correct.cumsum() - n_correct / 2  # a tie counts half
         auc = float(n_wrong @ beaten / n_wrong.sum() / n_correct.sum())
         return Ranking(scores[::-1], n_wrong[::-1], n_correct[::-1], auc)

@@ -99,7 +99,7 @@ class Traces:
 
     def place_of(self, table: pa.Table) -> Ints:
         """(row,) the answer that each row of a table with `example_id` belongs to."""
-        return np.searchsorted(self.example_ids, table["example_id"].to_numpy())
+        return np.asarray(np.searchsorted(self.example_ids, table["example_id"].to_numpy()))
 
     def spread(self, table: pa.Table, column: str) -> Floats:
         """(answer,) from a table with at most a row for each; NaN where it has none."""

@@ -140,7 +140,8 @@ class Detector:
             found |= features
         if missing := [name for name in self.features if name not in found]:
             raise InputError(f"the detector reads {missing[0]}, which this run did not store")
-        probability = self.logistic.probability(np.array([found[n] for n in self.features]).T)
+        inputs = np.array([found[name] for name in self.features], np.float64).T
+        probability = self.logistic.probability(inputs)
         flagged = pa.nulls(len(traces)) if self.threshold is None else probability > self.threshold
         return pa.table([traces.example_ids, position, probability, flagged], schema=DETECTIONS)
 

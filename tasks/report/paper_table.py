@@ -88,8 +88,9 @@ def _tex(text: str) -> str:
     def character(sign: str) -> str:
         if sign.isascii():
             return _LATEX_SIGNS.get(sign, sign)
-        letter, *marks = unicodedata.normalize("NFD", sign)
-        if letter.isascii() and letter.isalpha() and (accent := _LATEX_ACCENTS.get("".join(marks))):
+        parts = unicodedata.normalize("NFD", sign)
+        letter, marks = parts[0], parts[1:]
+        if letter.isascii() and letter.isalpha() and (accent := _LATEX_ACCENTS.get(marks)):
             return f"\\{accent}{{{letter}}}"
         return f"{{[}}U+{ord(sign):04X}]"
 
