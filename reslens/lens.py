@@ -23,7 +23,7 @@ from reslens.core.options import (
 )
 from reslens.storage.records import Rows, StoredRun
 from reslens.tasks.detector.detector import DetectorLike, as_detector, check_detector
-from reslens.tasks.models.model_files import ModelFiles, locate_model
+from reslens.tasks.models.model_files import locate_model
 from reslens.workflows.job import Job
 from reslens.workflows.local import InProcess, data_of, one_prompt
 
@@ -101,9 +101,9 @@ class Lens:
             raise InputError("a loaded model needs its tokenizer: Lens(model, tokenizer)")
         if asked.revision or asked.dtype or asked.device:
             raise InputError("revision, dtype and device are for a model that Lens loads itself")
-        name = model.name_or_path or type(model).__name__
-        commit = getattr(model.config, "_commit_hash", None) or ""
-        self._executor = InProcess(ModelFiles(name, name, commit, False), model, tokenizer, asked)
+        from reslens.tasks.models.adapters import files_of
+
+        self._executor = InProcess(files_of(model), model, tokenizer, asked)
 
     @taking(_TRACING)
     def trace(

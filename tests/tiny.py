@@ -2,7 +2,12 @@
 
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
-from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+    PreTrainedTokenizerFast,
+)
 
 VOCABULARY = 400
 WINDOW = 24
@@ -50,11 +55,29 @@ def tiny_model(family="gpt2", seed=0, **changes):
     """Weights are large and norms and biases uneven, so that a mistake changes the numbers."""
     torch.manual_seed(seed)
     config = AutoConfig.for_model(family, **_COMMON | FAMILIES.get(family, {}) | changes)
-    model = AutoModelForCausalLM.from_config(config).eval()
+    return _shaken(AutoModelForCausalLM.from_config(config))
+
+
+def tiny_image_model(family):
+    """A model for text and images. Its vision tower is as deep as its decoder, and heavier."""
+    torch.manual_seed(0)
+    text, vision = _COMMON | _LLAMA, {"hidden_size": 32, "intermediate_size": 256, "patch_size": 4}
+    if family == "mistral3":
+        text |= {"model_type": "mistral", "sliding_window": None}
+        vision |= {"num_hidden_layers": 3, "num_attention_heads": 4, "head_dim": 8}
+    else:
+        rope = {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [2, 1, 1]}
+        text |= {"rope_parameters": rope}
+        vision |= {"depth": 3, "num_heads": 4, "out_hidden_size": 32}
+    config = AutoConfig.for_model(family, text_config=text, vision_config=vision)
+    return _shaken(AutoModelForImageTextToText.from_config(config))
+
+
+def _shaken(model):
     with torch.no_grad():
         for parameter in model.parameters():
             parameter += 0.2 * torch.randn_like(parameter)
-    return model
+    return model.eval()
 
 
 def tiny_tokenizer(kind="bytes", **options):

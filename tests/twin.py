@@ -9,7 +9,8 @@ import torch
 
 
 def blocks_of(model):
-    return next(m for m in model.modules() if isinstance(m, torch.nn.ModuleList))
+    decoder = getattr(model.base_model, "language_model", model)
+    return next(m for m in decoder.modules() if isinstance(m, torch.nn.ModuleList))
 
 
 def _first(output):

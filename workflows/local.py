@@ -21,7 +21,7 @@ from reslens.tasks.detector.detector import (
     as_detector,
     check_detector,
 )
-from reslens.tasks.models.facts import ModelFacts, checkpoint_dtype
+from reslens.tasks.models.facts import checkpoint_dtype, facts_of
 from reslens.tasks.models.model_files import ModelFiles, locate_model
 from reslens.tasks.prompts.sharding import Shard, Sharded, make_shards
 from reslens.tasks.report.aggregation import Aggregated, aggregate
@@ -46,22 +46,11 @@ class InProcess:
 
     def __init__(self, files: ModelFiles, model: Any, tokenizer: Any, options: Options) -> None:
         from reslens.tasks.methods.replica import Replica
-        from reslens.tasks.models.blocks import vocabulary_of
         from reslens.tasks.models.loading import naming
 
         with naming(files.name):
             self.replica = Replica(model, tokenizer, options.work_bytes)
-        engine = self.replica.engine
-        facts = ModelFacts(
-            parameters=sum(parameter.numel() for parameter in model.parameters()),
-            n_layers=len(engine.stack.blocks),
-            context_length=engine.context_length,
-            vocabulary=vocabulary_of(model),
-            dtype=str(engine.stack.dtype).removeprefix("torch."),
-            bos_token_id=tokenizer.bos_token_id,
-            tokenizer_json=None,
-        )
-        self.model, self._options = Model(files, facts, tokenizer), options
+        self.model, self._options = Model(files, facts_of(model, tokenizer), tokenizer), options
 
     @staticmethod
     def load(files: ModelFiles, options: Options) -> "InProcess":

@@ -19,6 +19,7 @@ from torch.overrides import TorchFunctionMode
 
 from reslens.tasks.forward.packed import PackedReader, additive, path_cache, path_of
 from reslens.tasks.models.blocks import Stack
+from reslens.tasks.models.devices import is_out_of_memory
 from reslens.tasks.prompts.encoding import Tokens
 
 LONGEST_PACKED = 4096
@@ -61,9 +62,9 @@ def check_packing(
 def _attempt(check: Callable[[], int]) -> int:
     try:
         return check()
-    except torch.OutOfMemoryError:
-        raise
-    except Exception:  # a model that rejects such inputs, in whatever way, is not packed
+    except Exception as error:  # a model that rejects such inputs, in any way, is not packed
+        if is_out_of_memory(error):
+            raise
         _log.debug("the model cannot be packed", exc_info=True)
         return 0
 

@@ -28,7 +28,7 @@ class Sizes:
         whose limits are reasoned and not measured.
         """
         if threads is None:
-            pack, block, rows, tile, strip = 4096, 512, 8192, 2**26, 2**26
+            pack, block, rows, tile, strip = 8192, 128, 8192, 2**26, 2**26
         else:
             pack, block, rows, tile, strip = 768, 64, 2048, 2**21, threads * 2**17
         residuals = 4 * layers * width

@@ -13,14 +13,18 @@ from reslens.tasks.forward.packing_check import check_packing
 from reslens.tasks.forward.padded import read_padded
 from reslens.tasks.forward.sizes import DEFAULT_WORK_MEMORY, Sizes
 from reslens.tasks.forward.stepping import Steps, choose_steps
+from reslens.tasks.lens.fused import Trial, sum_fused, try_kernel
 from reslens.tasks.lens.reading import Reading, read_lens
 from reslens.tasks.lens.readout import Readout, find_readout, overflow_message
+from reslens.tasks.lens.tiles import sum_tiles
 from reslens.tasks.models.blocks import (
     Stack,
     UnsupportedModelError,
     context_length,
     refuse_other_kinds,
 )
+from reslens.tasks.models.devices import is_out_of_memory
+from reslens.tasks.models.rounding import widened
 from reslens.tasks.prompts.encoding import Tokens
 
 # A shorter shared prefix costs less inside each pack than in a pass of its own.
@@ -42,14 +46,21 @@ class Engine:
         self.fitted: Fitted | None = None  # reads the layers before the last in the readout's place
         try:
             self.stack = Stack(model)
+            if self.stack.device.type not in ("cpu", "cuda", "meta"):  # the last is refused below
+                kind = self.stack.device.type
+                raise UnsupportedModelError(f"it is on {kind}; reslens runs on cpu and cuda only")
             self.readout = find_readout(self.stack)
             self.work_memory = work_memory or self._default_memory()
-            alone = self._check()
-        except (ReslensError, torch.OutOfMemoryError):
-            raise
+            with self.stack.comparing():
+                alone = self._check()
+                packing = check_packing(self.stack, self.context_length, alone)
         except Exception as error:  # the probes run the model's code, which may raise anything
+            if isinstance(error, ReslensError) or is_out_of_memory(error):
+                raise
             raise UnsupportedModelError(f"a trial run fails: {first_line(error)}") from error
-        self._packed, self.longest_packed = check_packing(self.stack, self.context_length, alone)
+        self._packed, self.longest_packed = packing
+        on_gpu, depth = self.readout.weight.is_cuda, len(self.stack.blocks)
+        self.trial = try_kernel(self.readout, self.sizes, depth) if on_gpu else Trial("needs a GPU")
 
     @property
     def sizes(self) -> Sizes:
@@ -59,7 +70,8 @@ class Engine:
 
     @cached_property
     def steps(self) -> type[Steps]:
-        return choose_steps(self.stack)
+        with self.stack.comparing():
+            return choose_steps(self.stack)
 
     def forget_preamble(self) -> None:
         if self._packed:
@@ -91,7 +103,10 @@ class Engine:
         emitted: Sequence[int] | None = None,
     ) -> Reading:
         features = self.features(residuals)
-        return read_lens(self.readout, residuals, features, self.sizes, expected, emitted)
+        summer = sum_fused if self.trial.use else sum_tiles
+        if self.trial.use:
+            self.paths.add("fused")
+        return read_lens(self.readout, residuals, features, self.sizes, expected, emitted, summer)
 
     def features(self, residuals: Tensor) -> Tensor:
         """(position, layer, width) -> the head's inputs, (position, layer, feature)."""
@@ -137,14 +152,14 @@ class Engine:
         end = alone[texts[0]][None]
         self._width: int = end.shape[-1]
 
-        ids = stack.tensor(texts[:1])
-        output = stack.model(input_ids=ids, attention_mask=torch.ones_like(ids), use_cache=False)
-        own, ours = output.logits[:, -1].float(), next(self.final_logits(end[:, -1]))
+        own, ours = stack.own_logits(texts[0]), next(self.final_logits(end[:, -1]))[0]
         if not own.isfinite().all():
             raise UnsupportedModelError(overflow_message(stack.dtype))
         if not stack.agree(ours, own):
             raise self._mismatch("the lens at its last layer differs from its own logits")
 
+        embeddings = stack.model.get_input_embeddings()
+        stack.tolerance = widened(stack.tolerance, embeddings, lambda: stack.read_alone(texts[0]))
         if not stack.agree(alone[tokens[:2]], stack.read_alone(tokens[:2])[-1]):
             raise self._mismatch("it is not causal: a token sees the ones after it")
         for indices, found in read_padded(stack, probes := sorted(alone), 64):

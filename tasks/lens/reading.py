@@ -9,7 +9,7 @@ from torch import Tensor
 
 from reslens.tasks.forward.sizes import Sizes
 from reslens.tasks.lens.readout import Readout
-from reslens.tasks.lens.tiles import Reduced, reduce_earlier, reduce_final
+from reslens.tasks.lens.tiles import Reduced, Summer, reduce_earlier, reduce_final, sum_tiles
 from reslens.tasks.models.blocks import integers
 
 ALTERNATIVES = 5
@@ -72,6 +72,7 @@ def read_lens(
     sizes: Sizes,
     expected: Sequence[Sequence[int]],
     emitted: Sequence[int] | None = None,
+    summer: Summer = sum_tiles,
 ) -> Reading:
     """Read (position, layer, width) vectors. Without `emitted`, it is the final layer's top.
 
@@ -85,7 +86,7 @@ def read_lens(
     tokens = top if emitted is None else integers(emitted, device)
 
     last = reduce_final(final, top, tokens, sizes)
-    earlier = reduce_earlier(readout, features[:, :-1].contiguous(), tokens, final, sizes)
+    earlier = reduce_earlier(readout, features[:, :-1].contiguous(), tokens, final, sizes, summer)
     layers = Reduced(*(torch.cat([e, f[:, None]], 1) for e, f in zip(earlier, last, strict=True)))
     seen = _Seen(layers, residuals.to(device).float(), tokens[:, None])
     rows = integers([at for at, own in enumerate(expected) for _ in own], device)

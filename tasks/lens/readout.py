@@ -21,18 +21,21 @@ _BLOCK, _BATCH = 128, 64
 
 
 def unembed(features: Tensor, weight: Tensor, out: Tensor | None = None) -> Tensor:
-    """(row, feature) and (token, feature) -> (row, token), multiplied in their dtype.
+    """(row, feature) and (token, feature) -> (row, token), in float32. It may use `out`.
 
-    The result is float32, and may use `out`.
+    Rounding the product to half precision would make many a top token tie with the next.
     """
-    if weight.dtype != torch.float32:
-        return torch.mm(features, weight.T).float()
-    if not weight.is_cpu or len(features) > _FEW_ROWS:
+    if weight.dtype == torch.float32 and (not weight.is_cpu or len(features) > _FEW_ROWS):
         return torch.mm(features, weight.T, out=out)
+    nvidia = weight.is_cuda and torch.version.cuda
+    if nvidia and torch.cuda.get_device_capability(weight.device) >= (8, 0):
+        return torch.mm(features, weight.T, out_dtype=torch.float32)
+    features = features.float()
     out = features.new_empty(len(features), len(weight)) if out is None else out
     step = _BLOCK * _BATCH
     for tokens, into in zip(weight.split(step), out.split(step, 1), strict=True):
-        if len(tokens) % _BLOCK:
+        tokens = tokens.float()
+        if len(tokens) % _BLOCK or len(features) > _FEW_ROWS or not weight.is_cpu:
             torch.mm(features, tokens.T, out=into)
             continue
         blocks = tokens.unflatten(0, (-1, _BLOCK))
@@ -77,7 +80,7 @@ class Readout:
     def logits(
         self, features: Tensor, tile: slice = slice(None), out: Tensor | None = None
     ) -> Tensor:
-        """(row, feature) -> (row, token of the tile), multiplied in the model's dtype."""
+        """(row, feature) -> (row, token of the tile), in float32."""
         logits = unembed(features, self.weight[tile], out)
         if self.bias is not None:
             logits += self.bias[tile]
@@ -85,8 +88,7 @@ class Readout:
 
     def logit_of(self, features: Tensor, tokens: Tensor) -> Tensor:
         """(position, layer, feature) -> (position, layer), for one token at each position."""
-        products = features.float() * self.weight[tokens, None].float()
-        logits = products.sum(2).to(features.dtype).float()  # rounded as the whole product is
+        logits = (features.float() * self.weight[tokens, None].float()).sum(2)
         if self.bias is not None:
             logits += self.bias[tokens, None]
         return self.finish(logits)
@@ -99,12 +101,14 @@ class Readout:
 
 def find_readout(stack: Stack) -> Readout:
     head = stack.model.get_output_embeddings()
-    if not isinstance(head, nn.Linear) or not head.weight.is_floating_point():
+    plain = isinstance(head, nn.Linear)
+    adapted = type(head).__module__.startswith("peft.")
+    if not (plain or adapted) or not head.weight.is_floating_point():
         raise UnsupportedModelError("its output head is not a plain linear layer")
     if any(parameter.is_meta for parameter in stack.model.parameters()):
         raise UnsupportedModelError("some of its weights are offloaded; keep all in memory")
 
-    ramp = torch.linspace(-200, 200, head.out_features, dtype=torch.float64)
+    ramp = torch.linspace(-200, 200, len(head.weight), dtype=torch.float64)
     ramp[:2] = torch.tensor([_TINY, _HUGE])
     stream, calls, returned = _watch(stack, head, ramp)
     if not stream.isfinite().all():
@@ -121,8 +125,9 @@ def find_readout(stack: Stack) -> Readout:
         raise UnsupportedModelError("what it does between its last block and its head is unknown")
 
     size = len(returned)  # a head may be padded beyond the vocabulary
-    bias = None if head.bias is None else head.bias.detach()[:size]
-    readout = Readout(tuple(stages), head.weight.detach()[:size], bias)
+    weight, bias = (head.weight, head.bias) if plain else _as_linear(head)
+    bias = None if bias is None else bias.detach()[:size]
+    readout = Readout(tuple(stages), weight.detach()[:size], bias)
     scale, far = float(returned[0]) / _TINY, float(returned[1])
     readout = replace(readout, scale=scale, cap=far if far < scale * _HUGE / 2 else None)
     if not torch.allclose(readout.finish(ramp[:size].clone()), returned, rtol=1e-4, atol=1e-4):
@@ -138,8 +143,16 @@ def overflow_message(dtype: torch.dtype) -> str:
     return f"the model's numbers overflow in {name}; use --dtype {wider}"
 
 
+def _as_linear(head: Any) -> tuple[Tensor, Tensor | None]:
+    """The weight and bias of a head together with its adapter, read off its outputs."""
+    units = torch.eye(head.weight.shape[1], dtype=head.weight.dtype, device=head.weight.device)
+    bias = head(torch.zeros_like(units[:1]))[0]
+    weight = torch.cat([(head(some) - bias).T for some in units.split(256)], 1)
+    return weight, bias if bias.any() else None
+
+
 def _watch(
-    stack: Stack, head: nn.Linear, ramp: Tensor
+    stack: Stack, head: nn.Module, ramp: Tensor
 ) -> tuple[Tensor, list[tuple[nn.Module, Tensor, Tensor]], Tensor]:
     """At the last position: the last block's output, each later module's input and output, and
     the logits that the model returns when its head's output is `ramp`."""
@@ -163,11 +176,10 @@ def _watch(
         hooks.enter_context(stack.blocks[-1].register_forward_hook(after_block))
         for module in _outside_blocks(stack.model, stack.blocks, head):
             hooks.enter_context(module.register_forward_hook(after_module))
-        ids = stack.tensor([stack.probe_tokens(3)])
-        output = stack.model(input_ids=ids, attention_mask=torch.ones_like(ids), use_cache=False)
+        logits = stack.own_logits(stack.probe_tokens(3))
     if len(streams) != 1:
         raise UnsupportedModelError("it does not run each of its blocks once, in order")
-    return streams[0], calls, output.logits[0, -1].double().cpu()
+    return streams[0], calls, logits.double().cpu()
 
 
 def _outside_blocks(module: nn.Module, blocks: nn.Module, head: nn.Module) -> list[nn.Module]:

@@ -4,6 +4,7 @@ A product is fastest when it is large, and the passes over its result when they 
 logits come a tile of the vocabulary at a time, and are reduced a strip of rows at a time.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -45,6 +46,9 @@ class TileSums(NamedTuple):
     top: Tensor
 
 
+Summer = Callable[[Readout, Tensor, Tensor, Tensor, Tensor, Sizes], TileSums]
+
+
 def reduce_final(logits: Tensor, top: Tensor, emitted: Tensor, sizes: Sizes) -> Reduced:
     """Reduce (position, vocabulary) logits, and turn them into probabilities in place."""
     peak, emitted_logit = logits.gather(1, top[:, None]), logits.gather(1, emitted[:, None])
@@ -65,11 +69,11 @@ def reduce_final(logits: Tensor, top: Tensor, emitted: Tensor, sizes: Sizes) -> 
 
 
 def reduce_earlier(
-    readout: Readout, features: Tensor, emitted: Tensor, final: Tensor, sizes: Sizes
+    readout: Readout, features: Tensor, emitted: Tensor, final: Tensor, sizes: Sizes, summer: Summer
 ) -> Reduced:
     """Reduce the logits of (position, layer, feature). `final` is (position, vocabulary)."""
     bar = readout.logit_of(features, emitted)
-    tiles = sum_tiles(readout, features, emitted, bar, final, sizes)
+    tiles = summer(readout, features, emitted, bar, final, sizes)
     peak, highest = tiles.peak.max(0)
     drops = tiles.peak - peak
     shares = drops.clamp(min=_FLOOR).exp()

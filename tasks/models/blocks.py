@@ -2,16 +2,21 @@
 
 import inspect
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from reslens.core.errors import InputError
+from reslens.tasks.models import rounding
 
 Select = Callable[[Tensor], Tensor]  # (batch, sequence, width) -> (position, width)
 _LENGTH_NAMES = ("max_position_embeddings", "max_seq_len", "seq_length", "max_target_positions")
+# Not cuDNN's, which torch prefers on an H100: it plans anew for each shape, and no two of our
+# batches have the same.
+_ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 class UnsupportedModelError(InputError):
@@ -49,7 +54,11 @@ def context_length(config: Any) -> int | None:
 
 def find_blocks(model: Any) -> nn.ModuleList:
     """The heaviest list of modules in the text decoder."""
-    lists = [module for module in model.modules() if isinstance(module, nn.ModuleList)]
+    embeddings = model.get_input_embeddings()
+    # The innermost model around the embeddings leaves out a vision tower.
+    inner = (m for m in model.modules() if hasattr(m, "config") and embeddings in m.modules())
+    *_, decoder = model, *inner
+    lists = [module for module in decoder.modules() if isinstance(module, nn.ModuleList)]
     depth = getattr(model.config.get_text_config(), "num_hidden_layers", None)
     candidates = [found for found in lists if len(found) == depth] or lists
     if not any(map(len, candidates)):
@@ -70,17 +79,30 @@ def residual_of(output: Any) -> Tensor:
 
 def integers(values: Any, device: torch.device) -> Tensor:
     """On `device`, without waiting for it."""
-    return torch.as_tensor(values, dtype=torch.long).to(device, non_blocking=True)
+    found = torch.as_tensor(values, dtype=torch.long)
+    if device.type == "cuda":  # a copy from ordinary memory may wait all the same
+        found = found.contiguous().pin_memory()
+    return found.to(device, non_blocking=True)
+
+
+def _unwrapped(model: Any) -> Any:
+    """A PeftModel hides what its model takes. With LoRA that model holds all of the adapter."""
+    if not hasattr(model, "get_base_model"):
+        return model
+    config = model.active_peft_config
+    plain = config.peft_type == "LORA" and not getattr(config, "alora_invocation_tokens", None)
+    return model.get_base_model() if plain else model
 
 
 class Stack:
     """A model seen as a stack of blocks."""
 
     def __init__(self, model: Any) -> None:
-        self.model = model
+        self.model = model = _unwrapped(model)
         self.blocks = find_blocks(model)
         self.device: torch.device = model.get_input_embeddings().weight.device
         self.dtype: torch.dtype = model.dtype
+        self.tolerance = rounding.tolerance(self.dtype, self.device)
         accepted = inspect.signature(model.forward).parameters
         self.takes_positions = "position_ids" in accepted
         names = ("cache", "past_key_values", "cache_params")
@@ -103,7 +125,7 @@ class Stack:
 
         if cache is not None:
             inputs[str(self.cache_argument)] = cache
-        with ExitStack() as hooks, suppress(_LastBlockDone):
+        with ExitStack() as hooks, suppress(_LastBlockDone), sdpa_kernel(_ATTENTION):
             hooks.enter_context(
                 self.blocks[0].register_forward_pre_hook(before_first, with_kwargs=True)
             )
@@ -122,6 +144,14 @@ class Stack:
             lambda stream: stream[0].clone(), input_ids=ids, attention_mask=torch.ones_like(ids)
         )
 
+    def own_logits(self, tokens: tuple[int, ...]) -> Tensor:
+        """What the model itself returns at the last position."""
+        ids = self.tensor([tokens])
+        with sdpa_kernel(_ATTENTION):
+            output = self.model(input_ids=ids, attention_mask=torch.ones_like(ids), use_cache=False)
+        logits: Tensor = output.logits[0, -1]
+        return logits
+
     def probe_tokens(self, count: int) -> tuple[int, ...]:
         """Distinct, ordinary token ids for the checks."""
         span = min(vocabulary_of(self.model), 5000) // 2
@@ -129,6 +159,8 @@ class Stack:
 
     def agree(self, found: Tensor, expected: Tensor) -> bool:
         """Whether each vector is the same but for rounding."""
-        tolerance = 1e-3 if self.dtype.itemsize >= 4 else 6e-2
-        found, expected = found.double(), expected.to(found.device).double()
-        return bool(((found - expected).norm(dim=-1) <= tolerance * expected.norm(dim=-1)).all())
+        return rounding.difference(found, expected) <= self.tolerance
+
+    def comparing(self) -> AbstractContextManager[Any]:
+        """Enter this to compute two results that should agree."""
+        return rounding.FixedRouting() if self.tolerance > rounding.EXACT else nullcontext()

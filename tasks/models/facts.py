@@ -6,12 +6,11 @@ cached, and a driver that has met the model before imports neither.
 
 import json
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from importlib.metadata import version
 from typing import Any
 
-from reslens.core.files import cache_folder, replacing
 from reslens.core.options import DTYPES
 from reslens.tasks.models.model_files import ModelFiles
 
@@ -22,11 +21,22 @@ _SAMPLES = [" Great minds  think\n\nalike ", "東京 🙂, café's 007", "a\tb <
 class ModelFacts:
     parameters: int
     n_layers: int
+    width: int  # of the residual stream
     context_length: int | None
     vocabulary: int
     dtype: str  # the checkpoint's own
     bos_token_id: int | None
-    tokenizer_json: str | None  # where the `tokenizers` library alone encodes the same
+    tokenizer_json: str | None = None  # where the `tokenizers` library alone encodes the same
+    quantisation: str | None = None
+    stored_bytes: int = 0  # of a quantised checkpoint's files
+
+    def weight_bytes(self, dtype: str, on_gpu: bool = True) -> int:
+        """The memory that the weights take, once loaded."""
+        widened = not on_gpu and self.quantisation in ("fp8", "mxfp4")  # by transformers
+        if widened or not self.stored_bytes:
+            return self.parameters * DTYPES[dtype]
+        unquantised = 2 * self.vocabulary * self.width  # the embeddings and the head
+        return self.stored_bytes + unquantised * max(0, DTYPES[dtype] - DTYPES[self.dtype])
 
 
 @dataclass(frozen=True)
@@ -51,6 +61,8 @@ class PlainTokenizer:
 
 
 def model_facts(files: ModelFiles) -> ModelFacts:
+    from reslens.core.files import cache_folder, replacing  # `check` runs without platformdirs
+
     releases = "-".join(version(package) for package in ("reslens", "transformers", "tokenizers"))
     trust = "-trusted" if files.trust_remote_code else ""
     memo = cache_folder() / "models" / f"{files.revision}-{releases}{trust}.json"
@@ -72,18 +84,37 @@ def sharding_tokenizer(files: ModelFiles, facts: ModelFacts, chat: bool) -> Any:
 
 def checkpoint_dtype(config: Any) -> str:
     name = str(config.dtype or config.get_text_config().dtype).removeprefix("torch.")
-    return name if name in DTYPES else "float32"
+    return name if name in DTYPES else "bfloat16" if _quantisation(config) else "float32"
+
+
+def facts_of(model: Any, tokenizer: Any) -> ModelFacts:
+    from reslens.tasks.models.blocks import context_length, find_blocks, vocabulary_of
+
+    width = getattr(model.config.get_text_config(), "hidden_size", None)
+    return ModelFacts(
+        parameters=sum(parameter.numel() for parameter in model.parameters()),
+        n_layers=len(find_blocks(model)),
+        width=width or model.get_input_embeddings().weight.shape[1],
+        context_length=context_length(model.config),
+        vocabulary=vocabulary_of(model),
+        dtype=str(model.dtype).removeprefix("torch."),
+        bos_token_id=tokenizer.bos_token_id,
+    )
+
+
+def _quantisation(config: Any) -> str | None:
+    for part in (config, config.get_text_config()):
+        if found := getattr(part, "quantization_config", None):
+            return str(dict(found).get("quant_method", "bitsandbytes"))
+    return None
 
 
 def _inspect(files: ModelFiles) -> ModelFacts:
     from reslens.tasks.models import loading
-    from reslens.tasks.models.blocks import context_length, find_blocks, vocabulary_of
 
     config = loading.load_config(files)
-    dtype = checkpoint_dtype(config)
+    dtype, quantisation = checkpoint_dtype(config), _quantisation(config)
     model = loading.empty_model(files, config)
-    with loading.naming(files.name):
-        n_layers = len(find_blocks(model))
     tokenizer = loading.load_tokenizer(files)
     definition = None
     if backend := getattr(tokenizer, "backend_tokenizer", None):
@@ -91,6 +122,11 @@ def _inspect(files: ModelFiles) -> ModelFacts:
         samples = [*_SAMPLES, *tokenizer.all_special_tokens]
         own, ours = (t(samples, add_special_tokens=False)["input_ids"] for t in (tokenizer, plain))
         definition = plain.definition if own == ours else None
-    parameters = sum(parameter.numel() for parameter in model.parameters())
-    limits = (context_length(config), vocabulary_of(model))
-    return ModelFacts(parameters, n_layers, *limits, dtype, tokenizer.bos_token_id, definition)
+    with loading.pretrained(files, "the size"):
+        return replace(
+            facts_of(model, tokenizer),
+            dtype=dtype,
+            tokenizer_json=definition,
+            quantisation=quantisation,
+            stored_bytes=(files.base or files).stored_bytes() if quantisation else 0,
+        )

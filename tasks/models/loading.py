@@ -1,18 +1,27 @@
 """Loading a model's configuration, tokenizer and weights, with errors that name the model."""
 
 import os
+import platform
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+    AutoTokenizer,
+)
 
 from reslens.core.errors import InputError, ReslensError, first_line
+from reslens.tasks.models.adapters import add_adapter
 from reslens.tasks.models.blocks import UnsupportedModelError, refuse_other_kinds
-from reslens.tasks.models.model_files import ModelFiles
+from reslens.tasks.models.model_files import ModelFiles, rate_limit
 
 
 @contextmanager
@@ -25,13 +34,15 @@ def naming(name: str) -> Iterator[None]:
 
 
 @contextmanager
-def _loading(files: ModelFiles, what: str) -> Iterator[dict[str, Any]]:
+def pretrained(files: ModelFiles, what: str) -> Iterator[dict[str, Any]]:
     """Yields the arguments of `from_pretrained`, and keeps transformers quiet meanwhile."""
     if files.is_folder and not Path(files.location).is_dir():
         raise ReslensError(
-            f"the model folder {files.location} does not exist on {os.uname().nodename}: "
+            f"the model folder {files.location} does not exist on {platform.node()}: "
             "put it at that path on every node, or use a hub id"
         )
+    # Or else a repository with .bin weights gets a pull request that converts them.
+    os.environ["DISABLE_SAFETENSORS_CONVERSION"] = "1"
     logging = transformers.logging
     level, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     if "TRANSFORMERS_VERBOSITY" not in os.environ:
@@ -41,7 +52,7 @@ def _loading(files: ModelFiles, what: str) -> Iterator[dict[str, Any]]:
         with naming(files.name):
             yield {
                 "pretrained_model_name_or_path": files.location,
-                "revision": None if files.is_folder else files.revision,
+                "revision": files.commit,
                 "trust_remote_code": files.trust_remote_code,
             }
     except ReslensError:
@@ -51,7 +62,8 @@ def _loading(files: ModelFiles, what: str) -> Iterator[dict[str, Any]]:
             raise InputError(
                 f"{files.name} comes with its own code; read it, then pass --trust-remote-code"
             ) from error
-        raise ReslensError(f"cannot load {what} of {files.name}: {first_line(error)}") from error
+        failure = ReslensError(f"cannot load {what} of {files.name}: {first_line(error)}")
+        raise rate_limit(files.name, error) or failure from error
     finally:
         logging.set_verbosity(level)
         if bars:
@@ -59,15 +71,19 @@ def _loading(files: ModelFiles, what: str) -> Iterator[dict[str, Any]]:
 
 
 def load_config(files: ModelFiles) -> Any:
-    with _loading(files, "the configuration") as source:
+    with pretrained(files.base or files, "the configuration") as source:
         config = AutoConfig.from_pretrained(**source)
         refuse_other_kinds(config)
         return config
 
 
 def load_tokenizer(files: ModelFiles) -> Any:
-    with _loading(files, "the tokenizer") as source:
-        tokenizer = AutoTokenizer.from_pretrained(**source)
+    """An adapter's own, if it has one: training may have changed the chat template."""
+    if files.base and not files.find("tokenizer_config.json"):
+        files = files.base
+    known = {"config": load_config(files)} if files.base else {}
+    with pretrained(files, "the tokenizer") as source:
+        tokenizer = AutoTokenizer.from_pretrained(**source, **known)
         # Without its files, a tokenizer loads all the same, with an empty vocabulary.
         if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
             raise UnsupportedModelError("it has no tokenizer; save one beside the weights")
@@ -76,29 +92,49 @@ def load_tokenizer(files: ModelFiles) -> Any:
 
 def empty_model(files: ModelFiles, config: Any) -> Any:
     """The model's modules, with no memory behind them."""
-    with _loading(files, "the architecture"), torch.device("meta"):
-        if type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING and (
-            "AutoModelForCausalLM" not in (getattr(config, "auto_map", None) or {})
-        ):
-            raise UnsupportedModelError(f"{config.model_type} is not a causal language model")
-        return AutoModelForCausalLM.from_config(config, trust_remote_code=files.trust_remote_code)
+    with pretrained(files, "the architecture"), torch.device("meta"):
+        return _model_class(config).from_config(config, trust_remote_code=files.trust_remote_code)
 
 
 def load_model(files: ModelFiles, dtype: str, device: str) -> Any:
     """`device` is one of torch's, or "auto" to spread the blocks over all visible GPUs."""
     config = load_config(files)
-    with _loading(files, "the weights") as source:
-        loaded: Any = AutoModelForCausalLM.from_pretrained(
+    with _base_alone(files) as base, pretrained(base, "the weights") as source:
+        model, report = _model_class(config).from_pretrained(
             **source,
             config=config,
             dtype=getattr(torch, dtype),
             device_map=None if device == "cpu" else device,
             output_loading_info=True,
         )
-        model, report = loaded
         if missing := sorted(report["missing_keys"]):  # transformers fills them at random
             raise UnsupportedModelError(f"its checkpoint lacks weights, such as {missing[0]}")
+    if files.base:
+        with pretrained(files, "the adapter"):
+            model = add_adapter(model, files)
     return fuse_activations(model.eval())
+
+
+def _model_class(config: Any) -> Any:
+    own_code = "AutoModelForCausalLM" in (getattr(config, "auto_map", None) or {})
+    if own_code or type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
+        return AutoModelForCausalLM
+    if type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
+        return AutoModelForImageTextToText  # given no image, only its text decoder runs
+    raise UnsupportedModelError(f"{config.model_type} is not a causal language model")
+
+
+@contextmanager
+def _base_alone(files: ModelFiles) -> Iterator[ModelFiles]:
+    """transformers adds an adapter that it finds beside the weights, and then checks only that."""
+    if not files.base or files.base.location != files.location:
+        yield files.base or files
+        return
+    with tempfile.TemporaryDirectory() as links:
+        for path in Path(files.location).glob("*"):
+            if not path.name.startswith("adapter_"):
+                Path(links, path.name).symlink_to(path)
+        yield replace(files.base, location=links)
 
 
 def fuse_activations(model: Any) -> Any:

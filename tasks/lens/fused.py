@@ -1,0 +1,99 @@
+"""Launching the fused kernel, and the trial that it must pass on a card before it is used."""
+
+import logging
+import math
+import time
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from reslens.core.errors import first_line
+from reslens.tasks.forward.sizes import Sizes
+from reslens.tasks.lens.readout import Readout
+from reslens.tasks.lens.tiles import Reduced, Summer, TileSums, reduce_earlier, sum_tiles
+
+WARPS, STAGES = 8, 3
+_ROW_BLOCKS = 16  # that run together
+_NATS = 2e-3
+_log = logging.getLogger(__name__)
+
+
+class Trial(NamedTuple):
+    finding: str
+    agreed: bool | None = None  # None where it did not run
+    use: bool = False
+
+
+def constants(readout: Readout, depth: int) -> dict[str, Any]:
+    """What the kernel is compiled for. Its blocks fit the 99 KB of shared memory of small cards."""
+    vocabulary, features = readout.weight.shape
+    model = {"DEPTH": depth, "FEATURES": features, "VOCABULARY": vocabulary}
+    blocks = {"ROWS": 128, "TOKENS": 128, "STEPS": 8, "CHUNK": 128 // readout.weight.itemsize}
+    return model | blocks | {"SCALE": readout.scale, "CAP": readout.cap}
+
+
+def sum_fused(
+    readout: Readout, features: Tensor, emitted: Tensor, bar: Tensor, final: Tensor, sizes: Sizes
+) -> TileSums:
+    """`sum_tiles`, with no logit written to memory. So `sizes` have no bearing on it."""
+    from reslens.tasks.lens.kernel import sum_logits
+
+    fixed = constants(readout, bar.shape[1])
+    tiles = math.ceil(readout.vocabulary / (fixed["TOKENS"] * fixed["STEPS"]))
+    blocks = math.ceil(bar.numel() / fixed["ROWS"])
+    grid = (min(blocks, _ROW_BLOCKS), tiles, math.ceil(blocks / _ROW_BLOCKS))
+    out = final.new_empty(len(TileSums._fields), tiles, *bar.shape)
+    given = (features, readout.weight, readout.bias, emitted, bar, final)
+    tensors = [tensor if tensor is None else tensor.contiguous() for tensor in given]
+    with torch.cuda.device_of(final):
+        sum_logits[grid](*tensors, out, bar.numel(), **fixed, num_warps=WARPS, num_stages=STAGES)
+    return TileSums(*out)
+
+
+def try_kernel(readout: Readout, sizes: Sizes, depth: int, kernel: Summer = sum_fused) -> Trial:
+    """Compare it with the plain path, on the model's own head: one position, then a full batch."""
+    try:
+        for positions in (1, sizes.lens_positions):
+            inputs = (readout, *_random_inputs(readout, positions, depth), sizes)
+            found, expected = reduce_earlier(*inputs, kernel), reduce_earlier(*inputs, sum_tiles)
+            if wrong := _disagreement(found, expected, readout.vocabulary):
+                _log.warning("the fused kernel is not used, as its %s is wrong on this GPU", wrong)
+                return Trial(f"its {wrong} differs from the plain path's", agreed=False)
+        fused, plain = (min(_seconds(inputs, way) for _ in range(3)) for way in (kernel, sum_tiles))
+    except Exception as error:  # no Triton, no C compiler, or a card that it does not serve
+        _log.debug("the fused kernel does not run", exc_info=True)
+        return Trial(f"it does not run: {first_line(error)}")
+    return Trial(f"it agrees, and takes {fused / plain:.2f} of the plain time", True, fused < plain)
+
+
+def _random_inputs(readout: Readout, positions: int, depth: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Features, emitted tokens and final probabilities, with logits that spread as real ones do."""
+    weight = readout.weight
+    generator = torch.Generator(weight.device).manual_seed(0)
+    shape = (positions, depth + 1, weight.shape[1])
+    features = torch.randn(shape, generator=generator, device=weight.device)
+    features *= 3 / (abs(readout.scale) * weight[:4096].float().norm(dim=1).mean())
+    features = features.to(weight.dtype)
+    final = readout.logits(features[:, -1]).softmax(1)
+    emitted = torch.linspace(len(weight) - 1, 0, positions, device=weight.device).long()
+    return features[:, :-1].contiguous(), emitted, final
+
+
+def _disagreement(found: Reduced, expected: Reduced, vocabulary: int) -> str | None:
+    for name, ours, plain in zip(Reduced._fields, found, expected, strict=True):
+        gaps = (ours - plain).abs().float()
+        # Tokens that all but tie may change places.
+        if name == "top":
+            close = gaps.sign().mean() <= 0.01
+        else:
+            close = gaps.max() <= (1 + vocabulary / 1000 if name == "above" else _NATS)
+        if not close:
+            return name
+    return None
+
+
+def _seconds(inputs: tuple[Readout, Tensor, Tensor, Tensor, Sizes], summer: Summer) -> float:
+    start = time.perf_counter()
+    reduce_earlier(*inputs, summer).peak.cpu()  # waits for the card
+    return time.perf_counter() - start
