@@ -1,5 +1,6 @@
 """Importing large libraries sooner, in processes that reslens owns."""
 
+import atexit
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,3 +15,4 @@ def importing_quickly() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
+        atexit.register(gc.unfreeze)  # or Triton's bindings report their objects as leaked

@@ -11,13 +11,22 @@ from typing import Any
 
 import psutil
 import ray
-from ray._private import node, ray_constants
+from ray._private import node, ray_constants, services
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
 from reslens.core.errors import ReslensError, first_line
 from reslens.workflows.cluster.hardware import Node
 
 _LONGEST_TMPDIR = 36  # Ray's sockets go below it, and a socket's path has at most 107 bytes
+# A raylet insists on two agents, for metrics and for runtime environments. We use neither. They
+# are most of Ray's start-up, and outlive a killed driver by a minute. These end with the raylet.
+_NO_AGENT = 'sh -c "read line"'
+_WITHOUT_AGENTS = [
+    *(f"--{agent}_agent_command={_NO_AGENT}" for agent in ("dashboard", "runtime_env")),
+    *("--metrics-agent-port=-1", "--metrics_export_port=-1"),
+    *("--dashboard_agent_listen_port=-1", "--runtime_env_agent_port=-1"),
+]
+_RUNTIME_ENVIRONMENTS = {"RAY_JOB_CONFIG_JSON_ENV_VAR", "RAY_RUNTIME_ENV_HOOK"}
 
 
 @contextmanager
@@ -69,12 +78,20 @@ def _quiet_start(home: Path, verbose: bool) -> Iterator[None]:
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # loopback only
+        "RAY_enable_metrics_collection": "0",
+        "RAY_enable_pipe_based_agent_to_parent_health_check": "1",
         "RAY_idle_worker_killing_time_threshold_ms": str(10**9),  # keep what a worker imported
     }
+    start = services.start_ray_process
+
+    def start_without_agents(command: list[str], kind: str, **options: Any) -> Any:
+        return start(command + _WITHOUT_AGENTS * (kind == "raylet"), kind, **options)
+
     with ExitStack() as changed:
-        changed.callback(os.environ.update, dict(os.environ))
-        changed.callback(os.environ.clear)
-        os.environ.update(kept | dict(os.environ) | ours)
+        changed.callback(_set_environment, dict(os.environ))
+        wanted = kept | dict(os.environ) | ours
+        _set_environment({name: wanted[name] for name in wanted.keys() - _RUNTIME_ENVIRONMENTS})
+        changed.enter_context(replaced(services, "start_ray_process", start_without_agents))
         changed.enter_context(replaced(ray_constants, "ENABLE_RAY_CLUSTER", False))
         # Services that one machine has no use for, and that Ray has no switch for.
         unused = ["start_monitor", "start_api_server", *([] if verbose else ["start_log_monitor"])]
@@ -82,6 +99,12 @@ def _quiet_start(home: Path, verbose: bool) -> Iterator[None]:
             changed.enter_context(replaced(node.Node, service, lambda *_, **__: None))
         AuthenticationTokenLoader.instance().reset_cache()
         yield
+
+
+def _set_environment(values: dict[str, str]) -> None:
+    for name in os.environ.keys() - values.keys():
+        del os.environ[name]
+    os.environ.update(values)
 
 
 @contextmanager

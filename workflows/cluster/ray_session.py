@@ -1,7 +1,6 @@
 """The Ray that a command uses: started or joined on first need, and left as it was found."""
 
 import logging
-import os
 import signal
 import socket
 import sys
@@ -36,6 +35,7 @@ class RaySession(ExitStack):
             return
         import ray
         from ray._private import ray_constants
+        from ray.job_config import JobConfig
 
         from reslens.workflows.cluster.local_ray import local_ray, replaced
 
@@ -45,6 +45,8 @@ class RaySession(ExitStack):
         options: dict[str, Any] = {
             "log_to_driver": verbose,
             "logging_level": logging.INFO if verbose else logging.ERROR,
+            # Or workers would import from the working folder first, where any name may stand.
+            "job_config": JobConfig(_client_job=True),
         }
         on_sigterm = signal.getsignal(signal.SIGTERM)
         if address := self._asked.cluster_address:
