@@ -1,6 +1,8 @@
 """The launch files, checked offline. Nothing here starts Ray or contacts a cloud."""
 
+import os
 import re
+import subprocess
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -190,3 +192,27 @@ def test_python_is_pinned_to_one_supported_release(aws: Config) -> None:
     version = only_match(r"--python (\d+\.\d+\.\d+)", "\n".join(aws["setup_commands"]))
     assert only_match(r"^FROM python:([\d.]+)", DOCKERFILE) == version
     assert version in SpecifierSet(PROJECT["project"]["requires-python"])
+
+
+def test_the_slurm_script_gives_each_node_the_jobs_limits_and_then_runs(tmp_path) -> None:
+    programs = {
+        "scontrol": "echo gpu1; echo gpu2",
+        "srun": 'echo "$*"',
+        "python": 'echo "python $3"',
+        "reslens": 'echo "$RAY_ADDRESS $RAY_AUTH_MODE $# $*"',
+    }
+    for name, body in programs.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{body}\n")
+        (tmp_path / name).chmod(0o755)
+    job = {"JOB_ID": "7", "JOB_NODELIST": "gpu[1-2]", "MEM_PER_NODE": "10", "CPUS_PER_TASK": "6"}
+    env = {f"SLURM_{name}": value for name, value in job.items()} | {"SLURM_GPUS_ON_NODE": "2"}
+    env["PATH"] = f"{tmp_path}:{os.environ['PATH']}"
+    command = [ROOT / "deploy/slurm.sh", "run", "--dataset", "my prompts.csv"]
+    lines = subprocess.check_output(command, env=env, text=True).splitlines()
+    head, worker = sorted(line for line in lines if "ray start" in line)
+    assert "gpu1 ray start --block --head --port=20007" in head
+    assert "gpu2 ray start --block --address=gpu1:20007" in worker
+    limits = "--num-cpus=6 --num-gpus=2 --memory=7340032 --object-store-memory=2097152"
+    assert limits in head and limits in worker
+    ran = "gpu1:20007 token 3 run --dataset my prompts.csv"
+    assert [line for line in lines if "ray start" not in line] == ["python 1", "python 2", ran]
