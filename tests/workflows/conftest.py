@@ -1,5 +1,7 @@
 import pytest
 
+from tests.here import run_here
+from tests.tiny import save_tiny
 from tests.workflows.harness import Bench, rows_of
 
 
@@ -10,15 +12,14 @@ def shared_bench(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def unbroken(shared_bench):
-    """The rows of the bench's run when nothing goes wrong."""
-    shared_bench.reset()
+    """The rows that the bench's weights and prompts give in this process, without Ray."""
     path = shared_bench.folder / "unbroken.duckdb"
-    shared_bench.start(path).finish()
+    run_here(save_tiny(shared_bench.folder / "plain"), shared_bench.data, path)
     return rows_of(path)
 
 
 @pytest.fixture
-def bench(shared_bench, unbroken):
+def bench(shared_bench):
     shared_bench.reset()
     yield shared_bench
     shared_bench.stop_all()

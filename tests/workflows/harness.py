@@ -24,6 +24,9 @@ _MODEL_CODE = """
 import os, pathlib, time
 from transformers import GPT2Config, GPT2LMHeadModel
 SIGNALS = pathlib.Path({signals!r})
+if "PRETEND_GPUS" in os.environ:
+    from reslens.tasks.models import devices
+    devices.pick_device = lambda asked: "cpu"
 
 class Config(GPT2Config):
     model_type = "pausing"
@@ -92,7 +95,7 @@ def assert_same_rows(found, expected):
 
 
 class Command:
-    def __init__(self, words, log, env):
+    def __init__(self, words, log, env, folder=None):
         self._out, self._err = log.with_suffix(".out"), log.with_suffix(".err")
         with self._out.open("w") as out, self._err.open("w") as err:
             self.process = psutil.Popen(
@@ -100,6 +103,7 @@ class Command:
                 stdout=out,
                 stderr=err,
                 env=env,
+                cwd=folder,
                 start_new_session=True,
                 # As at a terminal. Tests started in the background would pass on "ignore Ctrl-C".
                 preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
@@ -135,6 +139,8 @@ class Bench:
         (repository / "refs" / "main").write_text(snapshot.name)
         self.env = os.environ | {"HF_HUB_CACHE": str(folder / "hub"), "HF_HUB_OFFLINE": "1"}
         self.env["CUDA_VISIBLE_DEVICES"] = ""
+        for library in ("tokenizers", "torch", "yaml", "random"):  # commands start in this folder
+            (folder / f"{library}.py").write_text("raise SystemExit('the user\\'s own file')")
 
         rng, words = random.Random(0), ["the", "cat", "dog", "river", "city", "zq", "東京"]
         prompts = [" ".join(rng.choices(words, k=6)) for _ in range(EXAMPLES - 2)]
@@ -155,11 +161,13 @@ class Bench:
 
     def launch(self, words, env=None):
         log = self.folder / f"log-{time.monotonic_ns()}"
-        self._commands.append(Command(words, log, self.env | (env or {})))
+        self._commands.append(Command(words, log, self.env | (env or {}), self.folder))
         return self._commands[-1]
 
     def start_and_hold(self, database, *more, replicas=1, env=None):
-        """Returns once some rows are stored and `replicas` stand still inside a shard."""
+        """Returns once more rows are stored and `replicas` stand still inside a shard."""
+        before = self.stored(database) if database.exists() else 0
+        self.reset()
         (self.signals / "pause").touch()
         command = self.start(database, *more, env=env)
 
@@ -168,7 +176,7 @@ class Bench:
             return len(self.pids("paused")) >= replicas
 
         until(held, "the replicas pause")
-        until(lambda: self.stored(database), "rows")
+        until(lambda: self.stored(database) > before, "rows")
         return command
 
     def release(self):

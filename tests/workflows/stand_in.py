@@ -3,7 +3,7 @@
 import os
 import time
 
-from reslens.core.errors import ReslensError
+from reslens.core.errors import InputError, ReslensError
 from reslens.storage.records import EXAMPLES, PREDICTIONS, Rows, ShardRows, table_of
 from reslens.tasks.prompts.sharding import Shard
 
@@ -29,13 +29,18 @@ class StandIn:
         time.sleep(self._loading)
         if self._fails == "load":
             raise ReslensError("no such weights")
+        if self._fails == "refuse":
+            raise InputError("it is an encoder")
         if self._fails == "die":
             os._exit(1)
 
-    def score(self, shard, task):
+    def begin(self, task):
+        self._task = task
+
+    def score(self, shard):
         time.sleep(self._scoring)
         if self._fails == "bug":
             raise ZeroDivisionError
         if set(shard.example_ids) & set(self._dies_on):
             os._exit(1)
-        return scored(shard)
+        return self._task(shard)

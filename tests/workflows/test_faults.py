@@ -53,40 +53,16 @@ def test_the_unbroken_run_accounts_for_every_example(unbroken):
     ]
 
 
-def test_a_replica_killed_in_a_shard_is_replaced(bench, unbroken, db):
-    run = bench.start_and_hold(db)
-    family = family_of(run.process)
-    psutil.Process(*bench.pids("paused")).kill()
-    bench.release()
-    run.finish()
-    assert "lost a replica" in run.err and len(bench.pids("loaded")) == 2
-    assert_same_rows(rows_of(db), unbroken)
-    assert not alive(family)
-
-
-@two_cores
-def test_a_killed_driver_resumes_with_fewer_workers_and_then_loads_no_model(bench, unbroken, db):
+def kill_the_driver(bench, db):
     run = bench.start_and_hold(db, "--workers", 2, replicas=2)
     family = family_of(run.process)
     run.process.kill()
-    replicas = [process for process in family if process.pid in bench.pids("paused")]
-    until(lambda: not alive(replicas), "the replicas end with their driver")
+    until(lambda: not alive(family), "Ray and the replicas end with their driver", patience=45)
     assert 0 < bench.stored(db) < EXAMPLES - 2
 
-    bench.reset()
-    bench.start(db, "--workers", 1, "--shard-tokens", 100).finish()
-    assert_same_rows(rows_of(db), unbroken)
 
-    bench.reset()
-    third = bench.start(db, "--json")
-    assert json.loads(third.finish())["reused"]
-    assert not bench.pids("loaded") and "Ray" not in third.err
-    assert_same_rows(rows_of(db), unbroken)
-    until(lambda: not alive(family), "Ray's agents give up, which takes them a minute")
-
-
-def test_ctrl_c_and_sigterm_leave_no_process_of_a_ray_on_loopback(bench, unbroken, db):
-    run = bench.start_and_hold(db)
+def press_ctrl_c(bench, db):
+    run = bench.start_and_hold(db, "--workers", 1)
     family = family_of(run.process)
     sockets = [c for p in alive(family) for c in p.net_connections() if c.status == "LISTEN"]
     assert sockets and all(is_loopback(socket.laddr.ip) for socket in sockets)
@@ -95,7 +71,8 @@ def test_ctrl_c_and_sigterm_leave_no_process_of_a_ray_on_loopback(bench, unbroke
     assert not alive(family) and "Traceback" not in run.err
     assert query(db, "SELECT status FROM runs") == [("interrupted",)]
 
-    bench.reset()
+
+def send_sigterm(bench, db):
     (long := db.parent / ("scratch" * 8)).mkdir()  # too long for Ray's sockets, as under Slurm
     run = bench.start_and_hold(db, env={"TMPDIR": str(long)})
     family = family_of(run.process)
@@ -103,8 +80,28 @@ def test_ctrl_c_and_sigterm_leave_no_process_of_a_ray_on_loopback(bench, unbroke
     run.finish(130)
     assert not alive(family) and "SIGTERM" not in run.err
 
+
+def kill_a_replica(bench, db):
+    run = bench.start_and_hold(db, "--workers", 1, "--shard-tokens", 50)
+    family = family_of(run.process)
+    psutil.Process(*bench.pids("paused")).kill()
     bench.release()
-    bench.start(db).finish()
+    run.finish()
+    assert "lost a replica" in run.err and len(bench.pids("loaded")) == 2
+    assert not alive(family)
+
+
+@two_cores
+def test_one_run_outlives_every_kind_of_stop_and_then_loads_no_model(bench, unbroken, db):
+    """Each start is the resumption of the one before, with other workers or shards."""
+    for fault in (kill_the_driver, press_ctrl_c, send_sigterm, kill_a_replica):
+        fault(bench, db)
+    assert_same_rows(rows_of(db), unbroken)
+
+    bench.reset()
+    last = bench.start(db, "--json")
+    assert json.loads(last.finish())["reused"]
+    assert not bench.pids("loaded") and "Ray" not in last.err
     assert_same_rows(rows_of(db), unbroken)
 
 

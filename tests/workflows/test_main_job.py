@@ -3,7 +3,6 @@
 import csv
 import json
 import os
-import shutil
 import subprocess
 from pathlib import Path
 
@@ -15,8 +14,6 @@ import ray
 from sklearn.metrics import roc_auc_score
 
 import reslens
-from reslens.tasks.models.model_files import locate_model
-from reslens.workflows.cluster.replica_actor import ReplicaActor, ReplicaSpec
 from tests.stored import select
 from tests.tiny import save_tiny, tiny_model, tiny_tokenizer
 from tests.twin import greedy
@@ -132,11 +129,3 @@ def test_many_prompts_generate_on_ray_what_each_does_alone(tmp_path):
     alone = reslens.Lens(model).generate("the cat sat", max_new_tokens=6, top_p=0.9, seed=0)
     assert select(db, "SELECT emitted FROM predictions WHERE example_id = 0") == [(alone.text,)]
     assert command(*words)["reused"]
-
-
-def test_a_model_folder_that_a_node_lacks_is_named(tmp_path):
-    files = locate_model(save_tiny(tmp_path / "tiny"))
-    shutil.rmtree(tmp_path / "tiny")
-    replica = ReplicaActor(ReplicaSpec(files, "float32", os.cpu_count(), 0, None))
-    with pytest.raises(reslens.ReslensError, match=f"does not exist on {os.uname().nodename}"):
-        replica.load()

@@ -1,7 +1,6 @@
 """A job's steps on Ray: sharding tasks, replica actors and the aggregation task."""
 
 import math
-import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -12,8 +11,9 @@ from reslens.core.options import Resources
 from reslens.core.progress import Progress
 from reslens.storage.records import StoredRun
 from reslens.tasks.detector.detector import Detector
-from reslens.tasks.prompts.sharding import Shard, Sharded, make_shards, split_for_sharding
+from reslens.tasks.prompts.sharding import Sharded, make_shards, split_for_sharding
 from reslens.tasks.report.aggregation import Aggregated, aggregate, import_libraries
+from reslens.workflows.cluster.hardware import usable_cpus
 from reslens.workflows.cluster.placement import Placement, place, uses_gpus
 from reslens.workflows.cluster.ray_session import RaySession, beside_driver
 from reslens.workflows.cluster.replica_actor import ReplicaActor, ReplicaSpec
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 W = TypeVar("W", bound=Workload)
+_GPU_SHARD = 5 * 10**13  # tokens times parameters: a quarter of a second at 400 TFLOP/s
 
 
 class OnRay(RaySession):
@@ -35,25 +36,35 @@ class OnRay(RaySession):
         super().__init__(asked)
         self._progress = progress
         self._pool: Pool | None = None
+        self._loaded: tuple[ReplicaSpec, Placement] | None = None  # what the pool holds
+        # A sweep's jobs, in order. Those of one model share its replicas.
+        self.expected: Sequence[Workload] = ()
 
     @property
     def replicas(self) -> int:
         return self._pool.ready if self._pool else 0
 
+    @property
+    def _on_gpus(self) -> bool:
+        return uses_gpus(self.hardware, self._asked)
+
     def with_dtype(self, job: W) -> W:
-        default = job.model.facts.dtype if uses_gpus(self.hardware, self._asked) else "float32"
+        default = job.model.facts.dtype if self._on_gpus else "float32"
         dtype: Any = job.options.dtype or default
         return replace(job, options=replace(job.options, dtype=dtype))
 
     def shard_tokens(self, job: Workload) -> int:
-        """A few seconds of work: little to lose with a replica, and much more than a round trip."""
-        size = 8192 if uses_gpus(self.hardware, self._asked) else 1024
+        """Little to lose with a replica, and much more than a round trip even on a fast card."""
+        size = 1024
+        if self._on_gpus:
+            size = min(max(_GPU_SHARD // job.model.facts.parameters, 8192), 65536)
         return self._asked.shard_tokens or size * min(job.positions, 4)
 
     def placement(self, job: Workload) -> Placement:
-        shards = math.ceil(job.tokens / self.shard_tokens(job))
-        size = (job.model.facts.parameters, str(job.options.dtype))
-        return place(*size, self.hardware, self._asked, shards)
+        jobs = [job, *self._sharing(job)]
+        shards = max(math.ceil(own.tokens / self.shard_tokens(own)) for own in jobs)
+        weights = job.model.facts.weight_bytes(str(job.options.dtype), self._on_gpus)
+        return place(weights + job.extra_bytes, self.hardware, self._asked, shards)
 
     def start(self, job: Workload) -> None:
         self._connect()
@@ -62,8 +73,6 @@ class OnRay(RaySession):
 
         from reslens.workflows.cluster.pool import Pool
 
-        self._release()
-        self._progress.stage(f"loading {job.model.files.name}")
         placement = self.placement(job)
         spec = ReplicaSpec(
             job.model.files,
@@ -71,17 +80,27 @@ class OnRay(RaySession):
             threads=math.ceil(placement.cpus),
             gpus=placement.gpus,
             work_memory=self._asked.work_bytes,
-            hub_token=None if job.model.files.is_folder else get_token(),
+            hub_token=get_token() if job.model.files.needs_hub else None,
         )
-        actor = ray.remote(**placement.actor_options())(ReplicaActor)
-        self._pool = Pool(lambda: actor.remote(spec), placement, self._asked.wait).__enter__()
+        if self._pool and self._loaded == (spec, placement):
+            return
+        self._release()
+        self._progress.stage(f"loading {job.model.files.name}")
+        actor, seats = ray.remote(**placement.actor_options())(ReplicaActor), placement.seats
+        lens = job.model.lens and ray.put(job.model.lens)
+
+        def spawn(seat: int) -> Any:
+            return actor.remote(spec, seats[seat] if seats else None, lens)
+
+        self._pool = Pool(spawn, placement, self._asked.wait).__enter__()
+        self._loaded = spec, placement
         self.callback(self._release)
 
     def shard(self, job: Job) -> Sharded:
         import ray
 
         task, encoder = beside_driver(make_shards), ray.put(job.encoder)
-        at_once = min(os.cpu_count() or 1, 8)  # these tasks reserve no cores, so Ray sets no limit
+        at_once = min(usable_cpus(), 8)  # these tasks reserve no cores, so Ray sets no limit
         calls: list[Any] = []
         for part in split_for_sharding(job.data.table):
             if len(calls) >= at_once:
@@ -92,20 +111,32 @@ class OnRay(RaySession):
         return sharded
 
     def map(
-        self, job: Workload, task: Callable[[Any, Shard], T], shards: Sequence[Shard]
+        self,
+        job: Workload,
+        task: Callable[[Any, Any], T],
+        shards: Sequence[Any],
+        keep: bool = False,
     ) -> Iterator[list[T]]:
-        if not self._pool:
-            self.start(job)
+        """With `keep`, the replicas stay for another call."""
+        self.start(job)
         assert self._pool
+        keep = keep or any(own is job for own in self._sharing(job)[:-1])
         try:
-            yield from self._pool.score(shards, task)  # type: ignore[misc]
+            yield from self._pool.map(task, shards, keep)
+        except BaseException:
+            keep = False
+            raise
         finally:
-            self._release()
+            if not keep:
+                self._release()
 
     def aggregate(self, run: StoredRun, detector: Detector | None) -> Aggregated:
         self._connect()
         result: Aggregated = _result(beside_driver(aggregate).remote(run, detector), "aggregation")
         return result
+
+    def _sharing(self, job: Workload) -> list[Workload]:
+        return [own for own in self.expected if own.model.files == job.model.files]
 
     def _connect(self) -> None:
         if not self.connected:

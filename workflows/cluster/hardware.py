@@ -5,9 +5,9 @@ import os
 import shutil
 import subprocess
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,7 @@ _GPU_GIGABYTES = {
 }
 _USABLE = 0.92  # of nominal memory, after error correction and the driver
 _RAY_AND_DRIVER = 1.5 * GIGABYTE
+_CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 _NAMESPACE_FILE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _log = logging.getLogger(__name__)
 
@@ -39,10 +40,20 @@ class Node:
 
 
 @dataclass(frozen=True)
+class Card:
+    """One of this machine's GPUs. A total of zero stands for a size that is not known."""
+
+    name: str  # as CUDA_VISIBLE_DEVICES takes it
+    total: int = 0
+    free: int = 0
+
+
+@dataclass(frozen=True)
 class Hardware:
     running: Mapping[Node, int]  # how many there are of each kind
     startable: Mapping[Node, int]  # how many the autoscaler may have at most
     local: bool
+    cards: tuple[Card, ...] = ()  # where it is local
 
     @property
     def kinds(self) -> list[Node]:
@@ -54,33 +65,70 @@ def usable_gpu_memory(gigabytes: float) -> int:
 
 
 def local_hardware() -> Hardware:
-    memory, cpus = psutil.virtual_memory().available, os.cpu_count() or 1
-    if hasattr(os, "sched_getaffinity"):
-        cpus = len(os.sched_getaffinity(0))
-    # A container's limits, where there are any. Both files say "max" otherwise.
-    with suppress(OSError, ValueError):
-        memory = min(memory, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    with suppress(OSError, ValueError):
-        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
-        cpus = max(1, min(cpus, quota // period))
-    gpus = _local_gpus()
-    node = Node(cpus, max(1, int(memory - _RAY_AND_DRIVER)), len(gpus), min(gpus, default=0))
-    return Hardware({node: 1}, {}, local=True)
+    memory = _within_limits("memory", psutil.virtual_memory().available) - _RAY_AND_DRIVER
+    cards = _local_cards()
+    node = Node(usable_cpus(), max(1, int(memory)), len(cards))
+    return Hardware({node: 1}, {}, local=True, cards=cards)
 
 
-def _local_gpus() -> list[int]:
-    """Each visible GPU's memory."""
+def usable_cpus() -> int:
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return max(1, _within_limits("cpus", cpus or 1))
+
+
+def _within_limits(kind: str, amount: int) -> int:
+    return min([amount, *(n for of, n in (*_cgroup_limits(), *_slurm_limits()) if of == kind)])
+
+
+def _cgroup_limits() -> Iterator[tuple[str, int]]:
+    """A container's or a job's. They may be set on any group above this process's own."""
+    for line in _OWN_CGROUPS.read_text().splitlines() if _OWN_CGROUPS.exists() else []:
+        _, controllers, group = line.split(":", 2)  # version 2 names no controllers
+        for level in (Path(group), *Path(group).parents):
+            folder = _CGROUPS / controllers / level.relative_to("/")
+            memory = _numbers(folder, "memory.max", "memory.limit_in_bytes")
+            yield from (("memory", size) for size in memory)
+            if len(cpu := _numbers(folder, "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")) > 1:
+                yield "cpus", cpu[0] // cpu[1]
+
+
+def _numbers(folder: Path, *files: str) -> list[int]:
+    """Without "max" and -1, which say that there is no limit."""
+    words = []
+    for name in files:
+        with suppress(OSError):
+            words += (folder / name).read_text().split()
+    return [int(word) for word in words if word.isdigit()]
+
+
+def _slurm_limits() -> Iterator[tuple[str, int]]:
+    """What the job was granted, which not every site enforces."""
+    names = ("CPUS_PER_TASK", "CPUS_ON_NODE", "MEM_PER_NODE", "MEM_PER_CPU")
+    given = (os.environ.get(f"SLURM_{name}", "") for name in names)
+    for_task, on_node, megabytes, for_each_cpu = (int(n) if n.isdigit() else 0 for n in given)
+    if cpus := for_task or on_node:
+        yield "cpus", cpus
+    if megabytes := megabytes or for_each_cpu * cpus:
+        yield "memory", megabytes * 2**20
+
+
+def _local_cards() -> tuple[Card, ...]:
     if not (program := shutil.which("nvidia-smi")):
-        return []
-    query = [program, "--query-gpu=memory.total", "--format=csv,noheader,nounits"]
+        return ()
+    query = [program, "--query-gpu=uuid,memory.total,memory.free", "--format=csv,noheader,nounits"]
     answer = subprocess.run(query, capture_output=True, text=True, check=False)
-    lines = answer.stdout.splitlines() if answer.returncode == 0 else []
-    sizes = [int(line) * 2**20 if line.strip().isdigit() else 0 for line in lines]
-    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is None or not sizes:
-        return sizes
-    # A GPU named by its UUID, or a slice of one, has no place in that list.
-    chosen = [name.strip() for name in visible.split(",") if name.strip() not in ("", "-1")]
-    return [sizes[int(n)] if n.isdigit() and int(n) < len(sizes) else 0 for n in chosen]
+    cards = []
+    for line in answer.stdout.splitlines() if answer.returncode == 0 else []:
+        uuid, *sizes = line.split(", ")
+        cards.append(Card(uuid, *(int(n) * 2**20 if n.isdigit() else 0 for n in sizes)))
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is None or not cards:
+        return tuple(cards)
+
+    def named(name: str) -> Card:
+        found = (c for at, c in enumerate(cards) if name == str(at) or c.name.startswith(name))
+        return replace(next(found, Card(name)), name=name)  # a slice of a card is not listed
+
+    return tuple(named(n.strip()) for n in visible.split(",") if n.strip() not in ("", "-1"))
 
 
 def cluster_hardware() -> Hardware:

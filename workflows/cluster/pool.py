@@ -1,5 +1,6 @@
 """The elastic pool of replica actors, driven by one loop in the driver."""
 
+import itertools
 import logging
 import time
 from collections import deque
@@ -10,42 +11,49 @@ from typing import Any
 import ray
 from ray import exceptions
 
-from reslens.core.errors import ReslensError, first_line
-from reslens.storage.records import ShardRows
-from reslens.tasks.prompts.sharding import Shard
+from reslens.core.errors import InputError, ReslensError, first_line
 from reslens.workflows.cluster.placement import Placement
 from reslens.workflows.cluster.shard_queue import ShardQueue, Work
 
 _log = logging.getLogger(__name__)
 _LOST = (exceptions.RayActorError, exceptions.OutOfMemoryError, exceptions.ObjectLostError)
-_MOST_DEATHS_WHILE_LOADING = 3
+_MOST_TRIES_TO_LOAD = 3
 _NOTICE_SECONDS = 30
 
 
 @dataclass(eq=False)
 class _Slot:
     actor: Any
-    # The actor answers in order: "placed", "loaded", then a result for each piece of work.
+    seat: int
+    # The actor answers in order: "placed", "loaded", then "begun" and each piece of work.
     calls: deque[tuple[Any, Work | str]] = field(default_factory=deque)
     placed: bool = False
     ready: bool = False
+    task: Any = None  # the last that it was sent
+
+    @property
+    def work(self) -> list[Work]:
+        return [what for _, what in self.calls if isinstance(what, Work)]
 
 
 class Pool:
-    """Actors have the methods `placed`, `load` and `score`. The first one starts at once."""
+    """`spawn(seat)` gives an actor with the methods of `ReplicaActor`. The first starts at once."""
 
-    def __init__(self, spawn: Callable[[], Any], placement: Placement, wait: float) -> None:
+    def __init__(self, spawn: Callable[[int], Any], placement: Placement, wait: float) -> None:
         self._spawn, self._placement, self._wait = spawn, placement, wait
         self._slots: list[_Slot] = []
+        # Those that could not load, and why. They stay, or Ray would put the next in their place.
+        self._failed: dict[_Slot, str] = {}
         self._deaths_while_loading = 0
         self._enough_at = self._noticed_at = time.monotonic()
-        self._warned: set[str] = set()
 
     def __enter__(self) -> "Pool":
         self._add()
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._slots += self._failed
+        self._failed.clear()
         for slot in list(self._slots):
             self._release(slot)
 
@@ -53,26 +61,33 @@ class Pool:
     def ready(self) -> int:
         return sum(slot.ready for slot in self._slots)
 
-    def score(self, shards: Iterable[Shard], task: Any = None) -> Iterator[list[ShardRows]]:
-        """Yields what is finished, at least once a second. Each example comes exactly once."""
-        queue = ShardQueue(shards)
+    def map(self, task: Any, shards: Iterable[Any], keep: bool = False) -> Iterator[list[Any]]:
+        """Yields what is finished, at least once a second. Each example comes exactly once.
+
+        With `keep`, idle replicas stay for another call.
+        """
+        queue, task = ShardQueue(shards), ray.put(task)
         self._enough_at = time.monotonic()
-        finished: list[ShardRows] = []
+        finished: list[Any] = []
         while queue.open:
             self._resize(queue)
-            self._dispatch(queue, task)
+            self._dispatch(queue, task, keep)
             yield finished
             self._check_deadline(queue)
             oldest = {slot.calls[0][0]: slot for slot in self._slots if slot.calls}
-            answered, _ = ray.wait(list(oldest), timeout=1)
-            finished = [rows for call in answered for rows in self._receive(oldest[call], queue)]
-        self.__exit__()
+            ray.wait(list(oldest), timeout=1)
+            answered, _ = ray.wait(list(oldest), num_returns=len(oldest), timeout=0)
+            finished = [done for call in answered for done in self._receive(oldest[call], queue)]
+        if not keep:
+            self.__exit__()
         yield finished + queue.leftovers()
 
     def _add(self) -> None:
-        actor = self._spawn()
+        taken = {slot.seat for slot in (*self._slots, *self._failed)}
+        seat = next(seat for seat in itertools.count() if seat not in taken)
+        actor = self._spawn(seat)
         calls = [(actor.placed.remote(), "placed"), (actor.load.remote(), "loaded")]
-        self._slots.append(_Slot(actor, deque(calls)))
+        self._slots.append(_Slot(actor, seat, deque(calls)))
 
     def _release(self, slot: _Slot) -> None:
         """An idle actor would keep its node alive, and a pending one would start another."""
@@ -80,33 +95,40 @@ class Pool:
         ray.kill(slot.actor)
 
     def _resize(self, queue: ShardQueue) -> None:
+        room = self._placement.most - len(self._failed)
         if queue.waiting:
-            for _ in range(min(self._placement.most, queue.open) - len(self._slots)):
+            for _ in range(min(room, queue.open) - len(self._slots)):
                 self._add()
         elif self.ready:
             for slot in [slot for slot in self._slots if not slot.placed]:
                 self._release(slot)
 
-    def _dispatch(self, queue: ShardQueue, task: Any) -> None:
+    def _dispatch(self, queue: ShardQueue, task: Any, keep: bool) -> None:
         for slot in [slot for slot in self._slots if slot.ready]:
-            if slot.calls and all(isinstance(w, Work) and w.closed for _, w in slot.calls):
-                self._release(slot)  # others have overtaken it
-                continue
-            # A second shard hides the round trip, unless another replica could start it sooner.
-            while len(slot.calls) < (2 if queue.waiting > len(self._slots) else 1):
-                if (work := queue.take()) is None:
-                    self._release(slot)
-                    break
-                slot.calls.append((slot.actor.score.remote(work.shard, task), work))
+            held = slot.work
+            # The next shard waits at the replica, unless another replica could start it sooner.
+            depth = 2 if queue.waiting > len(self._slots) else 1
+            if not any(work.closed for work in held):  # or others have overtaken it
+                while len(held) < depth and (work := queue.take()):
+                    if slot.task is not task:
+                        slot.task = task
+                        slot.calls.append((slot.actor.begin.remote(task), "begun"))
+                    slot.calls.append((slot.actor.score.remote(work.shard), work))
+                    held.append(work)
+            if not keep and not queue.waiting and all(work.closed for work in held):
+                self._release(slot)
 
-    def _receive(self, slot: _Slot, queue: ShardQueue) -> list[ShardRows]:
+    def _receive(self, slot: _Slot, queue: ShardQueue) -> list[Any]:
         call, what = slot.calls[0]
         try:
             answer = ray.get(call)
         except exceptions.RayTaskError as error:  # our own exception: a retry would only repeat it
-            if isinstance(error.cause, ReslensError):
+            if not isinstance(error.cause, ReslensError):
+                raise
+            if what != "loaded" or isinstance(error.cause, InputError):
                 raise error.cause from None
-            raise
+            self._give_up(slot, str(error.cause))  # the fault may be its card's, or its node's
+            return []
         except _LOST as error:
             self._bury(slot, queue, error)
             return []
@@ -116,34 +138,38 @@ class Pool:
         slot.placed = True
         if what == "loaded":
             slot.ready, self._deaths_while_loading = True, 0
-            if answer and answer not in self._warned:
-                self._warned.add(answer)
-                _log.warning("%s", answer)
         return []
 
+    def _give_up(self, slot: _Slot, cause: str) -> None:
+        self._slots.remove(slot)
+        self._failed[slot] = cause
+        enough = min(self._placement.most, _MOST_TRIES_TO_LOAD)
+        if len(self._failed) >= enough and not any(slot.placed for slot in self._slots):
+            raise ReslensError(cause)
+        _log.warning("going on without one replica: %s", cause)
+
     def _bury(self, slot: _Slot, queue: ShardQueue, error: Exception) -> None:
-        self._release(slot)
+        _log.debug("%s", first_line(error), exc_info=error)
         if getattr(error, "actor_init_failed", False):
             cause = str(error).strip().splitlines()[-1]
-            raise ReslensError(f"a replica cannot start; is reslens on every node? {cause}")
+            self._give_up(slot, f"a replica cannot start; is reslens on every node? {cause}")
+            return
         out_of_memory = isinstance(error, exceptions.OutOfMemoryError)
         cause = "its node ran out of memory" if out_of_memory else "its process or node died"
-        _log.debug("%s", first_line(error), exc_info=error)
-        if not slot.ready:
-            self._deaths_while_loading += 1
-            hopeless = out_of_memory or self._deaths_while_loading >= _MOST_DEATHS_WHILE_LOADING
-            if hopeless and not self.ready:
-                raise ReslensError(f"a replica cannot load the model: {cause}")
+        self._deaths_while_loading += not slot.ready
+        if not slot.ready and (out_of_memory or self._deaths_while_loading >= _MOST_TRIES_TO_LOAD):
+            self._give_up(slot, f"a replica cannot load the model: {cause}")
+            return
+        self._release(slot)
         _log.warning("lost a replica, as %s; its work goes to another", cause)
-        for at, (_, work) in enumerate(slot.calls):
-            if isinstance(work, Work):
-                queue.lose(work, cause if at == 0 else None)
+        for at, work in enumerate(slot.work):
+            queue.lose(work, cause if at == 0 else None)
 
     def _check_deadline(self, queue: ShardQueue) -> None:
         """Ray cannot tell "never" from "not yet", so a request gets a time limit."""
         now, placed = time.monotonic(), sum(slot.placed for slot in self._slots)
-        needed = min(self._placement.least, queue.open) if queue.waiting else 1
-        if placed >= needed:
+        needed = min(self._placement.least - len(self._failed), queue.open) if queue.waiting else 1
+        if placed >= (needed := max(needed, 1)):
             self._enough_at = self._noticed_at = now
             return
         state = f"room for {placed} of {needed} replicas, each with {self._placement.describe()}"

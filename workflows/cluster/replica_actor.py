@@ -1,15 +1,23 @@
-"""A replica as Ray holds it: on the GPUs that Ray gave it, or else on its cores."""
+"""A replica as Ray holds it: on the GPUs that it was given, or else on its cores."""
 
+import copyreg
+import math
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
-from reslens.core.errors import ReslensError
+import pyarrow as pa
+
+from reslens.core.errors import InputError, ReslensError
 from reslens.core.imports import importing_quickly
+from reslens.storage.records import Rows, ShardRows
+from reslens.tasks.lens.fitted_file import LensFile
 from reslens.tasks.models.model_files import ModelFiles
 from reslens.tasks.prompts.sharding import Shard
+from reslens.workflows.cluster.placement import Seat
 
 if TYPE_CHECKING:
     from reslens.tasks.methods.replica import Replica
@@ -29,15 +37,20 @@ class ReplicaSpec:
 
 class ReplicaActor:
     _replica: "Replica"
+    _task: Callable[["Replica", Any], Any]
 
-    def __init__(self, spec: ReplicaSpec) -> None:
-        self._spec = spec
+    def __init__(self, spec: ReplicaSpec, seat: Seat | None, lens: LensFile | None) -> None:
+        self._spec, self._lens = spec, lens
+        self._share = seat.share if seat else spec.gpus
+        self._cards = len(seat.cards) if seat else math.ceil(spec.gpus)
+        if seat:
+            os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(seat.cards)
 
     def placed(self) -> None:
         """Returns once Ray has found this actor a node."""
 
-    def load(self) -> str | None:
-        """Load and check the model. Returns a warning, if there is one."""
+    def load(self) -> None:
+        """An InputError is the model's fault, and any other ReslensError may be this place's."""
         spec, node = self._spec, os.uname().nodename
         if spec.release != version("reslens"):
             raise ReslensError(f"{node} has reslens {version('reslens')}, not {spec.release}")
@@ -46,20 +59,67 @@ class ReplicaActor:
         with importing_quickly():
             import torch
 
+            from reslens.tasks.lens.fitted import load_lens
             from reslens.tasks.methods.replica import Replica
-            from reslens.tasks.models import loading
+            from reslens.tasks.models import devices, loading
 
         torch.set_num_threads(spec.threads)
-        on_gpu = spec.gpus > 0 and torch.cuda.is_available()
-        device = "cpu" if not on_gpu else "auto" if spec.gpus > 1 else "cuda"
-        if on_gpu and spec.gpus < 1:  # Ray only counts shares; it does not enforce them
-            torch.cuda.set_per_process_memory_fraction(spec.gpus)
-        model = loading.load_model(spec.files, spec.dtype, device)
-        with loading.naming(spec.files.name):
-            self._replica = Replica(model, loading.load_tokenizer(spec.files), spec.work_memory)
-        if spec.gpus and not on_gpu:
-            return f"torch cannot use the GPU that Ray gave it on {node}, so it runs on the CPU"
-        return None
+        tokenizer = loading.load_tokenizer(spec.files)
+        try:
+            device = devices.pick_device("cuda" if self._cards else "cpu")
+        except InputError as error:
+            raise ReslensError(f"a replica on {node} cannot use its GPU: {error}") from error
+        if device != "cpu" and self._cards > 1:
+            device = "auto"
+        elif device != "cpu" and self._share < 1:  # Ray only counts shares
+            torch.cuda.set_per_process_memory_fraction(self._share)
+        try:
+            model = loading.load_model(spec.files, spec.dtype, device)
+            with loading.naming(spec.files.name):
+                self._replica = Replica(model, tokenizer, spec.work_memory)
+            if self._lens:
+                self._replica.engine.fitted = load_lens(self._lens, self._replica.engine)
+        except Exception as error:
+            if not devices.is_out_of_memory(error):
+                raise
+            raise ReslensError(
+                f"{spec.files.name} does not fit in the memory that is free on {node}; use a "
+                "narrower --dtype or fewer --workers, or set --gpus-per-replica"
+            ) from error
 
-    def score(self, shard: Shard, task: Callable[["Replica", Shard], Any]) -> Any:
-        return task(self._replica, shard)
+    def begin(self, task: Callable[["Replica", Any], Any]) -> None:
+        self._task = task
+        self._replica.engine.paths.clear()  # they were another run's
+
+    def score(self, shard: Any) -> Any:
+        return self._task(self._replica, shard)
+
+
+class _Streamed:
+    """Arrives as the table. Ray's own way, column by column, would limit what a driver feeds."""
+
+    def __init__(self, table: pa.Table) -> None:
+        self._table = table
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        stream = pa.BufferOutputStream()
+        with pa.ipc.new_stream(stream, self._table.schema) as writer:
+            writer.write_table(self._table)
+        return _read_stream, (stream.getvalue(),)
+
+
+def _read_stream(stream: pa.Buffer) -> pa.Table:
+    return pa.ipc.open_stream(stream).read_all()
+
+
+def _send_shard(shard: Shard) -> tuple[Any, ...]:
+    return partial(Shard, **vars(shard) | {"table": _Streamed(shard.table)}), ()
+
+
+def _send_rows(done: ShardRows) -> tuple[Any, ...]:
+    rows = Rows(**{name: _Streamed(table) for name, table in done.rows.tables().items()})
+    return ShardRows, (rows, done.forward_paths)
+
+
+copyreg.pickle(Shard, _send_shard)
+copyreg.pickle(ShardRows, _send_rows)

@@ -4,6 +4,7 @@ import random
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 from reslens.core.errors import ReslensError
 from reslens.storage.records import Rows, ShardRows
@@ -15,7 +16,7 @@ _MOST_ISOLATED_IN_A_ROW = 4
 
 @dataclass(eq=False)
 class Work:
-    shard: Shard
+    shard: Any  # only a Shard can be split, and its examples skipped
     copies: int = 0  # replicas that hold it now
     strikes: int = 0  # replicas that died on it
     closed: bool = False
@@ -24,7 +25,7 @@ class Work:
 class ShardQueue:
     """Every example comes out of `finish` or `leftovers` exactly once."""
 
-    def __init__(self, shards: Iterable[Shard]) -> None:
+    def __init__(self, shards: Iterable[Any]) -> None:
         self._waiting = deque(Work(shard) for shard in shards)
         self._out: list[Work] = []
         # Listed as skipped only once another example has shown that replicas can work at all.
@@ -49,7 +50,7 @@ class ShardQueue:
             work.copies += 1
         return work
 
-    def finish(self, work: Work, result: ShardRows) -> list[ShardRows]:
+    def finish(self, work: Work, result: Any) -> list[Any]:
         """What to store: nothing, if another copy came first."""
         work.copies -= 1
         if work.closed:
@@ -71,6 +72,8 @@ class ShardQueue:
             self._out.remove(work)
             self._waiting.appendleft(work)
             return
+        if not isinstance(work.shard, Shard):
+            raise ReslensError(f"one piece of the work keeps killing its replica: {cause}")
         self._close(work)
         if len(work.shard) > 1:
             # One by one, only the culprit costs a reload. Shuffled, since culprits sort together.

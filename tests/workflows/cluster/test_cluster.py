@@ -84,6 +84,7 @@ def cluster(shared_bench):
             "AUTOSCALER_UPDATE_INTERVAL_S": "1",
             "RAY_health_check_period_ms": "1000",
             "CUDA_VISIBLE_DEVICES": "0",
+            "PRETEND_GPUS": "1",
         }
         words = [RAY, "start", "--head", "--block", "--num-cpus=0", "--num-gpus=0"]
         words += [f"--port={port}", f"--dashboard-port={dashboard}"]
@@ -119,12 +120,16 @@ def gpu_nodes(head):
     return list(filter(has_gpu, alive(family_of(head))))
 
 
-def test_the_autoscaler_goes_from_no_node_to_two_and_back(cluster, bench, unbroken, tmp_path):
+def test_nodes_come_and_go_and_one_that_is_removed_loses_nothing(
+    cluster, bench, unbroken, tmp_path
+):
     db, token = tmp_path / "results.duckdb", "hf_" + secrets.token_hex(12)
     assert not cluster.nodes()
     env = cluster.env | {"HF_TOKEN": token}
     run = bench.start_and_hold(db, "--address", cluster.address, replicas=2, env=env)
     assert len(cluster.nodes()) == 2
+    kill_all(family_of(cluster.nodes()[0]))
+    until(lambda: "lost a replica" in run.err, "the driver notice")
     bench.release()
     run.finish()
     assert_same_rows(rows_of(db), unbroken)
@@ -134,16 +139,6 @@ def test_the_autoscaler_goes_from_no_node_to_two_and_back(cluster, bench, unbrok
     written = [path for folder in (cluster.home, tmp_path) for path in folder.rglob("*")]
     assert not [path for path in written if path.is_file() and token.encode() in path.read_bytes()]
     assert token not in run.err
-
-
-def test_a_node_that_is_removed_loses_nothing(cluster, bench, unbroken, tmp_path):
-    db, env = tmp_path / "results.duckdb", cluster.env | {"RAY_ADDRESS": cluster.address}
-    run = bench.start_and_hold(db, replicas=2, env=env)
-    kill_all(family_of(cluster.nodes()[0]))
-    until(lambda: "lost a replica" in run.err, "the driver notice")
-    bench.release()
-    run.finish()
-    assert_same_rows(rows_of(db), unbroken)
 
 
 def test_a_submitted_job_keeps_its_database_outside_rays_folder(cluster, bench, tmp_path):
@@ -157,9 +152,11 @@ def test_a_submitted_job_keeps_its_database_outside_rays_folder(cluster, bench, 
 
 
 def test_a_request_that_no_node_meets_fails_at_the_deadline(cluster, bench, tmp_path):
-    words = ["--address", cluster.address, "--workers", 3, "--wait", 2]
+    words = ["--workers", 3, "--wait", 2]
     (bench.signals / "pause").touch()
-    run = bench.start(tmp_path / "results.duckdb", *words, env=cluster.env)
+    run = bench.start(
+        tmp_path / "results.duckdb", *words, env=cluster.env | {"RAY_ADDRESS": cluster.address}
+    )
     run.finish(1)
     assert "of 3 replicas, each with 1 GPU" in run.err
     assert query(tmp_path / "results.duckdb", "SELECT status FROM runs") == [("failed",)]

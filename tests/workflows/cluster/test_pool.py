@@ -1,6 +1,7 @@
 """The pool on real Ray, with replicas that only pretend to score."""
 
 import itertools
+import os
 import time
 
 import pytest
@@ -8,7 +9,7 @@ import ray
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reslens import ReslensError
+from reslens import InputError, ReslensError
 from reslens.storage.records import Rows
 from reslens.workflows.cluster.hardware import Node
 from reslens.workflows.cluster.local_ray import local_ray
@@ -26,13 +27,21 @@ def on_ray():
         yield
 
 
-def score(shards, *kinds, least=1, most=None, wait=60):
+def pool_of(*kinds, least=1, most=None, wait=60):
     """The replicas are of `kinds` in turn, and the last kind ever after."""
     order = itertools.chain(kinds, itertools.repeat(kinds[-1]))
     actor = ray.remote(StandIn).options(num_cpus=1)
     placement = Placement(0, 1, 0, least, most or len(kinds))
-    with Pool(lambda: actor.remote(**next(order)), placement, wait) as pool:
-        return Rows.concat([done.rows for batch in pool.score(shards) for done in batch])
+    return Pool(lambda seat: actor.remote(**next(order)), placement, wait)
+
+
+def results(pool, task, shards, keep=False):
+    return [done for batch in pool.map(task, shards, keep) for done in batch]
+
+
+def score(shards, *kinds, **limits):
+    with pool_of(*kinds, **limits) as pool:
+        return Rows.concat([done.rows for done in results(pool, scored, shards)])
 
 
 def assert_all_released():
@@ -68,6 +77,7 @@ def test_an_example_that_keeps_killing_its_replica_is_isolated(on_ray):
     ("fails", "error", "cause"),
     [
         ("load", ReslensError, "^no such weights$"),
+        ("refuse", InputError, "^it is an encoder$"),
         ("die", ReslensError, "cannot load the model"),
         ("bug", ZeroDivisionError, "in score"),
     ],
@@ -76,6 +86,34 @@ def test_our_own_failures_stop_the_run(on_ray, fails, error, cause):
     with pytest.raises(error, match=cause):
         score(shards_of(4, 1), {"fails": fails})
     assert_all_released()
+
+
+def test_a_replica_that_cannot_load_keeps_its_place_and_the_others_finish(on_ray, caplog):
+    rows = score(shards_of(8, 1), {"fails": "load"}, {"loading": 1}, least=2)
+    assert sorted(rows.example_ids) == list(range(8))
+    assert caplog.messages == ["going on without one replica: no such weights"]
+    assert_all_released()
+
+
+def test_kept_replicas_take_the_next_task_and_never_wait_for_a_busy_driver(on_ray):
+    with pool_of({"scoring": 0.01}) as pool:
+        first = results(pool, lambda shard: os.getpid(), shards_of(2, 1), keep=True)
+        ends, woke = [], None
+        for finished in pool.map(lambda shard: (os.getpid(), time.time()), shards_of(6, 1)):
+            ends += finished
+            if not woke:  # the first shards have just been sent
+                time.sleep(1.5)
+                woke = time.time()
+    assert len(ends) == 6 and {pid for pid, _ in ends} == set(first)
+    assert ends[1][1] < woke  # the second was there when the first ended
+    assert_all_released()
+
+
+def test_work_that_is_not_examples_is_never_skipped():
+    queue = ShardQueue([range(3)])
+    with pytest.raises(ReslensError, match="keeps killing its replica: it died"):
+        while work := queue.take():
+            queue.lose(work, "it died")
 
 
 def test_too_few_replicas_fail_at_the_deadline_with_the_cause(on_ray):
