@@ -20,12 +20,23 @@ class Compared:
     summary: dict[str, Any]  # Analysis.summary()
     metrics: pa.Table  # records.METRICS
 
+    @property
+    def weights(self) -> tuple[str, str]:
+        """Tells models apart, though their folders have one name."""
+        return self.info.model, self.info.model_revision
+
+    @property
+    def data(self) -> tuple[str, str]:
+        return self.info.dataset, self.info.data_hash
+
 
 def run_labels(runs: Sequence[Compared]) -> list[str]:
-    """Model, data set if there are several, and the run's id if those two are not enough."""
+    """Model or data set or both, as they differ, and the run's id if those are not enough."""
     labels = short_names([run.info.model for run in runs])
     datasets = short_names([run.info.dataset for run in runs])
-    if len(set(datasets)) > 1:
+    if len(set(datasets)) > 1 and len({run.weights for run in runs}) == 1:
+        labels = datasets
+    elif len(set(datasets)) > 1:
         labels = [f"{model} on {dataset}" for model, dataset in zip(labels, datasets, strict=True)]
     return [
         label if labels.count(label) == 1 else f"{label} ({run.info.run_id})"

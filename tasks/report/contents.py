@@ -1,8 +1,10 @@
 """Reports, as file names and contents. Nothing here reads the database or writes a file."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import pyarrow.compute as pc
+from reslens.tasks.methods.registry import method_of
 
 from reslens.storage.records import StoredRun
 from reslens.tasks.analysis.results import Analysis
@@ -15,7 +17,7 @@ from reslens.tasks.report.figures.token_figures import heat_map, token_bars
 from reslens.tasks.report.pages.comparison_page import comparison_csv, comparison_page
 from reslens.tasks.report.pages.generation_page import generation_page, read_texts
 from reslens.tasks.report.pages.run_page import run_page
-from reslens.tasks.report.wording import counted, short_names
+from reslens.tasks.report.wording import counted, for_sharing, short_names
 
 PAGE = "report.html"
 MAX_FIGURE_TOKENS = 600  # more would not be legible on one sheet
@@ -25,23 +27,26 @@ def run_report(
     run: StoredRun, analysis: Analysis, detector: Detector | None = None
 ) -> dict[str, bytes]:
     """The poster's three figures, the diagnostics and the page."""
+    run = replace(run, info=for_sharing(run.info))
     figures = {
         **render("cross_entropy_by_layer", run_figures.cross_entropy_by_layer, analysis),
         **render("final_distribution", run_figures.final_distribution, analysis),
         **render("roc", run_figures.roc_curve, analysis),
         **render("diagnostics", run_figures.diagnostics, analysis),
     }
-    return {PAGE: run_page(run, analysis, figures), **figures}
+    return {PAGE: run_page(run, analysis, figures, detector), **figures}
 
 
 def generation_report(run: StoredRun, detector: Detector | None = None) -> dict[str, bytes]:
     """The page and, unless no token was generated, two figures of the first text."""
+    run = replace(run, info=for_sharing(run.info))
     figures = _generation_figures(run) if len(run.rows.tokens) else {}
-    return {PAGE: generation_page(run, figures), **figures}
+    return {PAGE: generation_page(run, figures, detector), **figures}
 
 
 def comparison_report(runs: Sequence[Compared]) -> dict[str, bytes]:
     """A table, a figure and a page of several runs."""
+    runs = [replace(run, info=for_sharing(run.info)) for run in runs]
     figures = render("comparison", comparison, runs)
     return {PAGE: comparison_page(runs, figures), "comparison.csv": comparison_csv(runs), **figures}
 
@@ -55,10 +60,7 @@ def _generation_figures(run: StoredRun) -> dict[str, bytes]:
     length = counted(text.n_tokens, "token")
     if text.n_shown < text.n_tokens:
         length = f"The first {text.n_shown:,} of {length}"
-    if run.info.settings.get("text") is None:
-        subtitle = f"{length} written by {model}. This is the model's output, not fact."
-    else:
-        subtitle = f"{length} of a given text, scored by {model}."
+    subtitle = f"{length}, {model}. {method_of(run.info).description}"
     return {
         **render("token_cross_entropy", token_bars, text.pieces, title, subtitle),
         **render("token_layers", heat_map, text.pieces, title, subtitle),

@@ -17,7 +17,7 @@ from reslens.tasks.report.pieces import PART
 
 MISSING = "–"
 # The options and settings that name a file or folder, or else something on the hub.
-_PLACES = re.compile(r"(\w+_)?(model|dataset|detector|lens|labels|scores|from|db)")
+_PLACES = re.compile(r"(\w+_)?(model|dataset|detector|lens|labels|scores|from|db)(_name)?")
 _HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+")
 _SHELL_WORD = re.compile(r"""(?:'[^']*'|"[^"]*"|[^\s'"])+""")
 
@@ -81,7 +81,7 @@ def for_sharing(info: RunInfo) -> RunInfo:
     def cut(option: str, value: Any) -> Any:
         if not isinstance(value, str) or not _PLACES.fullmatch(option):
             return value
-        is_path = in_folder if option == "model" else option in ("detector", "lens")
+        is_path = in_folder if option == "model" else option.startswith(("detector", "lens"))
         return _last_part(value) if is_path else shareable(value)
 
     words = _SHELL_WORD.findall(info.command)

@@ -7,6 +7,7 @@ import pyarrow as pa
 from reslens.storage.records import DETECTIONS, table_of
 from reslens.tasks.analysis.analyse import analyse
 from reslens.tasks.report.compared import Compared
+from reslens.tasks.report.pages.run_page import run_page
 from tests.synthetic import synthetic_run
 
 AWKWARD = [
@@ -21,6 +22,34 @@ AWKWARD = [
     "\x1b[31m",
     "東京 🙂",
 ]
+PHONE = {"viewport": {"width": 390, "height": 700}, "has_touch": True}
+BLANK = dict.fromkeys(
+    ["cross_entropy_by_layer.png", "final_distribution.png", "roc.png", "diagnostics.png"], b""
+)
+
+
+def page_of(run, detector=None):
+    """A run's page without its figures, which are slow to draw."""
+    return run_page(run, analyse(run), BLANK, detector)
+
+
+def column(page, number):
+    return page.locator(f"#list tbody td:nth-child({number})").all_text_contents()
+
+
+def assert_readable(page):
+    """Nothing runs off the page, and a box that holds more than it shows says so."""
+    page.wait_for_function(
+        """() => [...document.querySelectorAll("main *")].every((box) => {
+          const hides = box.clientWidth && box.scrollWidth > box.clientWidth + 1;
+          const scrolls = getComputedStyle(box).overflowX !== "visible";
+          const hint = box.previousElementSibling;
+          if (!hides || !scrolls || box.matches(".stacked div, select, input")) return true;
+          return hint?.matches(".scroll-hint") && !hint.hidden && box.tabIndex === 0;
+        })""",
+        timeout=5000,
+    )
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
 
 def as_shown(text):

@@ -1,20 +1,22 @@
 import io
-from itertools import combinations, pairwise
+from itertools import pairwise
 
 import matplotlib
 import numpy as np
 import pytest
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from PIL import Image
 from sklearn.metrics import roc_auc_score
 
 from reslens.tasks.analysis.analyse import analyse
 from reslens.tasks.report.figures import fonts, run_figures
 from reslens.tasks.report.figures.canvas import label, panels, render
+from reslens.tasks.report.figures.comparison import comparison
 from reslens.tasks.report.figures.palette import LEGEND, shade
 from reslens.tasks.report.figures.run_figures import diagnostics
 from reslens.tasks.report.figures.token_figures import heat_map, token_bars
 from reslens.tasks.report.pages.generation_page import read_texts
-from tests.report.runs import AWKWARD, as_shown, generation
+from tests.report.runs import AWKWARD, as_shown, compared, generation, with_info
 from tests.synthetic import synthetic_run
 
 # matplotlib warns when it draws a box for a glyph that it lacks.
@@ -24,7 +26,7 @@ pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 @pytest.fixture(scope="module")
 def scored():
     """An analysis, each example's cross-entropy by layer, and which are wrong."""
-    run = synthetic_run(120, 3)
+    run = synthetic_run(120, 3, samples=2)
     by_layer = run.rows.layers["cross_entropy"].to_numpy().reshape(120, 4)
     return analyse(run), by_layer, ~run.rows.predictions["correct"].to_numpy()
 
@@ -66,10 +68,28 @@ def test_curves_agree_with_scikit_learn(scored):
     roc = line(run_figures.roc_curve(analysis).axes[0], "Final layer")
     assert np.trapezoid(roc.get_ydata(), roc.get_xdata()) == pytest.approx(aucs[-1])
     assert f"{aucs[-1]:.3f}" in roc.get_label()
-    by_depth, _, reliability = diagnostics(analysis).axes
+    low, high = (analysis.summary()[end] for end in ("auc_low", "auc_high"))
+    assert f"({low:.3f} to {high:.3f})" in roc.get_label()  # as the page rounds it
+    by_depth = run_figures.cross_entropy_by_layer(analysis).axes[-1]
+    assert by_depth.get_ylim()[0] == 0  # so a layer that points the wrong way shows
+    cost, _, reliability = diagnostics(analysis).axes
+    for title, row in (
+        ("Final layer", analysis.metric("cross_entropy", 3)),
+        ("cocoa", analysis.metric("cocoa")),
+    ):
+        assert line(cost, title).get_xydata().tolist() == [[row["cost"], row["auc"]]]
     assert line(by_depth, "Cross-entropy").get_ydata() == pytest.approx(aucs)
-    brier = np.mean((analysis.examples.trajectory - wrong) ** 2)
-    assert f"Brier {brier:.3f}" in line(reliability, "Trajectory").get_label()
+    brier = np.mean((analysis.examples.scores["control+trajectory"] - wrong) ** 2)
+    assert f"Brier {brier:.3f}" in line(reliability, "control+trajectory").get_label()
+
+
+def test_one_model_on_several_data_sets_gets_a_named_row_for_each():
+    runs = [compared(with_info(synthetic_run(12, 3, seed=at), dataset=f"d{at}")) for at in range(3)]
+    accuracy, auc, _, depth = comparison(runs).axes
+    assert [tick.get_text() for tick in accuracy.get_yticklabels()] == ["d0", "d1", "d2"]
+    points = [point.get_xydata()[0].tolist() for point in auc.lines[:3]]
+    assert points == [[run.summary["auc"], row] for row, run in enumerate(runs)]
+    assert len({curve.get_color() for curve in depth.lines[:3]}) == 3
 
 
 def test_each_class_of_the_histogram_sums_to_one(scored):
@@ -94,10 +114,12 @@ def test_every_token_has_a_legible_label_of_its_own(draw, count):
     labels = [text for axes in figure.axes for text in axes.texts if f" {text.get_text()}" in words]
     assert len(labels) == count
     assert min(label.get_fontsize() for label in labels) >= 6.5
-    boxes = [label.get_window_extent().padded(-1).extents.tolist() for label in labels]
+    renderer = FigureCanvasAgg(figure).get_renderer()
+    boxes = [label.get_window_extent(renderer).padded(-1).extents.tolist() for label in labels]
     assert all(figure.bbox.contains(*box[:2]) and figure.bbox.contains(*box[2:]) for box in boxes)
-    for a, b in combinations(boxes, 2):
-        assert a[2] < b[0] or b[2] < a[0] or a[3] < b[1] or b[3] < a[1]
+    left, bottom, right, top = np.array(boxes).T
+    before = (right[:, None] < left) | (top[:, None] < bottom)  # (label, other label)
+    assert (before | before.T | np.eye(count, dtype=bool)).all()
 
 
 def test_awkward_text_stays_text_whatever_the_users_matplotlib_settings():

@@ -6,17 +6,26 @@ from dataclasses import replace
 import pytest
 from playwright.sync_api import expect
 
+from reslens.core.files import write_files
 from reslens.storage.records import Rows
 from reslens.tasks.analysis.analyse import analyse
-from reslens.tasks.report.compared import run_labels
+from reslens.tasks.report import contents
+from reslens.tasks.report.compared import run_labels, with_links
 from reslens.tasks.report.contents import comparison_report, generation_report, run_report
 from reslens.tasks.report.pages.comparison_page import comparison_csv
-from reslens.tasks.report.wording import size_label
-from tests.report.runs import AWKWARD, compared, generation, with_info
+from reslens.tasks.report.wording import for_sharing, size_label
+from tests.report.runs import (
+    AWKWARD,
+    PHONE,
+    assert_readable,
+    compared,
+    generation,
+    page_of,
+    with_info,
+)
 from tests.synthetic import synthetic_run
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
-PHONE = {"viewport": {"width": 375, "height": 700}}
 
 
 def assert_files(files, figures, *others):
@@ -27,16 +36,17 @@ def assert_files(files, figures, *others):
 
 
 def assert_fits_with_its_images(page):
-    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+    assert_readable(page)
     assert page.evaluate("[...document.images].every((image) => image.naturalWidth > 0)")
 
 
 @pytest.mark.parametrize(
     ("options", "says"),
     [
-        ({"n": 80, "n_layers": 81, "max_tokens": 3}, "Gain from the layers"),
+        ({"n": 80, "n_layers": 81, "max_tokens": 3, "samples": 2}, "Gain from the layers"),
         ({"n": 10, "n_layers": 3, "accuracy": 1.0}, "Every answer is correct"),
         ({"n": 1, "n_layers": 3, "accuracy": 0.0}, "Every answer is wrong"),
+        ({"n": 5, "n_layers": 3, "unlabelled": 5}, "No answer has a label"),
         ({"n": 0, "skipped": 3}, "No example was scored"),
     ],
 )
@@ -73,7 +83,7 @@ def test_any_mix_of_runs_is_compared_side_by_side(visit):
         with_info(synthetic_run(30, 81, run_id="b"), model=AWKWARD[1], parameters=70 * 10**9),
         with_info(synthetic_run(5, 3, accuracy=1.0, max_tokens=2), dataset="$\\frac{$ 東京 🙂"),
         with_info(synthetic_run(0, 3, run_id="d"), status="failed"),
-        generation(["a"]),
+        synthetic_run(4, 3, unlabelled=4, run_id="e"),
     ]
     files = comparison_report([compared(run) for run in runs])
     assert_files(files, ["comparison"], "comparison.csv")
@@ -82,10 +92,72 @@ def test_any_mix_of_runs_is_compared_side_by_side(visit):
     assert float(rows[0]["accuracy"]) == runs[0].rows.predictions["correct"].to_numpy().mean()
     page = visit(files["report.html"], **PHONE)
     expect(page.locator("#runs tbody tr")).to_contain_text(
-        [f"{float(rows[0]['auc']):.3f}", AWKWARD[1], "100.0%", "not complete: failed", "–"]
+        [f"{float(rows[0]['auc']):.3f}", AWKWARD[1], "100.0%", "not complete: failed", "No labels"]
     )
     expect(page.locator("#runs th").filter(has_text="match")).to_have_count(1)
     assert_fits_with_its_images(page)
+
+
+def test_a_comparison_and_its_runs_link_to_each_other(visit, tmp_path):
+    runs = [with_info(synthetic_run(6, 3, run_id=name), dataset=name * 2) for name in "abc"]
+    files = comparison_report([compared(run) for run in runs])
+    tables = {"comparison-1": files["comparison.csv"], "comparison-2": b"run_id\nbb,\nx,b,"}
+    content = page_of(runs[1])
+    linked = with_links(content, "b", tables)
+    assert with_links(linked, "b", tables) == linked and with_links(linked, "b", {}) == content
+    write_files(tmp_path / "comparison-1", files)
+    write_files(tmp_path / "b", {"report.html": linked})
+    page = visit(tmp_path / "comparison-1" / "report.html")
+    expect(page.locator("h1")).to_have_text("1 model on 3 data sets")
+    page.locator("#runs a").nth(1).click()
+    expect(page.locator("h1")).to_have_text("model on bb")
+    page.get_by_role("link", name="Comparison").click()
+    expect(page.locator(".kicker")).to_contain_text("comparison of 3 runs")
+
+
+def test_no_report_holds_a_path_of_the_authors(monkeypatch):
+    monkeypatch.setattr(contents, "render", lambda name, *_: {f"{name}.png": b""})
+    private = {
+        "model": "/home/ann/m",
+        "dataset": "../ann/d.csv",
+        "command": "reslens run --detector ~ann/d",
+    }
+    scored, written = (
+        with_info(run, **private) for run in (synthetic_run(6, 3), generation(["a"]))
+    )
+    reports = (
+        run_report(scored, analyse(scored)),
+        generation_report(written),
+        comparison_report([compared(scored)]),
+    )
+    for files in reports:
+        assert b"--detector d<" in files["report.html"]
+        assert not any(b"ann/" in content for content in files.values())
+
+
+@pytest.mark.parametrize(
+    ("command", "shared"),
+    [
+        ("--model org/Qwen2.5-0.5B --dataset org/set", None),
+        ("--template '--lens /a/b' --system a/b.c -- --model /a/b", None),
+        ("--model ./a/m/ --dataset a/b.csv --limit 3", "--model m --dataset b.csv --limit 3"),
+        ("--lens a/tuned --shots-from '/a b/c d.csv'", "--lens tuned --shots-from 'c d.csv'"),
+        ("--detector '/it'\"'\"'s/d.json' --text 'a  b'", "--detector d.json --text 'a  b'"),
+        ("--dataset 'C:\\a\\b.csv' --labels /a/l.csv", "--dataset b.csv --labels l.csv"),
+    ],
+)
+def test_a_shared_command_loses_its_folders_and_nothing_else(command, shared):
+    info = replace(synthetic_run(0).info, command=f"reslens run {command}")
+    assert for_sharing(info).command == f"reslens run {shared or command}"
+
+
+def test_a_models_folder_is_told_from_a_hub_id_by_its_revision():
+    info = replace(synthetic_run(0).info, model="ann/m", settings={"shots_from": "/ann/s.csv"})
+    assert (for_sharing(info).model, for_sharing(info).settings) == (
+        "ann/m",
+        {"shots_from": "s.csv"},
+    )
+    assert for_sharing(replace(info, model_revision="0" * 64)).model == "m"
 
 
 def test_runs_without_an_auc_can_be_compared():

@@ -1,6 +1,7 @@
 import math
 import subprocess
 import sys
+from types import SimpleNamespace
 
 from playwright.sync_api import expect
 
@@ -39,6 +40,49 @@ def test_the_keyboard_reaches_every_token(visit):
         expect(page.locator(".rl-chip")).to_have_text(token)
 
 
+def test_a_click_pins_a_token_until_escape(visit):
+    page = visit(generation_page(story(), {}))
+    tokens, chip = page.locator(".rl-token"), page.locator(".rl-chip")
+    tokens.nth(1).click()
+    tokens.nth(2).hover()
+    expect(chip).to_have_text("a")
+    page.keyboard.press("Escape")
+    tokens.nth(0).hover()
+    expect(chip).to_have_text("upon")
+
+
+def test_a_key_with_alt_is_left_to_the_browser(visit):
+    page = visit(generation_page(story(), {}))
+    page.locator(".rl-token").nth(1).focus()
+    let_through = """(token, altKey) => token.dispatchEvent(
+      new KeyboardEvent("keydown", { key: "ArrowLeft", altKey, cancelable: true }))"""
+    assert page.locator(":focus").evaluate(let_through, True)
+    expect(page.locator(".rl-chip")).to_have_text("a")
+    assert not page.locator(":focus").evaluate(let_through, False)
+
+
+def test_back_returns_to_the_same_text_and_token(visit):
+    page = visit(generation_page(synthetic_run(3, 3, kind="generate", max_tokens=3), {}))
+    page.select_option(".rl-chooser", index=2)
+    page.locator(".rl-token:visible").last.click()
+    shown = page.inner_text(".rl-reader")
+    visit(b"<title>elsewhere</title>").go_back()
+    assert page.inner_text(".rl-reader") == shown
+    assert page.locator(".rl-chooser").evaluate("(menu) => menu.selectedIndex") == 2
+    assert page.url.endswith("&token=2")
+
+
+def test_shades_outlast_forced_colours_and_printing(visit):
+    page = visit(generation_page(story(), {}))
+    shaded = page.locator(".rl-token, .rl-layer, .rl-legend span, .rl-weighed i")
+    style = "(nodes, name) => nodes.map((node) => getComputedStyle(node)[name])"
+    usual = shaded.evaluate_all(style, "backgroundColor")
+    page.emulate_media(forced_colors="active")
+    assert shaded.evaluate_all(style, "backgroundColor") == usual
+    page.emulate_media(media="print")
+    assert set(shaded.evaluate_all(style, "printColorAdjust")) == {"exact"}
+
+
 def test_tokens_of_one_character_are_shown_as_one(visit):
     run = generation(["", "東", "京", "", "", " 🙂", ""], nats=[1, 2, 0.5, 0.1, 0.2, 0.3, 1])
     page = visit(generation_page(with_columns(run, "layers", top_token=["\ufffd"] * 28), {}))
@@ -61,7 +105,10 @@ def test_awkward_text_stays_text_on_the_page_and_in_a_notebook(visit):
 
 def test_flagged_tokens_are_marked(visit):
     run = with_detections(story(), (0, 0, 0.1, False), (0, 1, 0.2, False), (0, 2, 0.9, True))
-    page = visit(generation_page(run, {}))
+    assert "between 20.0% and 90.0%" in generation_fragment(run)
+    page = visit(generation_page(run, {}, SimpleNamespace(threshold=0.25, max_error=0.1)))
+    for says in ("threshold of 25.0%", "A flag means", "no guarantee"):
+        expect(page.locator(".rl-flags")).to_contain_text(says)
     flagged = page.locator(".rl-token[title$=flagged]")
     expect(flagged).to_have_text(["time"])
     flagged.hover()
@@ -96,6 +143,8 @@ def test_fragments_in_one_notebook_do_not_clash(visit):
     page = visit(notebook(story(), story(), generation([" other"])))
     page.locator(".rl-reader").nth(1).locator(".rl-token").last.hover()
     expect(page.locator(".rl-chip")).to_have_text(["upon", "time", "other"])
+    page.locator(".rl-token").last.click()
+    assert "#" not in page.url
 
 
 def test_a_fragment_without_scripts_keeps_text_shades_and_numbers(visit):

@@ -5,21 +5,18 @@ from playwright.sync_api import expect
 
 from reslens.tasks.analysis.analyse import analyse
 from reslens.tasks.report.pages import listing as examples
-from reslens.tasks.report.pages.run_page import run_page
-from tests.report.runs import AWKWARD, as_shown, with_columns, with_detections, with_info
-from tests.synthetic import synthetic_run
-
-BLANK = dict.fromkeys(
-    ["cross_entropy_by_layer.png", "final_distribution.png", "roc.png", "diagnostics.png"], b""
+from tests.report.runs import (
+    AWKWARD,
+    PHONE,
+    as_shown,
+    assert_readable,
+    column,
+    page_of,
+    with_columns,
+    with_detections,
+    with_info,
 )
-
-
-def page_of(run):
-    return run_page(run, analyse(run), BLANK)
-
-
-def column(page, number):
-    return page.locator(f"#list tbody td:nth-child({number})").all_text_contents()
+from tests.synthetic import synthetic_run
 
 
 @pytest.fixture(scope="module")
@@ -41,6 +38,15 @@ def six():
         cross_entropy=[score + 3 - layer for score in scores for layer in range(4)],
         top_token=[f"top{example}.{layer}" for example in range(6) for layer in range(4)],
     )
+
+
+@pytest.fixture(scope="module")
+def searched(six):
+    prompts = ["5 of", "I don't", "Great minds think", "It’s a café", "Break a", "Kick the"]
+    emitted = [" x", " x", " alike", " x", " x", " x"]
+    expected = ["y", "y", "alike", "y", "leg", "y"]
+    texts = {"prompt": prompts, "emitted": emitted, "expected": expected, "group_id": ["g"] * 6}
+    return page_of(with_columns(six, "predictions", **texts))
 
 
 def test_page_states_finding_skips_and_how_to_reproduce(visit, six):
@@ -77,8 +83,92 @@ def test_choosing_an_example_shows_every_layer(visit, six):
     page.get_by_role("cell", name="Piece of").click()
     expect(page.locator(".rl-layer .rl-word")).to_have_text([f"top3.{n}" for n in range(4)])
     expect(page.locator(".rl-nats")).to_have_text(["3.90", "2.90", "1.90", "0.90"])
-    page.keyboard.press("ArrowDown")
-    expect(page.locator("#example .rl-prompt")).to_have_text("Break a")
+
+
+def test_focus_moves_without_selecting_and_tab_reaches_the_tokens(visit, six):
+    page = visit(page_of(six))
+    prompt = page.locator("#example .rl-prompt")
+    page.locator("[data-sort=score]").focus()
+    for key in ("Tab", "ArrowDown", "Alt+ArrowDown"):
+        page.keyboard.press(key)
+    expect(page.locator(":focus")).to_contain_text("Carpe")
+    expect(prompt).to_have_text("Fit as a")
+    for key in ("Enter", "ArrowDown", "Tab"):
+        page.keyboard.press(key)
+    expect(page.locator("#example .rl-token")).to_be_focused()
+    expect(prompt).to_have_text("Carpe")
+
+
+@pytest.mark.parametrize(
+    ("query", "found"),
+    [
+        ("Great minds think alike", "2"),  # with what it emitted
+        ("break a  leg", "4"),  # and with what was expected
+        ("think great", "2"),
+        ("don’t", "1"),
+        ("it's", "3"),
+        ("cafe", "3"),
+        ("#5", "5"),
+        ("Example 4", "4"),
+        ("5", "50"),  # the example of that number first
+    ],
+)
+def test_search_finds_what_a_reader_types(visit, searched, query, found):
+    page = visit(searched)
+    page.fill("#search", query)
+    assert column(page, 1) == list(found)
+
+
+def test_the_address_holds_the_view_for_back_and_for_others(visit, six):
+    def seen(page):
+        controls = ("#score", "#threshold", "#search", "#filter")
+        texts = ("#kept", "#threshold-value", "#list", "#example")
+        return [*map(page.input_value, controls), *map(page.inner_text, texts)]
+
+    content = page_of(with_detections(six, *[(at, None, at / 10, at >= 4) for at in range(6)]))
+    page = visit(content)
+    untouched = seen(page)
+    page.select_option("#score", "detector")
+    page.locator("#threshold").press("End")
+    page.select_option("#filter", label="Confidently wrong")
+    page.fill("#search", "k")
+    page.get_by_role("cell", name="Kick the").click()
+    changed, state = seen(page), "#" + page.url.partition("#")[2]
+    assert column(page, 2) == ["Break a", "Kick the"]
+    page.get_by_role("link", name="Settings").click()
+    page.wait_for_url(lambda url: url.endswith(state))
+    visit(b"<title>elsewhere</title>").go_back()
+    assert seen(page) == changed
+    assert seen(visit(content, state)) == changed
+    page.evaluate("location.hash = 'score=none&stop=99&filter=x&sort=x&page=9&example=77&token=at'")
+    expect(page.locator("#filter")).to_have_value("all")
+    assert seen(page) == untouched
+
+
+def test_a_number_reads_the_same_wherever_it_stands(visit):
+    # Exact ties, which JavaScript rounds up and Python to even; and a number that rounds twice.
+    run = synthetic_run(16, 3)
+    run = with_columns(run, "predictions", correct=[False] + [True] * 15)
+    run = with_columns(run, "layers", cross_entropy=[0.125] * 4 + [1.0] * 60)
+    run = with_detections(run, *[(at, None, 0.12349, False) for at in range(16)])
+    page = visit(page_of(run))
+    page.locator("#threshold").press("Home")
+    expect(page.locator("#kept")).to_contain_text(f"With no threshold, {1 / 16:.1%} are wrong")
+    assert column(page, 5)[0] == page.inner_text("#threshold-value") == f"{0.125:.2f}"
+    expect(page.locator(".rl-nats")).to_have_text(["0.12"] * 4)
+    expect(page.locator("#example")).to_contain_text("cross-entropy 0.12 nats")
+    page.select_option("#score", "detector")
+    assert {column(page, 5)[0], column(page, 6)[0], page.inner_text("#threshold-value")} == {
+        "12.3%"
+    }
+
+
+def test_a_long_token_is_read_without_a_mouse(visit, six):
+    page = visit(page_of(with_columns(six, "layers", top_token=["W" * 40] * 24)), **PHONE)
+    expect(page.locator(".rl-rank").last).to_have_text("rank 1")
+    whole = "words => words.every((word) => word.scrollWidth <= word.clientWidth)"
+    assert page.locator(".rl-word").evaluate_all(whole)
+    assert_readable(page)
 
 
 def test_slider_counts_the_kept_and_the_wrong_among_them(visit, six):
@@ -100,7 +190,7 @@ def test_detector_gives_probability_flag_filter_and_slider(visit, six):
     assert column(page, 6) == ["⚑ 40.0%", "⚑ 50.0%"]
     expect(page.locator("#example")).to_contain_text("40.0% probability of error, flagged")
     page.select_option("#score", label="detector's probability of error")
-    expect(page.locator("#threshold-value")).to_have_text("0.200")
+    expect(page.locator("#threshold-value")).to_have_text("30.0%")  # its threshold
 
 
 def test_each_token_of_a_long_answer_has_its_layers(visit):
@@ -135,7 +225,7 @@ def test_a_sample_is_stated_and_the_slider_still_counts_everything(visit, monkey
 def test_long_prompts_shrink_the_sample_to_its_byte_limit(monkeypatch):
     monkeypatch.setattr(examples, "MAX_BYTES", 50_000)
     run = with_columns(synthetic_run(30, 3), "predictions", prompt=["<" * 100_000] * 30)
-    listing = examples.list_examples(run, analyse(run).examples)
+    listing = examples.list_examples(run, analyse(run))
     assert len(listing.data.encode()) <= 50_000
     assert 5 < len(listing.sample.indices) < 30
     assert "99,400 characters left out" in listing.data
@@ -151,15 +241,17 @@ def test_awkward_text_stays_text(visit):
     page = visit(page_of(run))
     assert column(page, 2) == column(page, 4) == list(map(as_shown, AWKWARD))
     for index, text in enumerate(AWKWARD):
-        page.locator("#list tbody tr").nth(index).focus()
+        page.locator("#list tbody tr").nth(index).dispatch_event("click")
         assert page.locator(".rl-layer .rl-word").first.text_content() == as_shown(text)
     assert page.locator(".command").text_content() == as_shown(everything)
     assert as_shown(everything) in page.locator("#skipped").text_content()
     assert page.title() == f"model on {AWKWARD[1]} · reslens"
-    assert (page.locator("script").count(), page.locator("img").count()) == (1, len(BLANK))
+    assert page.locator("script").count() == 1
+    assert page.locator("img:not(figure img)").count() == 0
     assert page.evaluate("window.ran") is None
 
 
 def test_an_incomplete_run_says_so(visit, six):
     page = visit(page_of(with_info(six, status="interrupted")))
     expect(page.locator(".warning:visible")).to_contain_text("not complete")
+    expect(page.locator("#list tbody tr")).to_have_count(6)

@@ -1,6 +1,8 @@
 """A scored run's figures: the poster's first three, and how far the scores can be trusted."""
 
-from typing import Any, NamedTuple
+from collections.abc import Collection
+from itertools import cycle
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -8,50 +10,91 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from reslens.tasks.analysis.results import Analysis, Bands, Floats
-from reslens.tasks.report.figures.canvas import label, layer_axis, nats_axis, note, panels
+from reslens.tasks.analysis.results import Analysis, Band, Bands, Floats
+from reslens.tasks.report.figures.canvas import label, layer_axis, log_axis, nats_axis, note, panels
 from reslens.tasks.report.figures.palette import CORRECT, INK, MUTED, SERIES, WRONG
+from reslens.tasks.report.wording import interval, number
 
 _QUARTERS = [0, 0.25, 0.5, 0.75, 1]
+_CLASSES = (("Correct", CORRECT, "-"), ("Wrong", WRONG, "--"), ("Unlabelled", MUTED, ":"))
+# The scores that have curves of their own, drawn alike everywhere.
+_WITHOUT: dict[str, Any] = {"color": "#cc79a7", "ls": ":", "lw": 1.3}
+_WITH: dict[str, Any] = {"color": "#009e73", "ls": "--", "lw": 1.1}
+_PENS: dict[str, dict[str, Any]] = {
+    "cross_entropy": {"color": INK, "ls": "-", "zorder": 3},
+    "baseline": _WITHOUT,
+    "trajectory": _WITH,
+    "control": _WITHOUT,
+    "control+trajectory": _WITH,
+    "control+probe": {"color": "#e69f00", "ls": "-.", "lw": 1.1},
+    "detector": {"color": "#56b4e9", "ls": "-", "lw": 1.1},
+}
 
 
-class Curve(NamedTuple):
-    name: str
-    title: str
-    line: dict[str, Any]
-
-
-CURVES = (
-    Curve("cross_entropy", "Final layer", {"color": INK, "ls": "-", "zorder": 3}),
-    Curve("baseline", "Baseline", {"color": "#cc79a7", "ls": ":", "lw": 1.3}),
-    Curve("trajectory", "Trajectory", {"color": "#009e73", "ls": "--", "lw": 1.1}),
-)
+def first_panels(analysis: Analysis) -> dict[str, Bands | None]:
+    """The titles of the first figure's panels, each with its bands or None for the AUC."""
+    shown: dict[str, Bands | None] = {"To the answer's own tokens": analysis.emitted}
+    if analysis.expected.correct or analysis.expected.wrong:
+        shown["To the expected first token"] = analysis.expected
+    if analysis.roc:  # beside the bands, which cannot show that a layer points the wrong way
+        shown["Telling wrong from correct"] = None
+    return shown
 
 
 def cross_entropy_by_layer(analysis: Analysis) -> Figure:
-    figure, (left, right) = panels(2, 3.6, 2.9)
-    both = (analysis.emitted, analysis.expected)
-    highs = [band.high for bands in both for band in (bands.correct, bands.wrong) if band]
+    shown = first_panels(analysis)
+    figure, row = panels(len(shown), 3.0 if len(shown) == 3 else 3.6, 2.8)
+    highs = [band.high for bands in shown.values() if bands for band in _by_class(bands) if band]
     highest = max((float(high[np.isfinite(high)].max(initial=0)) for high in highs), default=1.0)
-    for axes, bands, token in zip((left, right), both, ("emitted", "expected"), strict=True):
-        label(axes, f"To the {token} token", "Layer", "Cross-entropy (nats, asinh scale)")
-        if bands.correct or bands.wrong:
+    for axes, (title, bands) in zip(row, shown.items(), strict=True):
+        label(
+            axes,
+            title,
+            "Layer",
+            "Cross-entropy (nats, asinh scale)" if bands else "AUC, with 95% band",
+        )
+        if bands is None:
+            _auc_by_layer(axes, analysis)
+        elif highs:
             _draw_bands(axes, bands)
-            layer_axis(axes, analysis.n_layers)
             nats_axis(axes, highest)
         else:
-            note(axes, "No such token was scored")
+            note(axes, "No example was scored")
+            continue
+        layer_axis(axes, analysis.n_layers)
     return figure
 
 
+def _by_class(bands: Bands) -> tuple[Band | None, ...]:
+    return bands.correct, bands.wrong, bands.unlabelled
+
+
 def _draw_bands(axes: Axes, bands: Bands) -> None:
-    classes = (("Correct", bands.correct, CORRECT, "-"), ("Wrong", bands.wrong, WRONG, "--"))
-    for name, band, colour, dashes in classes:
+    for (name, colour, dashes), band in zip(_CLASSES, _by_class(bands), strict=True):
         if band:
             layers = np.arange(len(band.median))
             axes.fill_between(layers, band.low, band.high, color=colour, alpha=0.16, lw=0)
             axes.plot(layers, band.median, dashes, color=colour, label=f"{name} ({band.count:,})")
-    axes.legend(loc="upper right", title="Median and quartiles", title_fontsize=7.5)
+    axes.legend(loc="upper right", title="Median and quartiles", title_fontsize=7, fontsize=7)
+
+
+def _auc_by_layer(axes: Axes, analysis: Analysis) -> None:
+    layers, auc, low, high = layer_aucs(analysis.metrics, "cross_entropy").T
+    axes.axhspan(0, 0.5, color=WRONG, alpha=0.07, lw=0)
+    axes.axhline(0.5, color=MUTED, lw=0.5)
+    axes.text(0.03, 0.02, "Under 0.5, wrong answers look surer", size=7, transform=axes.transAxes)
+    axes.fill_between(layers, low, high, color=INK, alpha=0.13, lw=0)
+    axes.plot(layers, auc, color=INK, label="Cross-entropy", zorder=3)
+    others = (
+        ("entropy", "Entropy", SERIES[4], "--"),
+        ("kl_to_final", "KL to final", SERIES[5], ":"),
+    )
+    for signal, title, colour, dashes in others:
+        layers, auc, _, _ = layer_aucs(analysis.metrics, signal).T
+        before_last = layers < analysis.n_layers + (signal != "kl_to_final")  # there it is always 0
+        axes.plot(layers[before_last], auc[before_last], dashes, color=colour, lw=1.2, label=title)
+    axes.set(ylim=(0, 1.005), yticks=_QUARTERS)
+    axes.legend(loc="upper left", fontsize=7)
 
 
 def final_distribution(analysis: Analysis) -> Figure:
@@ -63,9 +106,10 @@ def final_distribution(analysis: Analysis) -> Figure:
         return figure
     count = int(np.clip(np.sqrt(len(scores)), 8, 50))
     edges = np.linspace(0, max(float(scores.max()), 0.01), count + 1)
-    classes = (("Correct", scores[~wrong], CORRECT, "-"), ("Wrong", scores[wrong], WRONG, "--"))
-    for name, values, colour, dashes in classes:
-        if len(values):
+    labelled = analysis.examples.labelled
+    members = (labelled & ~wrong, wrong, ~labelled)
+    for (name, colour, dashes), member in zip(_CLASSES, members, strict=True):
+        if len(values := scores[member]):
             shares = np.histogram(np.maximum(values, 0), edges)[0] / len(values)
             steps = axes.stairs(shares, edges, fill=True, label=f"{name} ({len(values):,})")
             steps.set(facecolor=(colour, 0.2), edgecolor=colour, linestyle=dashes, linewidth=1.2)
@@ -83,17 +127,15 @@ def roc_curve(analysis: Analysis) -> Figure:
         axes, title, "False positive rate (correct, flagged)", "True positive rate (wrong, flagged)"
     )
     if not analysis.roc:
-        note(axes, why_no_auc(analysis))
+        note(axes, _why_no_auc(analysis))
         return figure
     axes.plot([0, 1], [0, 1], color=MUTED, lw=0.5)
-    for signal in CURVES:
-        if curve := analysis.roc.get(signal.name):
-            row = signal_metric(analysis, signal.name)
-            text = f"{signal.title} {row['auc']:.3f}"
-            if row["auc_low"] is not None:
-                text += f" ({row['auc_low']:.2f}–{row['auc_high']:.2f})"
-            rates = curve.false_positive_rate, curve.true_positive_rate
-            axes.plot(*rates, label=text, clip_on=False, **signal.line)
+    for name, row in _drawn(analysis, analysis.roc).items():
+        text = f"{_title(name)} {number(row['auc'])}"
+        if row["auc_low"] is not None:
+            text += f" ({interval(row['auc_low'], row['auc_high'])})"
+        rates = analysis.roc[name].false_positive_rate, analysis.roc[name].true_positive_rate
+        axes.plot(*rates, label=text, clip_on=False, **_PENS[name])
     axes.set(xlim=(0, 1), ylim=(0, 1))
     title = f"AUC, {analysis.n_correct:,} correct and {analysis.n_wrong:,} wrong"
     axes.legend(loc="lower right", title=title, title_fontsize=7, fontsize=7, alignment="left")
@@ -101,11 +143,61 @@ def roc_curve(analysis: Analysis) -> Figure:
 
 
 def diagnostics(analysis: Analysis) -> Figure:
-    figure, (by_layer, risk, reliability) = panels(3, 3.0, 2.8)
-    _auc_by_layer(by_layer, analysis)
-    _risk_coverage(risk, analysis)
-    _reliability(reliability, analysis)
+    figure, (cost, risk, reliability) = panels(3, 3.0, 2.8)
+    label(cost, "AUC against cost", "Tokens computed for an answer", "AUC, with 95% interval")
+    label(risk, "Risk and coverage", "Share kept, surest first", "Share wrong among those kept")
+    label(reliability, "Reliability", "Predicted probability of error", "Observed share wrong")
+    for axes, draw, curves in (
+        (cost, _cost, analysis.roc),
+        (risk, _risk_coverage, analysis.risk_coverage),
+        (reliability, _reliability, analysis.reliability),
+    ):
+        if curves:
+            draw(axes, analysis)
+        else:
+            note(axes, _why_no_auc(analysis))
     return figure
+
+
+def _cost(axes: Axes, analysis: Analysis) -> None:
+    """Most signals cost one pass. Of those it names the final layer's and the best."""
+    rows = [row for row in ranked_signals(analysis) if row["cost"]]
+    one_pass = analysis.metric("cross_entropy", analysis.n_layers)["cost"]
+    best = next(row for row in rows if row["cost"] <= one_pass)
+    named = [r for r in rows if r is best or r["signal"] == "cross_entropy" or r["cost"] > one_pass]
+    for row, colour, marker in zip(named, cycle(SERIES), cycle("osD^vPX")):
+        pen = {"color": colour, "marker": marker, "ms": 4, "ls": "", "zorder": 3}
+        axes.plot(row["cost"], row["auc"], label=_title(row["signal"]), clip_on=False, **pen)
+        if row["auc_low"] is not None:
+            axes.plot([row["cost"]] * 2, [row["auc_low"], row["auc_high"]], color=colour, lw=0.8)
+    others = np.array([(row["cost"], row["auc"]) for row in rows if row not in named])
+    axes.plot(*others.T, "_", color=MUTED, ms=7, mew=0.7, label="Other signals")
+    axes.axhline(0.5, color=MUTED, lw=0.5)
+    costs = [row["cost"] for row in rows]
+    log_axis(axes, min(costs) / 1.5, max(max(costs) * 1.5, min(costs) * 10))
+    axes.set(ylim=(0, 1.005), yticks=_QUARTERS)
+    axes.legend(loc="lower right", fontsize=7, labelspacing=0.3, handletextpad=0.2)
+
+
+def _risk_coverage(axes: Axes, analysis: Analysis) -> None:
+    for name, row in _drawn(analysis, analysis.risk_coverage).items():
+        curve, text = analysis.risk_coverage[name], f"{_title(name)}, area {number(row['aurc'])}"
+        axes.plot(curve.coverage, curve.risk, label=text, clip_on=False, **_PENS[name])
+    axes.set(xlim=(0, 1), ylim=(0, 1), xticks=_QUARTERS, yticks=_QUARTERS)
+    mostly_wrong = analysis.n_wrong > 0.85 * (analysis.n_wrong + analysis.n_correct)
+    axes.legend(loc="lower right" if mostly_wrong else "upper left", fontsize=7)
+
+
+def _reliability(axes: Axes, analysis: Analysis) -> None:
+    axes.plot([0, 1], [0, 1], color=MUTED, lw=0.5)
+    for name, marker in zip(_drawn(analysis, analysis.reliability), cycle("soD^")):
+        bins = analysis.reliability[name]
+        style = {"marker": marker, "ms": 3, "clip_on": False, **_PENS[name]}
+        axes.plot(
+            bins.predicted, bins.observed, label=f"{name}, Brier {number(bins.brier)}", **style
+        )
+    axes.set(xlim=(0, 1), ylim=(0, 1), xticks=_QUARTERS, yticks=_QUARTERS)
+    axes.legend(loc="upper left", fontsize=7)
 
 
 def layer_aucs(metrics: pa.Table, signal: str) -> Floats:
@@ -118,66 +210,32 @@ def layer_aucs(metrics: pa.Table, signal: str) -> Floats:
     return np.array(sorted(rows), dtype=np.float64).reshape(-1, 4)
 
 
-def _auc_by_layer(axes: Axes, analysis: Analysis) -> None:
-    label(axes, "AUC by layer", "Layer", "AUC, with 95% band")
-    layers, auc, low, high = layer_aucs(analysis.metrics, "cross_entropy").T
-    if not len(layers):
-        note(axes, why_no_auc(analysis))
-        return
-    axes.axhline(0.5, color=MUTED, lw=0.5)
-    axes.fill_between(layers, low, high, color=INK, alpha=0.13, lw=0)
-    axes.plot(layers, auc, color=INK, label="Cross-entropy", zorder=3)
-    others = (
-        ("entropy", "Entropy", SERIES[4], "--"),
-        ("kl_to_final", "KL to final", SERIES[5], ":"),
-    )
-    for signal, title, colour, dashes in others:
-        layers, auc, _, _ = layer_aucs(analysis.metrics, signal).T
-        before_last = layers < analysis.n_layers + (signal != "kl_to_final")  # there it is always 0
-        axes.plot(layers[before_last], auc[before_last], dashes, color=colour, lw=1.2, label=title)
-    layer_axis(axes, analysis.n_layers)
-    axes.set(ylim=(0, 1.005), yticks=_QUARTERS)
-    axes.legend(loc="best", fontsize=7)
+def ranked_signals(analysis: Analysis) -> list[dict[str, Any]]:
+    """The metrics of the final layer and of whole answers, highest AUC first."""
+    rows = [
+        row
+        for row in analysis.metrics.to_pylist()
+        if row["auc"] is not None and row["layer"] in (None, analysis.n_layers)
+        if row["signal"] != "kl_to_final"  # which is 0 at the final layer
+    ]
+    return sorted(rows, key=lambda row: -row["auc"])
 
 
-def _risk_coverage(axes: Axes, analysis: Analysis) -> None:
-    label(axes, "Risk and coverage", "Share kept, surest first", "Share wrong among those kept")
-    if not analysis.risk_coverage:
-        note(axes, why_no_auc(analysis))
-        return
-    for signal in CURVES:
-        if curve := analysis.risk_coverage.get(signal.name):
-            area = signal_metric(analysis, signal.name)["aurc"]
-            text = signal.title if area is None else f"{signal.title}, area {area:.3f}"
-            axes.plot(curve.coverage, curve.risk, label=text, clip_on=False, **signal.line)
-    axes.set(xlim=(0, 1), ylim=(0, 1), xticks=_QUARTERS, yticks=_QUARTERS)
-    mostly_wrong = analysis.n_wrong > 0.85 * analysis.scored
-    axes.legend(loc="lower right" if mostly_wrong else "upper left", fontsize=7)
+def _drawn(analysis: Analysis, curves: Collection[str]) -> dict[str, dict[str, Any]]:
+    """The metrics of the curves to draw. The pair with the control replaces the pair without."""
+    hidden = ("baseline", "trajectory") if "control" in curves else ()
+    rows = {row["signal"]: row for row in ranked_signals(analysis)}
+    return {name: rows[name] for name in _PENS if name in curves and name not in hidden}
 
 
-def _reliability(axes: Axes, analysis: Analysis) -> None:
-    label(axes, "Reliability", "Predicted probability of error", "Observed share wrong")
-    if not analysis.reliability:
-        note(axes, why_no_auc(analysis))
-        return
-    axes.plot([0, 1], [0, 1], color=MUTED, lw=0.5)
-    for signal, marker in zip(CURVES[1:], "so", strict=True):
-        if bins := analysis.reliability.get(signal.name):
-            text = f"{signal.title}, Brier {bins.brier:.3f}"
-            style = {"marker": marker, "ms": 3, "clip_on": False, **signal.line}
-            axes.plot(bins.predicted, bins.observed, label=text, **style)
-    axes.set(xlim=(0, 1), ylim=(0, 1), xticks=_QUARTERS, yticks=_QUARTERS)
-    axes.legend(loc="upper left", fontsize=7)
+def _title(signal: str) -> str:
+    return "Final layer" if signal == "cross_entropy" else signal
 
 
-def signal_metric(analysis: Analysis, name: str) -> dict[str, Any]:
-    return analysis.metric(name, analysis.n_layers if name == "cross_entropy" else None)
-
-
-def why_no_auc(analysis: Analysis) -> str:
+def _why_no_auc(analysis: Analysis) -> str:
     """A few words that fit into an empty panel."""
-    if not analysis.scored:
-        return "No example was scored"
+    if not analysis.n_wrong + analysis.n_correct:
+        return "No answer has a label" if analysis.scored else "No example was scored"
     if analysis.n_wrong and analysis.n_correct:
         return "Too few examples"
     return f"Undefined: every answer\nis {'wrong' if analysis.n_wrong else 'correct'}"

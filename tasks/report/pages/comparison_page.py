@@ -5,7 +5,10 @@ import io
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from reslens.tasks.methods.registry import method_of
+
 from reslens.core.escaping import spreadsheet_text, visible
+from reslens.tasks.grading.graders import describe_grading
 from reslens.tasks.report.compared import Compared, run_labels
 from reslens.tasks.report.pages.document import page
 
@@ -14,6 +17,8 @@ _SUMMARY = (
     *("scored", "skipped", "n_correct", "n_wrong", "accuracy"),
     *("auc", "auc_low", "auc_high", "auprc", "aurc"),
     *("baseline_auc", "trajectory_auc", "gain", "gain_low", "gain_high", "outcome"),
+    *("unlabelled", "prr", "control_auc", "control_trajectory_auc"),
+    *("probe_auc", "probe_gain", "probe_gain_low", "probe_gain_high", "probe_outcome"),
 )
 
 
@@ -38,6 +43,7 @@ def comparison_page(runs: Sequence[Compared], figures: Mapping[str, bytes]) -> b
     differing = [
         name
         for name in names
+        if f"{name}_name" not in names  # else it is a hash, and the name says more
         if any(run.info.settings.get(name) != runs[0].info.settings.get(name) for run in runs)
     ]
     return page(
@@ -46,7 +52,13 @@ def comparison_page(runs: Sequence[Compared], figures: Mapping[str, bytes]) -> b
         runs=labelled,
         by_auc=sorted(with_auc, key=lambda entry: entry[1].summary["auc"]),
         gains=sum(run.summary["outcome"] == "gain" for run in runs),
-        n_models=len({run.info.model for run in runs}),
-        n_datasets=len({run.info.dataset for run in runs}),
+        n_models=len({run.weights for run in runs}),
+        n_datasets=len({run.data for run in runs}),
         differing=differing,
+        one_size=len({run.info.parameters for run in runs}) == 1,
+        any_probe=any(run.summary["probe_outcome"] for run in runs),
+        how={
+            run.info.run_id: f"{method_of(run.info).description} {describe_grading(run.info)}"
+            for run in runs
+        },
     )

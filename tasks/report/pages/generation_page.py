@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 from markupsafe import Markup
+from reslens.tasks.methods.registry import method_of
 
 from reslens.core.escaping import visible
 from reslens.storage.records import StoredRun
+from reslens.tasks.detector.detector import Detector
 from reslens.tasks.report.figures.palette import shade
-from reslens.tasks.report.pages.document import bundle, embed, fill, page
+from reslens.tasks.report.pages.document import bundle, embed, fill, flags_of, page
 from reslens.tasks.report.pieces import (
     MAX_BYTES,
     MAX_CELLS,
@@ -22,6 +24,7 @@ from reslens.tasks.report.pieces import (
     of_examples,
     read_tokens,
 )
+from reslens.tasks.report.wording import nats, percent
 
 MAX_TEXTS = 200
 SCRIPTS = ("elements.js", "layers.js", "reader.js")
@@ -51,14 +54,17 @@ def read_texts(run: StoredRun, example_ids: Sequence[int], max_tokens: int) -> l
     ]
 
 
-def generation_page(run: StoredRun, figures: Mapping[str, bytes]) -> bytes:
+def generation_page(
+    run: StoredRun, figures: Mapping[str, bytes], detector: Detector | None = None
+) -> bytes:
     tokens = run.rows.tokens
     return page(
         "generation.html",
         figures,
         *SCRIPTS,
         info=run.info,
-        reader=reader(run),
+        method=method_of(run.info).description,
+        reader=reader(run, detector),
         n_texts=len(run.rows.predictions),
         n_tokens=len(tokens),
         mean=pc.mean(tokens["cross_entropy"]).as_py(),
@@ -68,15 +74,16 @@ def generation_page(run: StoredRun, figures: Mapping[str, bytes]) -> bytes:
     )
 
 
-def reader(run: StoredRun, max_bytes: int = MAX_BYTES) -> Markup:
+def reader(run: StoredRun, detector: Detector | None = None, max_bytes: int = MAX_BYTES) -> Markup:
     """The first text and a random sample of the others, as many as fit into `max_bytes`."""
     ids = np.sort(run.rows.predictions["example_id"].to_numpy())
     order = [*ids[:1].tolist(), *np.random.default_rng(0).permutation(ids[1:]).tolist()]
     max_tokens = MAX_CELLS // (run.info.n_layers + 1)
     count = min(len(ids), MAX_TEXTS, max(1, max_tokens * len(ids) // max(len(run.rows.tokens), 1)))
+    flags = flags_of(run.detections, detector)
     while True:
         texts = read_texts(run, order[:count], max_tokens)
-        html = _reader(texts, len(ids))
+        html = _reader(texts, len(ids), flags)
         room = 0.9 * max_bytes / (size := len(html.encode()))
         if size <= max_bytes or max_tokens <= 1:
             return html
@@ -86,7 +93,7 @@ def reader(run: StoredRun, max_bytes: int = MAX_BYTES) -> Markup:
             max_tokens = max(1, int(texts[0].n_shown * room))
 
 
-def _reader(texts: Sequence[Text], total: int) -> Markup:
+def _reader(texts: Sequence[Text], total: int, flags: dict[str, Any] | None) -> Markup:
     packer = Packer()
     packed = [[packer.piece(piece) for piece in text.pieces] for text in texts]
     html = fill(
@@ -94,7 +101,7 @@ def _reader(texts: Sequence[Text], total: int) -> Markup:
         texts=texts,
         total=total,
         span=_span,
-        any_flagged=any(piece.flagged for text in texts for piece in text.pieces),
+        flags=flags,
         data=embed({"texts": packed, "words": packer.words}),
     )
     return Markup(html)
@@ -103,18 +110,20 @@ def _reader(texts: Sequence[Text], total: int) -> Markup:
 def _span(piece: Piece) -> dict[str, Any]:
     """A piece's element. Colours and numbers are inline, to outlast a notebook's sanitiser."""
     background, foreground = shade(piece.cross_entropy)
-    nats = max(0.0, piece.cross_entropy)
-    style, title = f"background:{background};color:{foreground}", f"{math.exp(-nats):.1%}"
+    style = f"background:{background};color:{foreground}"
+    title = f"{percent(math.exp(-piece.cross_entropy))}, {nats(piece.cross_entropy)} nats"
     return {
         "text": visible(piece.text, keep="\n\t").replace("\n", "↵\n"),
         "style": style + ";text-decoration:underline wavy" * piece.flagged,
-        "title": f"{title}, {nats:.2f} nats" + ", flagged" * piece.flagged,
+        "title": title + ", flagged" * piece.flagged,
     }
 
 
-def generation_fragment(run: StoredRun) -> str:
+def generation_fragment(run: StoredRun, detector: Detector | None = None) -> str:
     """HTML for `_repr_html_`: the shaded text and, where scripts run, each token's layers.
 
     It has no ids and no global names, and its styles reach nothing outside it.
     """
-    return fill("fragment.html", reader=reader(run, _NOTEBOOK_BYTES), script=bundle(*SCRIPTS))
+    return fill(
+        "fragment.html", reader=reader(run, detector, _NOTEBOOK_BYTES), script=bundle(*SCRIPTS)
+    )

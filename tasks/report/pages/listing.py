@@ -1,5 +1,8 @@
 """The examples that a run's page lists, all or a stated sample, and its slider's stops."""
 
+import json
+import math
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +11,7 @@ import pyarrow as pa
 from markupsafe import Markup
 
 from reslens.storage.records import StoredRun
-from reslens.tasks.analysis.results import Bools, Examples, Floats, Ints
+from reslens.tasks.analysis.results import Analysis, Examples, Floats, Ints
 from reslens.tasks.report.pages.document import embed
 from reslens.tasks.report.pieces import (
     MAX_BYTES,
@@ -23,46 +26,59 @@ from reslens.tasks.report.wording import excerpt
 MAX_EXAMPLES = 5000
 MAX_ANSWER_TOKENS = 256
 MAX_STOPS = 1000
+MAX_TURNS = 12
+# The signals that the slider offers, beside the classifiers and the user's own, and their units.
+_OFFERED = {
+    "sequence_cross_entropy": "nats",
+    "self_consistency": "probability",
+    "semantic_entropy": "nats",
+    "cocoa": None,
+    "p_true": "nats",
+}
 
 
 @dataclass(frozen=True)
-class Sample:
+class Score:
+    name: str
+    title: str
+    unit: str | None
+    values: Floats
+
+
+@dataclass(frozen=True)
+class Listed:
     indices: Ints  # into the analysis's examples, ascending
-    surest_wrong: int  # how many of them were chosen as such, and not at random
-    least_sure_right: int
+    ends: dict[str, int]  # how many of them were chosen as each of these, and not at random
 
 
 @dataclass(frozen=True)
 class Listing:
-    sample: Sample
-    scores: list[str]  # the names of the scores that the slider can use
+    sample: Listed
+    scores: list[Score]
+    ranked: bool  # whether it opens with the likeliest errors
     data: Markup
 
 
-def choose(examples: Examples, size: int) -> Sample:
-    """The examples that a reader looks for first, a twentieth at each end, and the rest by lot."""
+def list_examples(run: StoredRun, analysis: Analysis) -> Listing:
+    examples = analysis.examples
+    scores = _slider_scores(run, analysis)
+    ranked = "detector" in scores and not examples.labelled.all()
+    n_flagged = sum(filter(None, answer_detections(run)["flagged"].to_pylist()))
     total = len(examples.wrong)
-    if total <= size:
-        return Sample(np.arange(total), 0, 0)
-    ranked = np.argsort(examples.final_score, kind="stable")
-    surest_wrong = ranked[examples.wrong[ranked]][: size // 20]
-    least_sure_right = ranked[~examples.wrong[ranked]][::-1][: size // 20]
-    ends = np.concatenate([surest_wrong, least_sure_right])
-    others = np.random.default_rng(0).permutation(np.setdiff1d(np.arange(total), ends))
-    indices = np.sort(np.concatenate([ends, others[: size - len(ends)]]))
-    return Sample(indices, len(surest_wrong), len(least_sure_right))
-
-
-def list_examples(run: StoredRun, examples: Examples) -> Listing:
-    scores = _scores(run, examples)
-    sliders = [stops(values, examples.wrong) for values in scores.values()]
-    total = len(examples.wrong)
+    # A detector's slider starts at its threshold, any other where as many are kept as are correct.
+    right = analysis.n_correct / max(analysis.n_correct + analysis.n_wrong, 1)
+    start = round(total * (right if 0 < right < 1 else 0.5))
+    sliders = [
+        _stops(score, examples, total - n_flagged if name == "detector" and n_flagged else start)
+        for name, score in scores.items()
+    ]
     size = min(MAX_EXAMPLES, max(1, MAX_CELLS * total // max(len(run.rows.layers), 1)))
     while True:
-        sample = choose(examples, size)
-        data = embed({"sliders": sliders, **_pack(run, examples, scores, sample.indices)})
+        sample = _sample(examples, scores["detector" if ranked else "cross_entropy"].values, size)
+        packed = _pack(run, examples, list(scores.values()), sample.indices)
+        data = embed({"sliders": sliders, "ranked": ranked, **packed})
         if (needed := len(data.encode())) <= MAX_BYTES or size == 1:
-            return Listing(sample, list(scores), data)
+            return Listing(sample, list(scores.values()), ranked, data)
         size = max(1, int(len(sample.indices) * 0.9 * MAX_BYTES / needed))
 
 
@@ -70,66 +86,130 @@ def answer_detections(run: StoredRun) -> pa.Table:
     return run.detections.filter(run.detections["position"].is_null())
 
 
-def _scores(run: StoredRun, examples: Examples) -> dict[str, Floats]:
-    scores = {"final-layer cross-entropy": examples.final_score}
-    if examples.trajectory is not None:
-        scores["trajectory's probability of error"] = examples.trajectory
-    detections = answer_detections(run).sort_by("example_id")
-    if np.array_equal(detections["example_id"].to_numpy(), examples.example_id):
-        scores["detector's probability of error"] = detections["error_probability"].to_numpy()
-    return scores
+def _slider_scores(run: StoredRun, analysis: Analysis) -> dict[str, Score]:
+    """Those that every answer has, the final layer's first."""
+    final = analysis.examples.final_score
+    scores = [Score("cross_entropy", "final-layer cross-entropy", "nats", final)]
+    for name, values in analysis.examples.scores.items():
+        if name in analysis.evaluated:
+            scores.append(Score(name, name, None, values))
+        elif name in (*analysis.reliability, "detector"):
+            scores.append(Score(name, f"{name}'s probability of error", "probability", values))
+        elif name in _OFFERED and not np.allclose(values, final):
+            scores.append(Score(name, name, _OFFERED[name], values))
+    return {s.name: s for s in scores if s is scores[0] or np.isfinite(s.values).all()}
 
 
-def _pack(
-    run: StoredRun, examples: Examples, scores: dict[str, Floats], indices: Ints
-) -> dict[str, Any]:
+def _stops(score: Score, examples: Examples, start: int) -> dict[str, Any]:
+    """For rising thresholds, how many of all answers score at most that, and their grades."""
+    order = np.argsort(score.values, kind="stable")
+    ranked = score.values[order]
+    thresholds = np.unique(ranked)
+    if len(thresholds) > MAX_STOPS:
+        places = np.linspace(0, len(ranked) - 1, MAX_STOPS - 1).astype(int)
+        thresholds = np.unique(ranked[[*places, max(start - 1, 0)]])
+    kept = np.searchsorted(ranked, thresholds, side="right")
+    return {
+        "name": score.name,
+        "unit": score.unit,
+        "thresholds": thresholds.tolist(),
+        "kept": kept.tolist(),
+        "labelled": np.cumsum(examples.labelled[order])[kept - 1].tolist(),
+        "wrong": np.cumsum(examples.wrong[order])[kept - 1].tolist(),
+        "start": int(np.searchsorted(kept, start)),
+    }
+
+
+def _sample(examples: Examples, doubt: Floats, size: int) -> Listed:
+    """The examples that a reader looks for first, and the rest by lot."""
+    total = len(doubt)
+    if total <= size:
+        return Listed(np.arange(total), {})
+    surest = np.argsort(doubt, kind="stable")
+    wrong, labelled = examples.wrong[surest], examples.labelled[surest]
+    ends = {
+        "surest wrong answers": surest[wrong][: size // 20],
+        "least sure correct ones": surest[labelled & ~wrong][::-1][: size // 20],
+        "most doubtful unlabelled answers": surest[~labelled][::-1][: size // 2],
+    }
+    chosen = np.concatenate(list(ends.values()))
+    others = np.random.default_rng(0).permutation(np.setdiff1d(np.arange(total), chosen))
+    indices = np.sort(np.concatenate([chosen, others[: size - len(chosen)]]))
+    return Listed(indices, {name: len(found) for name, found in ends.items() if len(found)})
+
+
+def _pack(run: StoredRun, examples: Examples, scores: list[Score], indices: Ints) -> dict[str, Any]:
     ids = examples.example_id[indices].tolist()
     tokens = read_tokens(run, ids, MAX_ANSWER_TOKENS + 1)
-    rows = of_examples(run.rows.predictions, ids).sort_by("example_id")
-    rows = rows.select(["example_id", "prompt", "expected", "emitted", "group_id"])
-    detections = {
-        row["example_id"]: (round(row["error_probability"], 4), row["flagged"])
-        for row in of_examples(answer_detections(run), ids).to_pylist()
-    }
+    rows = of_examples(run.rows.predictions, ids).sort_by("example_id").drop_columns("extra")
+    detections, choices, samples = (
+        _by_example(of_examples(table, ids))
+        for table in (answer_detections(run), run.rows.choices, run.rows.samples)
+    )
     packer, packed = Packer(), []
     for index, row in zip(indices, rows.to_pylist(), strict=True):
-        answer = tokens[row["example_id"]]
-        example = {
-            "id": row["example_id"],
+        number = row["example_id"]
+        answer = tokens[number]
+        always = {
+            "id": number,
             "prompt": excerpt(row["prompt"]),
             "expected": excerpt(row["expected"], 300),
             "emitted": excerpt(row["emitted"], 300),
             "group": excerpt(row["group_id"], 60),
-            "wrong": bool(examples.wrong[index]),
-            "depth": round(float(examples.settling_depth[index]), 1),
+            "correct": row["correct"],
             # Unrounded, so that the filters agree with the slider's counts.
-            "scores": [float(values[index]) for values in scores.values()],
+            "scores": [float(score.values[index]) for score in scores],
             "pieces": [packer.piece(piece) for piece in join_pieces(answer[:MAX_ANSWER_TOKENS])],
         }
-        if len(answer) > MAX_ANSWER_TOKENS:
-            example["cutAt"] = MAX_ANSWER_TOKENS
-        if row["example_id"] in detections:
-            example["detector"] = detections[row["example_id"]]
-        packed.append(example)
+        if_any = {
+            "turns": row["messages"] and _turns(json.loads(row["messages"])),
+            "thinking": excerpt(row["thinking"], 2000),
+            "cutOff": row["finish_reason"] == "length",
+            "cutAt": len(answer) > MAX_ANSWER_TOKENS and MAX_ANSWER_TOKENS,
+            "detector": [
+                d[key] for d in detections[number] for key in ("error_probability", "flagged")
+            ],
+            "choices": list(map(_choice, choices[number])),
+            "samples": list(map(_draw, samples[number])),
+        }
+        packed.append(always | {name: value for name, value in if_any.items() if value})
     return {"examples": packed, "words": packer.words}
 
 
-def stops(scores: Floats, wrong: Bools) -> dict[str, Any]:
-    """For rising thresholds, how many answers score at most that, and how many of them are wrong.
+def _by_example(table: pa.Table) -> dict[int, list[dict[str, Any]]]:
+    rows = defaultdict(list)
+    for row in table.to_pylist():
+        rows[row["example_id"]].append(row)
+    return rows
 
-    The slider starts where about as many answers are kept as are correct.
-    """
-    order = np.argsort(scores, kind="stable")
-    ranked = scores[order]
-    thresholds = np.unique(ranked)
-    if len(thresholds) > MAX_STOPS:
-        thresholds = np.unique(ranked[np.linspace(0, len(ranked) - 1, MAX_STOPS).astype(int)])
-    kept = np.searchsorted(ranked, thresholds, side="right")
-    n_correct = int((~wrong).sum())
-    start = n_correct if 0 < n_correct < len(scores) else len(scores) // 2
+
+def _turns(messages: list[dict[str, str]]) -> list[tuple[str, str]]:
+    turns = [(excerpt(turn["role"], 60), excerpt(turn["content"])) for turn in messages]
+    if len(turns) > MAX_TURNS + 1:
+        turns[1 : 1 - MAX_TURNS] = [(f"⟨{len(turns) - MAX_TURNS} turns left out⟩", "")]
+    return turns
+
+
+def _choice(row: dict[str, Any]) -> dict[str, Any]:
+    shares = row["layer_probabilities"]
     return {
-        "thresholds": thresholds.tolist(),
-        "kept": kept.tolist(),
-        "wrong": np.cumsum(wrong[order])[kept - 1].tolist(),
-        "start": int(np.searchsorted(kept, start)),
+        "text": excerpt(row["text"], 300),
+        "nats": _finite(-row["log_probability"]),
+        "tokens": row["n_tokens"],
+        "chosen": row["chosen"],
+        "expected": row["expected"],
+        "layers": shares and [round(share, 4) for share in shares],
     }
+
+
+def _draw(row: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "text": excerpt(row["text"], 300),
+        "nats": _finite(row["sequence_cross_entropy"]),
+        "cluster": row["cluster"],
+        "agrees": row["agrees"],
+    }
+
+
+def _finite(nats: float) -> float | None:
+    return round(nats, 2) if math.isfinite(nats) else None

@@ -1,0 +1,172 @@
+"""What a run's page says of each kind of run, to a reader who has nothing else."""
+
+import json
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from playwright.sync_api import expect
+
+from reslens.storage.records import CHOICES, EMBEDDINGS, table_of
+from reslens.tasks.analysis.analyse import analyse
+from reslens.tasks.analysis.signals import MEANINGS
+from reslens.tasks.report.pages import listing
+from tests.report.runs import (
+    AWKWARD,
+    PHONE,
+    as_shown,
+    assert_readable,
+    column,
+    page_of,
+    with_columns,
+    with_detections,
+    with_info,
+)
+from tests.synthetic import synthetic_run
+
+
+def with_rows(run, **tables):
+    return replace(run, rows=replace(run.rows, **tables))
+
+
+def detected(run):
+    """By a detector that doubts each example more than the one before, and flags the last fifth."""
+    n = len(run.rows.predictions)
+    return with_detections(run, *[(at, None, at / n, at >= 0.8 * n) for at in range(n)])
+
+
+@pytest.fixture(scope="module")
+def rich():
+    run = detected(synthetic_run(80, 3, max_tokens=3, states=(1, 2), samples=4))
+    return run, analyse(run), page_of(run, SimpleNamespace(threshold=0.795, max_error=0.1))
+
+
+def test_the_verdicts_and_the_detectors_record_are_stated(visit, rich):
+    _, analysis, content = rich
+    page, summary = visit(content), analysis.summary()
+    expect(page.locator("#verdict")).to_have_text(summary["verdict"])
+    expect(page.locator("#probe-verdict")).to_have_text(summary["probe_verdict"])
+    merits = page.locator(".figures-of-merit b").all_text_contents()
+    assert merits[2:] == [f"{summary['gain']:+z.3f}", f"{summary['probe_gain']:+z.3f}", "16"]
+    assert merits[2] in summary["verdict"] and merits[3] in summary["probe_verdict"]
+    expect(page.locator("#detector")).to_contain_text("threshold of 79.5%")
+    expect(page.locator("#detector")).to_contain_text(summary["detector"]["message"])
+
+
+def test_every_signal_has_its_meaning_metrics_and_cost_on_a_phone_too(visit, rich):
+    _, analysis, content = rich
+    page = visit(content, **PHONE)
+    found = page.locator("#signals tbody tr").evaluate_all(
+        """rows => rows.map((row) =>
+          [...row.querySelectorAll("code, small, .number")].map((cell) => cell.innerText))"""
+    )
+    rows = {name: cells for name, *cells in found}
+    assert {"control", "control+probe", "detector", "semantic_entropy"} < set(rows)
+    assert all(cells[0] == MEANINGS[name] for name, cells in rows.items())
+    control = analysis.metric("control")
+    numbers = [f"{control[key]:z.3f}" for key in ("auprc", "prr", "aurc", "brier", "ece")]
+    assert rows["control"][3:] == [*numbers, f"{control['cost']:.1f}"]
+    assert_readable(page)
+
+
+def test_an_example_shows_its_samples(visit, rich):
+    run, _, content = rich
+    page = visit(content, "#example=2")
+    drawn = [row for row in run.rows.samples.to_pylist() if row["example_id"] == 2]
+    expect(page.locator(".samples td.text")).to_have_text([row["text"].strip() for row in drawn])
+    expect(page.locator("#example")).to_contain_text(f"{sum(r['agrees'] for r in drawn)} of 4 mean")
+
+
+def test_the_terms_are_explained_truly_for_the_runs_method(visit):
+    exact = visit(page_of(synthetic_run(6, 3))).inner_text("main")
+    for sentence in ("Cross-entropy is how unsure", "An AUC is the chance", "answer exactly"):
+        assert sentence in exact
+    assert "several tokens" not in exact and "repl" not in exact
+    run = synthetic_run(6, 3, max_tokens=3)
+    fitted = {**run.info.settings, "lens": "f00d", "lens_name": "mine.safetensors"}
+    text = visit(page_of(with_info(run, settings=fitted))).inner_text("main")
+    for sentence in ("several tokens", "words in a row", "fitted lens mine.safetensors"):
+        assert sentence in text
+    assert "logit lens" in exact and "logit lens" not in text
+
+
+def test_layers_that_point_the_wrong_way_are_named(visit):
+    run = synthetic_run(20, 4)
+    sign = np.where(run.rows.predictions["correct"].to_numpy(), -1, 1)
+    by_layer = 2 + np.outer(sign, [1, -1, -1, 1, 1])
+    page = visit(page_of(with_columns(run, "layers", cross_entropy=by_layer.ravel())))
+    expect(page.locator("#misleading")).to_contain_text("At layers 1 to 2 the")
+
+
+def test_a_run_that_lacks_the_control_claims_no_gain(visit):
+    run = with_rows(synthetic_run(80, 3), embeddings=EMBEDDINGS.empty_table())
+    page = visit(page_of(run))
+    expect(page.locator("#verdict")).to_contain_text("control")
+    expect(page.locator(".figures-of-merit span")).to_have_text(["Accuracy", "Final-layer AUC"])
+
+
+def test_an_unlabelled_run_is_ranked_by_its_detector_even_in_a_sample(visit, monkeypatch):
+    monkeypatch.setattr(listing, "MAX_EXAMPLES", 30)
+    page = visit(page_of(detected(synthetic_run(200, 3, unlabelled=200))))
+    assert column(page, 1) == [str(at) for at in range(199, 184, -1)]
+    expect(page.locator("#kept")).to_have_text("160 of 200 kept (80.0%).")
+    expect(page.locator("#detector")).to_contain_text("between 79.5% and 80.0%")
+    expect(page.locator("#example")).to_contain_text("Unlabelled.")
+    expect(page.locator("#verdict, #signals, .wrong, .correct")).to_have_count(0)
+
+
+def test_an_answer_without_a_label_counts_as_neither_right_nor_wrong(visit):
+    run = with_columns(synthetic_run(5, 3), "predictions", correct=[True, None, False, None, True])
+    page = visit(page_of(run))
+    expect(page.locator("#finding")).to_contain_text("2 of 3 answers right. Another 2 had no label")
+    page.locator("#threshold").press("End")
+    expect(page.locator("#kept b")).to_have_text(["5 of 5 kept", "1 of the 3 with a label wrong"])
+    for name, found in (("Wrong", "2"), ("Correct", "04"), ("Unlabelled", "13")):
+        page.select_option("#filter", label=name)
+        assert column(page, 1) == list(found)
+
+
+def test_replies_that_are_cut_off_or_empty_are_counted_and_found(visit):
+    reasons, emitted = ["end", "length", "length", "newline"], [" ", "a", "b", "c"]
+    run = synthetic_run(4, 3, max_tokens=2)
+    page = visit(page_of(with_columns(run, "predictions", finish_reason=reasons, emitted=emitted)))
+    expect(page.locator("#cut-off")).to_contain_text("2 of the replies reached --max-new-tokens")
+    expect(page.locator("#empty")).to_contain_text("1 of the replies")
+    page.select_option("#filter", label="Cut off")
+    assert column(page, 1) == ["1", "2"]
+    expect(page.locator("#example")).to_contain_text("was cut off")
+
+
+@pytest.mark.parametrize("kept", [0, 2])
+def test_answers_without_a_token_are_accounted_for(visit, kept):
+    run = synthetic_run(3, 3)
+    tables = {"tokens": run.rows.tokens[:kept], "layers": run.rows.layers[: 4 * kept]}
+    page = visit(page_of(with_rows(run, **tables)))
+    expect(page.locator("#list tbody tr")).to_have_count(kept)
+    expect(page.locator("#tokenless")).to_contain_text(["1 answer without"] if kept else [])
+
+
+def test_an_example_shows_its_conversation_thinking_and_choices_as_text(visit):
+    turns = [{"role": "user", "content": text} for text in AWKWARD * 2]
+    run = synthetic_run(2, 1, max_tokens=2)
+    run = with_columns(
+        run, "predictions", messages=[json.dumps(turns), None], thinking=[AWKWARD[0], None]
+    )
+    choices = [
+        (0, 0, AWKWARD[1], -0.5, 1, True, False, [0.0, 1.0]),
+        (0, 1, "B", -2.25, 1, False, True, [1.0, 0.0]),
+    ]
+    choices = table_of(CHOICES, (dict(zip(CHOICES.names, row, strict=True)) for row in choices))
+    page = visit(page_of(with_rows(run, choices=choices)), **PHONE)
+    shown = page.locator("#example .rl-prompt").all_text_contents()
+    assert shown == [AWKWARD[0], "", *map(as_shown, (AWKWARD * 2)[-11:])]
+    expect(page.locator(".rl-role").nth(1)).to_have_text("⟨8 turns left out⟩")
+    expect(page.locator("#example details p")).to_have_text(AWKWARD[0])
+    cells = [f"{AWKWARD[1]} (chosen)", "0.50", "1", "B (expected)", "2.25", "1"]
+    expect(page.locator(".choices td")).to_have_text(cells)
+    lines = page.locator("[aria-label*=choice] polyline")
+    rises = lines.evaluate_all("lines => lines.map(({points}) => points[1].y < points[0].y)")
+    assert rises == [True, False]
+    assert page.evaluate("window.ran") is None
+    assert_readable(page)
