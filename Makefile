@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint bench install
+.PHONY: run test lint bench findings install
 
 # The whole job, small: GPT-2 on the bundled idioms. ARGS adds options.
 run: install
@@ -18,6 +18,9 @@ lint: install
 
 bench: install .venv-peers/installed
 	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+findings: install
+	$(BIN)/python -m benchmarks.findings $(ARGS)
 
 install: .venv/installed
 

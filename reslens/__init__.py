@@ -3,10 +3,10 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from reslens.core.errors import InputError, ReslensError
+from reslens.core.errors import InputError, ReslensError, refuse_windows
 
 if TYPE_CHECKING:
-    from reslens.api import calibrate, run
+    from reslens.api import calibrate, evaluate, run
     from reslens.lens import Generation, Lens
     from reslens.tasks.detector.detector import Detector
     from reslens.workflows.result import RunResult
@@ -19,6 +19,7 @@ __all__ = [
     "ReslensError",
     "RunResult",
     "calibrate",
+    "evaluate",
     "run",
 ]
 
@@ -29,6 +30,7 @@ _HOMES = {
     "Lens": "reslens.lens",
     "RunResult": "reslens.workflows.result",
     "calibrate": "reslens.api",
+    "evaluate": "reslens.api",
     "run": "reslens.api",
 }
 
@@ -38,6 +40,7 @@ def __getattr__(name: str) -> Any:
         return import_module("importlib.metadata").version("reslens")
     if name not in _HOMES:
         raise AttributeError(f"module 'reslens' has no attribute {name!r}")
+    refuse_windows()
     return getattr(import_module(_HOMES[name]), name)
 
 

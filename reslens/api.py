@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from reslens.core.options import DEFAULT_MODEL, RUN_OPTIONS, parse_options, taking
@@ -28,7 +28,7 @@ def run(
     progress: bool = True,
     **options: Any,
 ) -> RunResult | list[RunResult]:
-    """What `reslens run` does. `dataset` may also be a `datasets.Dataset`.
+    """What `reslens run` does. `dataset` may also be a data frame, a table or a list of dicts.
 
     `options` are the command's, with underscores: `limit=100`, `prompt_column="question"`,
     `workers="1:8"`, and `bos=False` for `--no-bos`. A list of models or of data sets is a sweep,
@@ -37,12 +37,17 @@ def run(
     from reslens.workflows.sweep import Sweep, run_sweep
 
     models: list[Any] = list(model) if isinstance(model, list | tuple) else [model]
-    datasets = list(dataset) if isinstance(dataset, list | tuple) else [dataset]
+    # A list of records is one data set.
+    many = isinstance(dataset, list | tuple) and not any(map(_is_record, dataset))
+    datasets = list(dataset) if many else [dataset]
     sweep = Sweep("score", models, datasets, parse_options(RUN_OPTIONS, **options), detector)
     with showing_progress(progress) as shown:
         results = run_sweep(sweep, db, shown, dry_run)
-    is_sweep = isinstance(model, list | tuple) or isinstance(dataset, list | tuple)
-    return results if is_sweep else results[0]
+    return results if many or isinstance(model, list | tuple) else results[0]
+
+
+def _is_record(item: Any) -> bool:
+    return isinstance(item, Mapping) and not hasattr(item, "column_names")  # as a DatasetDict has
 
 
 def calibrate(
@@ -55,9 +60,25 @@ def calibrate(
     """What `reslens calibrate` does. If the data cannot support `max_error`, it warns."""
     from reslens.workflows.calibrate import calibrate_run
 
-    if isinstance(run, RunResult):
-        db, run = db or run.db, run.run_id
-    calibration = calibrate_run(Database(db), run, out, max_error)
+    calibration = calibrate_run(*_stored(run, db), out, max_error)
     if max_error is not None and calibration.detector.threshold is None:
         warnings.warn(calibration.summary()["message"], stacklevel=2)
     return calibration.detector
+
+
+def evaluate(
+    run: str | RunResult, scores: Any, *, db: PathLike | None = None
+) -> dict[str, dict[str, Any]]:
+    """What `reslens evaluate` does: each score's metrics, and whether it adds to the control.
+
+    `scores` is a file or a table, with `example_id` and a column for each score of your own.
+    """
+    from reslens.workflows.evaluate import evaluate_run
+
+    return evaluate_run(*_stored(run, db), scores)
+
+
+def _stored(run: str | RunResult, db: PathLike | None) -> tuple[Database, str]:
+    return (
+        (Database(db or run.db), run.run_id) if isinstance(run, RunResult) else (Database(db), run)
+    )

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,34 +14,53 @@ from reslens.core.errors import InputError
 from reslens.core.files import write_files
 from reslens.core.options import (
     Device,
+    LensOption,
     ModelOptions,
     Prompting,
     Sampling,
+    Scoring,
+    Shots,
     names_of,
     parse_options,
     taking,
 )
 from reslens.storage.records import Rows, StoredRun
-from reslens.tasks.detector.detector import DetectorLike, as_detector, check_detector
+from reslens.tasks.detector.detector import (
+    Detector,
+    DetectorLike,
+    as_detector,
+    check_detector,
+    score_table,
+)
 from reslens.tasks.models.model_files import locate_model
 from reslens.workflows.job import Job
-from reslens.workflows.local import InProcess, data_of, one_prompt
+from reslens.workflows.local import InProcess, data_of, example_of, one_prompt
 
-_LOADING = names_of(ModelOptions, Device)
-_TRACING = names_of(Prompting)
+Prompt = str | Sequence[Mapping[str, Any]]  # a text, or a conversation of {role, content}
+
+_BATCH_TOKENS = 16_384
+_LOADING = names_of(ModelOptions, LensOption, Device)
+_TRACING = names_of(Prompting, Shots)
+_SCORING = [name for name in names_of(Prompting, Shots, Scoring) if name != "unlabelled"]
 _GENERATING = names_of(Sampling, Prompting)
 
 
 class Generation:
     """A text with every layer's reading of every token. It displays in a notebook."""
 
-    def __init__(self, run: StoredRun) -> None:
-        self._run = run
+    def __init__(self, run: StoredRun, detector: Detector | None = None) -> None:
+        self._run, self._detector = run, detector
 
     @property
     def text(self) -> str:
         """The continuation, without the prompt and without an end-of-text token."""
         return str(self._run.rows.predictions["emitted"][0])
+
+    @property
+    def thinking(self) -> str | None:
+        """What came before `text`, under `thinking=True`."""
+        thinking: str | None = self._run.rows.predictions["thinking"][0].as_py()
+        return thinking
 
     @property
     def seed(self) -> int | None:
@@ -67,14 +86,14 @@ class Generation:
         """Write the figures and the page into `folder`, and return the page's path."""
         from reslens.tasks.report.contents import generation_report
 
-        write_files(Path(folder), generation_report(self._run))
+        write_files(Path(folder), generation_report(self._run, self._detector))
         return Path(folder) / "report.html"
 
     def __repr__(self) -> str:
         return f"Generation({self.text!r})"
 
     def _repr_html_(self) -> str:
-        from reslens.tasks.report.pages.notebook import generation_fragment
+        from reslens.tasks.report.pages.generation_page import generation_fragment
 
         return generation_fragment(self._run)
 
@@ -108,7 +127,7 @@ class Lens:
     @taking(_TRACING)
     def trace(
         self,
-        prompts: str | Iterable[str],
+        prompts: Prompt | Iterable[Prompt],
         answers: Iterable[str | Sequence[str]] | None = None,
         **options: Any,
     ) -> pa.Table:
@@ -117,22 +136,68 @@ class Lens:
         `example_id` is the prompt's index. `answers` fills in `expected_cross_entropy`. A prompt
         that cannot be read, being empty or too long, is left out with a warning.
         """
+        rows = _examples(prompts, answers=answers)
+        for row in rows:  # a conversation's closing turn is what the model is expected to say
+            if closing := row.pop("response", None):
+                row.setdefault("answers", [closing])
         asked = replace(parse_options(_TRACING, **options), unlabelled=answers is None)
-        rows = self._collect(self._executor.job("score", data_of(_rows(prompts, answers)), asked))
-        return rows.layers.sort_by([("example_id", "ascending"), ("layer", "ascending")])
+        layers = self._collect(self._executor.job("score", data_of(rows), asked)).layers
+        return layers.sort_by([("example_id", "ascending"), ("layer", "ascending")])
+
+    @taking(_SCORING)
+    def score(
+        self,
+        prompts: Prompt | Iterable[Prompt],
+        responses: Iterable[str] | None = None,
+        *,
+        answers: Iterable[str | Sequence[str]] | None = None,
+        choices: Iterable[Sequence[str]] | None = None,
+        detector: DetectorLike = None,
+        **options: Any,
+    ) -> pa.Table:
+        """A row for each answer, with the columns of `predictions` and each signal.
+
+        It reads the given `responses`, picks among `choices`, or lets the model answer, as
+        `reslens run` would. `answers` fills in `correct`.
+        """
+        if responses is not None and choices is not None:
+            raise InputError("give responses or choices, not both")
+        rows = _examples(prompts, response=responses, answers=answers, choices=choices)
+        asked, checked = parse_options(_SCORING, **options), as_detector(detector)
+        asked = replace(
+            asked,
+            unlabelled=answers is None,
+            choices_column=None if choices is None else "choices",
+            probe=asked.probe or bool(checked and checked.uses_probes),
+            shard_tokens=_BATCH_TOKENS,
+        )
+        job = self._executor.job("score", data_of(rows), asked)
+        check_detector(checked, job.info, partial(warnings.warn, stacklevel=3))
+        found = self._collect(job)
+        table, scores = found.predictions, score_table(job.info, found, checked)
+        for name in scores.column_names[1:]:
+            table = table.append_column(name, scores[name])
+        return table.sort_by("example_id")
 
     @taking(_GENERATING)
-    def generate(self, prompt: str, *, detector: DetectorLike = None, **options: Any) -> Generation:
+    def generate(
+        self, prompt: Prompt, *, detector: DetectorLike = None, **options: Any
+    ) -> Generation:
         """Continue `prompt`, or score the given continuation `text`, reading every layer.
 
         Decoding is greedy unless `temperature`, `top_p` or `seed` is given.
         """
-        if not isinstance(prompt, str):
-            raise InputError("generate takes one prompt, as a string")
-        asked, checked = parse_options(_GENERATING, **options), as_detector(detector)
-        job = self._executor.job("generate", one_prompt(prompt), asked)
+        row, checked = example_of(prompt), as_detector(detector)
+        asked = parse_options(_GENERATING, **options)
+        if row.get("response") is not None:
+            if asked.text is not None:
+                raise InputError("the conversation ends with its answer, so give no `text`")
+            asked = replace(asked, text=row["response"])
+        job = self._executor.job("generate", one_prompt(row["prompt"], row.get("messages")), asked)
+        if isinstance(detector, str | os.PathLike):
+            job = replace(job, detector_file=os.fspath(detector))
         check_detector(checked, job.info, partial(warnings.warn, stacklevel=3))
-        return Generation(self._executor.generate(job, checked))
+        return Generation(self._executor.generate(job, checked), checked)
 
     def _collect(self, job: Job) -> Rows:
         rows = self._executor.collect(job)
@@ -142,17 +207,24 @@ class Lens:
         return rows
 
 
-def _rows(prompts: Any, answers: Any) -> list[dict[str, Any]]:
-    rows = [{"prompt": prompt} for prompt in _listed(prompts)]
-    if not all(isinstance(row["prompt"], str) for row in rows):
-        raise InputError("every prompt must be a string")
-    if answers is not None:
-        if len(given := _listed(answers)) != len(rows):
-            raise InputError(f"{len(rows)} prompts have {len(given)} answers")
-        for row, own in zip(rows, given, strict=True):
-            row["answers"] = _listed(own)
-            if not all(isinstance(answer, str) for answer in row["answers"]):
-                raise InputError(f"every answer must be a string or a list of them, unlike {own!r}")
+def _examples(prompts: Any, **columns: Any) -> list[dict[str, Any]]:
+    """`columns` hold a value for each prompt, or are None."""
+    each = _listed(prompts)
+    is_conversation = each and all(isinstance(turn, Mapping) for turn in each)
+    rows = [example_of(prompt) for prompt in ([each] if is_conversation else each)]
+    for name, given in columns.items():
+        if given is None:
+            continue
+        if len(values := _listed(given)) != len(rows):
+            raise InputError(f"{len(rows)} prompts have {len(values)} {name.rstrip('s')}s")
+        for row, value in zip(rows, values, strict=True):
+            texts = [value] if name == "response" else _listed(value)
+            if not all(isinstance(text, str) for text in texts):
+                raise InputError(f"{name.rstrip('s')}s must be strings, unlike {value!r:.80}")
+            row[name] = value if name == "response" else texts
+    for row in (row for row in rows if row.get("choices") and row.get("answers")):
+        if row["answers"][0] not in row["choices"]:
+            raise InputError(f"the answer {row['answers'][0]!r:.80} is none of its choices")
     return rows
 
 

@@ -18,8 +18,8 @@ def method(kind="score", **options):
 
 
 @lru_cache(4)
-def _loaded(files):
-    return InProcess.load(files, parse_options(device="cpu"))
+def _loaded(files, lens):
+    return InProcess.load(files, parse_options(device="cpu", lens=lens))
 
 
 def job_here(model, dataset, kind="score", detector=None, **options):
@@ -32,4 +32,5 @@ def run_here(model, dataset, db, kind="score", detector=None, **options):
     """Like `reslens.run`, or with `kind="generate"` like `reslens generate --dataset`."""
     job, database = job_here(model, dataset, kind, detector, **options), Database(db)
     database.prepare()
-    return run_job(job, database, _loaded(job.model.files), as_detector(detector), Progress())
+    executor = _loaded(job.model.files, job.options.lens)
+    return run_job(job, database, executor, as_detector(detector), Progress())

@@ -1,6 +1,7 @@
 """The same job in this process, on one replica and without Ray."""
 
 import hashlib
+import json
 import logging
 import math
 import os
@@ -15,17 +16,20 @@ from reslens.core.imports import importing_quickly
 from reslens.core.options import Options
 from reslens.core.terminal import note
 from reslens.storage.records import EXAMPLES, Rows, ShardRows, StoredRun, table_of
+from reslens.tasks.data.cells import CellError
+from reslens.tasks.data.conversations import read_conversation
+from reslens.tasks.data.examples import group_of
 from reslens.tasks.detector.detector import (
     Detector,
     DetectorLike,
     as_detector,
     check_detector,
 )
-from reslens.tasks.models.facts import checkpoint_dtype, facts_of
+from reslens.tasks.models.facts import checkpoint_dtype, facts_of, model_facts
 from reslens.tasks.models.model_files import ModelFiles, locate_model
 from reslens.tasks.prompts.sharding import Shard, Sharded, make_shards
 from reslens.tasks.report.aggregation import Aggregated, aggregate
-from reslens.workflows.job import Data, Job, Model, Workload, make_job
+from reslens.workflows.job import Data, Job, Model, Workload, lens_for, make_job
 
 if TYPE_CHECKING:
     from reslens.workflows.result import RunResult
@@ -45,18 +49,24 @@ class InProcess:
     replicas = 1
 
     def __init__(self, files: ModelFiles, model: Any, tokenizer: Any, options: Options) -> None:
+        from reslens.tasks.lens.fitted import load_lens
         from reslens.tasks.methods.replica import Replica
         from reslens.tasks.models.loading import naming
 
         with naming(files.name):
             self.replica = Replica(model, tokenizer, options.work_bytes)
-        self.model, self._options = Model(files, facts_of(model, tokenizer), tokenizer), options
+        engine, facts = self.replica.engine, facts_of(model, tokenizer)
+        lens = lens_for(options, files, facts)
+        self.model, self._options = Model(files, facts, tokenizer, lens), options
+        engine.fitted = lens and load_lens(lens, engine)
 
     @staticmethod
     def load(files: ModelFiles, options: Options) -> "InProcess":
         from reslens.tasks.models import loading
         from reslens.tasks.models.devices import pick_device
 
+        if options.lens is not None:  # refused before the weights load
+            lens_for(options, files, model_facts(files))
         device, config = pick_device(options.device), loading.load_config(files)
         dtype = options.dtype or ("float32" if device == "cpu" else checkpoint_dtype(config))
         tokenizer = loading.load_tokenizer(files)
@@ -64,8 +74,8 @@ class InProcess:
 
     def job(self, kind: str, data: Data, options: Options) -> Job:
         dtype: Any = self.model.facts.dtype
-        own = replace(options, dtype=dtype, trust_remote_code=self._options.trust_remote_code)
-        return make_job(kind, self.model, data, own)
+        loaded = self._options.changed("trust_remote_code", "lens")
+        return make_job(kind, self.model, data, replace(options, dtype=dtype, **loaded))
 
     def start(self, job: Workload) -> None:
         """The model is loaded already."""
@@ -74,7 +84,11 @@ class InProcess:
         return make_shards(job.data.table, job.encoder, job.options.shard_tokens or math.inf)
 
     def map(
-        self, job: Workload, task: Callable[[Any, Shard], T], shards: Sequence[Shard]
+        self,
+        job: Workload,
+        task: Callable[[Any, Shard], T],
+        shards: Sequence[Shard],
+        keep: bool = False,
     ) -> Iterator[list[T]]:
         try:
             yield from ([task(self.replica, shard)] for shard in shards)
@@ -115,19 +129,36 @@ class InProcess:
         return detected(rows)
 
 
+def example_of(prompt: Any) -> dict[str, Any]:
+    """A text, or a conversation, whose closing assistant turn is a given response."""
+    if isinstance(prompt, str):
+        return {"prompt": prompt}
+    if not isinstance(prompt, list | tuple) or not all(isinstance(t, Mapping) for t in prompt):
+        raise InputError("a prompt must be a string, or a list of {role, content} messages")
+    try:
+        turns, response = read_conversation([dict(turn) for turn in prompt], "messages")
+    except CellError as error:
+        raise InputError(str(error)) from None
+    asked = next(turn["content"] for turn in reversed(turns) if turn["role"] == "user")
+    messages = json.dumps(turns, ensure_ascii=False, separators=(",", ":"))
+    return {"prompt": asked, "messages": messages, "response": response}
+
+
 def data_of(rows: Sequence[Mapping[str, Any]]) -> Data:
     """Examples that a program gives, exactly as they are."""
-    blank = {"answers": [], "group_id": "", "extra": "{}"}
+    blank = {"answers": [], "choices": [], "extra": "{}"}
     try:
-        table = table_of(EXAMPLES, (blank | {"example_id": at, **r} for at, r in enumerate(rows)))
+        groups = [group_of(row["prompt"], row.get("messages")) for row in rows]
+        filled = (blank | {"example_id": n, "group_id": groups[n], **r} for n, r in enumerate(rows))
+        return Data("prompt", table_of(EXAMPLES, filled), "")
     except (UnicodeEncodeError, pa.ArrowException) as error:
         raise InputError("prompts and answers must be strings of valid Unicode") from error
-    return Data("prompt", table, "")
 
 
-def one_prompt(prompt: str) -> Data:
-    digest = hashlib.sha256(prompt.encode(errors="replace")).hexdigest()
-    return replace(data_of([{"prompt": prompt}]), digest=digest, argument=prompt)
+def one_prompt(prompt: str, messages: str | None = None) -> Data:
+    digest = hashlib.sha256((messages or prompt).encode(errors="replace")).hexdigest()
+    data = data_of([{"prompt": prompt, "messages": messages}])
+    return replace(data, digest=digest, argument=prompt)
 
 
 def generate_and_store(
@@ -141,7 +172,7 @@ def generate_and_store(
     """`reslens generate` for one prompt. What is stored is what was just shown."""
     from reslens.storage import writes  # a `Lens` needs no DuckDB
     from reslens.storage.database import Database, run_lock
-    from reslens.workflows.reports import report_page, store_aggregate
+    from reslens.workflows.reports import claim_report, store_aggregate
     from reslens.workflows.result import RunResult
 
     if not prompt.strip():
@@ -157,6 +188,7 @@ def generate_and_store(
     job = executor.job("generate", one_prompt(prompt), options)
     job = replace(job, detector_file=str(given) if given else None)
     check_detector(detector, info := job.info, _log.warning)
+    page = claim_report(database, info.run_id)
     with run_lock(database, info.run_id):
         run = executor.generate(job, detector, watcher)
         paths = tuple(sorted(executor.replica.engine.paths))
@@ -165,5 +197,4 @@ def generate_and_store(
             writes.begin_run(connection, info)
             writes.append_shards(connection, info.run_id, [ShardRows(run.rows, paths)])
         summary = store_aggregate(database, info.run_id, aggregate(run))
-    page = report_page(database, info.run_id)
     return RunResult.of(info, "complete", database, summary=summary, report=page), run

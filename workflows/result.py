@@ -1,5 +1,6 @@
 """What a run returns."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,12 @@ class RunResult:
     comparison: Path | None = None  # a sweep's page
     reused: bool = False  # it was complete already
     error: str | None = None
+    columns: dict[str, str] = field(default_factory=dict)  # for each role, the column chosen for it
 
     @staticmethod
     def of(info: RunInfo, status: str, database: Database, **more: Any) -> "RunResult":
         return RunResult(info.run_id, info.model, info.dataset, status, database.path, **more)
+
+
+def columns_in_words(columns: Mapping[str, str]) -> str:
+    return ", ".join(f"{role} from column {name!r}" for role, name in columns.items())

@@ -9,8 +9,8 @@ from typing import Annotated
 import typer
 
 import reslens
-from reslens.cli import launch, sql, stored
-from reslens.core.errors import ReslensError
+from reslens.cli import judge, launch, sql, stored
+from reslens.core.errors import InputError, ReslensError, refuse_windows
 from reslens.core.terminal import StandardErrorHandler, note
 
 app = typer.Typer(
@@ -28,11 +28,14 @@ for _command in (
     stored.runs,
     stored.report,
     stored.calibrate,
+    judge.evaluate,
+    judge.table,
     stored.export,
     stored.merge,
     stored.delete,
 ):
-    app.command()(_command)
+    # A query may begin with "-- a comment".
+    app.command(context_settings={"ignore_unknown_options": _command is sql.sql})(_command)
 
 
 def _show_version(asked: bool) -> None:
@@ -56,17 +59,20 @@ def main() -> None:
     logger.propagate = False
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # stop as tidily as on Ctrl-C
     for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+        encoding = None if stream.isatty() else "utf-8"  # whatever the locale
+        stream.reconfigure(encoding=encoding, errors="backslashreplace")  # type: ignore[union-attr]
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     try:
-        _refuse_undecodable(sys.argv[1:])
-        app()
+        refuse_windows()
+        app([_decoded(argument) for argument in sys.argv[1:]])
     except ReslensError as error:
         note(f"error: {error}")
         sys.exit(error.exit_code)
 
 
-def _refuse_undecodable(arguments: list[str]) -> None:
-    for argument in arguments:
-        if argument != argument.encode(errors="replace").decode():
-            raise reslens.InputError(f"the argument {argument!a} is not valid UTF-8")
+def _decoded(argument: str) -> str:
+    """An ASCII locale hands UTF-8 over undecoded."""
+    try:
+        return argument.encode(errors="surrogateescape").decode()
+    except UnicodeError:
+        raise InputError(f"the argument {argument!a} is not valid UTF-8") from None

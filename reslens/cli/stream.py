@@ -31,6 +31,7 @@ class TokenStream:
     def begin(self, job: Job, end_tokens: set[int]) -> None:
         self._opening += "\n" * job.options.chat
         self._hidden = end_tokens if job.method.new_tokens else set()
+        self._turn_end = job.method.cues.turn_end if job.method.new_tokens else ""
 
     def show(self, tokens: pa.Table, detections: pa.Table) -> None:
         line = Text(visible(self._opening, keep="\n\t"))
@@ -39,7 +40,7 @@ class TokenStream:
             self._shown += 1
             score = row["cross_entropy"] + self._unfinished
             self._unfinished = 0.0 if row["token"] else score
-            if row["token_id"] not in self._hidden:
+            if row["token_id"] not in self._hidden and row["token"] != self._turn_end:
                 style = _style(score) + (" underline" if row.get("flagged") else "")
                 line.append(visible(row["token"], keep="\n\t"), style if self._coloured else None)
         if self._coloured:
@@ -77,7 +78,11 @@ def show_generation(result: RunResult, run: StoredRun, stream: TokenStream | Non
         note(labelled({"run": result.run_id} | seed | place_lines(result)))
         return
     found = {"prompt": run.rows.predictions["prompt"][0].as_py(), "text": made.text}
-    say_json(as_json(result) | found | {"seed": made.seed, "tokens": made.tokens.to_pylist()})
+    say_json(
+        as_json(result)
+        | found
+        | {"seed": made.seed, "thinking": made.thinking, "tokens": made.tokens.to_pylist()}
+    )
 
 
 def _joined(tokens: pa.Table, detections: pa.Table) -> list[dict[str, Any]]:

@@ -5,8 +5,8 @@ from dataclasses import asdict
 from typing import Any
 
 from reslens.core.escaping import visible
-from reslens.core.terminal import say, say_json, say_table, short_path
-from reslens.workflows.result import RunResult
+from reslens.core.terminal import note, say, say_json, say_table, short_path
+from reslens.workflows.result import RunResult, columns_in_words
 
 
 def as_json(result: RunResult) -> dict[str, Any]:
@@ -19,7 +19,7 @@ def show_results(results: list[RunResult], json: bool, is_sweep: bool) -> None:
     if json:
         say_json([as_json(result) for result in results] if is_sweep else as_json(results[0]))
     elif results[0].status == "planned":
-        say("\n\n".join(_block(result, _plan_lines(result.summary)) for result in results))
+        say("\n\n".join(_block(r, _plan_lines(r.summary, r.columns)) for r in results))
     elif len(results) == 1:
         say(_block(results[0], _run_lines(results[0].summary) | place_lines(results[0])))
     else:
@@ -43,30 +43,50 @@ def _block(result: RunResult, lines: dict[str, str]) -> str:
 
 
 def _wrapped(text: str) -> str:
-    return f"\n{'':12}".join(textwrap.wrap(text, 86))
+    return f"\n{'':12}".join(textwrap.wrap(text, 86, break_on_hyphens=False))
+
+
+def _skip_lines(summary: dict[str, Any]) -> dict[str, str]:
+    reasons = "; ".join(f"{why} ({n:,})" for why, n in summary["skip_reasons"].items())
+    return {"skipped": _wrapped(reasons)} if reasons else {}
 
 
 def _run_lines(summary: dict[str, Any]) -> dict[str, str]:
     lines = {"examples": f"{summary['scored']:,} scored, {summary['skipped']:,} skipped"}
-    if reasons := summary["skip_reasons"]:
-        lines["skipped"] = _wrapped("; ".join(f"{why} ({n:,})" for why, n in reasons.items()))
+    lines |= _skip_lines(summary)
     if "tokens" in summary:
         lines["tokens"] = f"{summary['tokens']:,} generated"
-    elif summary["scored"]:
-        lines["accuracy"] = f"{summary['accuracy']:.3f} ({summary['n_correct']:,} correct)"
-        if summary["auc"] is None:
-            lines["AUC"] = _wrapped(f"none. {summary['auc_note']}")
-        else:
-            caveat = f". {summary['interval_note']}" if summary["interval_note"] else ""
-            lines["AUC"] = _wrapped(f"{_auc(summary)}, by the final layer's cross-entropy{caveat}")
-        lines["layers"] = _wrapped(summary["verdict"])
-        audit = summary["audit"]
-        lines["data"] = (
-            f"{audit['groups']:,} groups, {audit['duplicate_prompts']:,} repeated prompts, "
-            f"{audit['conflicting_prompts']:,} with conflicting answers"
-        )
-    if summary["flagged"] is not None:
+    elif summary.get("unlabelled"):
+        lines["examples"] += f", {summary['unlabelled']:,} without a label"
+    if summary.get("cut_off") or summary.get("empty"):
+        lines["replies"] = f"{summary['cut_off']:,} cut off by --max-new-tokens"
+        lines["replies"] += f", {summary['empty']:,} empty"
+    if summary.get("accuracy") is not None:
+        lines |= _finding_lines(summary)
+    if summary.get("detector"):
+        lines["detector"] = _wrapped(summary["detector"]["message"])
+    elif summary["flagged"] is not None:
         lines["detector"] = f"{summary['flagged']:,} flagged"
+    if warnings := summary.get("warnings"):
+        lines["warning"] = f"\n{'':12}".join(map(_wrapped, warnings))
+    return lines
+
+
+def _finding_lines(summary: dict[str, Any]) -> dict[str, str]:
+    lines = {"accuracy": f"{summary['accuracy']:.3f} ({summary['n_correct']:,} correct)"}
+    if summary["auc"] is None:
+        lines["AUC"] = _wrapped(f"none. {summary['auc_note']}")
+    else:
+        caveat = f". {summary['interval_note']}" if summary["interval_note"] else ""
+        lines["AUC"] = _wrapped(f"{_auc(summary)}, by the final layer's cross-entropy{caveat}")
+    lines["layers"] = _wrapped(summary["verdict"])
+    if summary.get("probe_verdict"):
+        lines["probe"] = _wrapped(summary["probe_verdict"])
+    audit = summary["audit"]
+    lines["data"] = (
+        f"{audit['groups']:,} groups, {audit['duplicate_prompts']:,} repeated prompts, "
+        f"{audit['conflicting_prompts']:,} with conflicting answers"
+    )
     return lines
 
 
@@ -78,16 +98,26 @@ def _auc(summary: dict[str, Any], label: str = "95% interval ") -> str:
     return f"{summary['auc']:.4f} ({label}{summary['auc_low']:.3f} to {summary['auc_high']:.3f})"
 
 
-def _plan_lines(plan: dict[str, Any]) -> dict[str, str]:
-    lines = {
+def _plan_lines(plan: dict[str, Any], columns: dict[str, str]) -> dict[str, str]:
+    lines = {"columns": _wrapped(visible(columns_in_words(columns)))} if columns else {}
+    lines |= {
         "model": f"{plan['parameters']:,} parameters in {plan['dtype']}",
         "prompts": f"{plan['prompts']:,}, and {plan['skipped']:,} to skip",
+        **_skip_lines(plan),
         "tokens": f"{plan['tokens']:,}; {plan['distinct_tokens']:,} with shared prefixes run once",
         "shards": f"{plan['shards']:,}",
         "replicas": f"up to {plan['replicas']}, each with {plan['replica']}",
         "stored": f"up to {plan['rows']:,} layer rows, about {plan['bytes'] / 2**20:,.1f} MB",
     }
-    return lines | ({"not here": _wrapped(plan["problem"])} if plan["problem"] else {})
+    lines |= {"not here": _wrapped(plan["problem"])} if plan["problem"] else {}
+    if example := plan["example"]:
+        seen = "".join(f"\n{'':12}| {line}" for line in example["prompt"].split("\n"))
+        lines["example"] = f"{example['example_id']}, as the model sees it:{seen}"
+        for name in ("given", "expected"):
+            lines |= {name: ", ".join(map(repr, example[name]))} if example[name] else {}
+        if example["label"] is not None:
+            lines["label"] = "correct" if example["label"] else "wrong"
+    return lines
 
 
 def _show_sweep(results: list[RunResult]) -> None:
@@ -96,11 +126,14 @@ def _show_sweep(results: list[RunResult]) -> None:
         summary = result.summary
         accuracy = summary.get("accuracy")
         figures = [summary.get("scored", ""), "" if accuracy is None else f"{accuracy:.3f}"]
-        outcome = summary.get("outcome", "").replace("_", " ")
+        outcome = (summary.get("outcome") or "").replace("_", " ")
         last = ["failed", ""] if result.error else [_auc(summary, ""), outcome]
         rows.append([result.run_id, result.model, result.dataset, *figures, *last])
     names = ["run", "model", "dataset", "scored", "accuracy", "AUC (95% interval)", "layers"]
     say_table(names, rows)
+    for result in results:
+        for warning in result.summary.get("warnings", ()):
+            note(f"warning: run {result.run_id}: {warning}")
     lines = {"database": short_path(results[0].db)}
     if results[0].comparison:
         lines["report"] = f"{short_path(results[0].comparison)}, and each run's in <run>/"

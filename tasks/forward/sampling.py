@@ -1,24 +1,26 @@
 """Drawing a token, so that a prompt's text depends on the seed and not on its batch."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor
 
-from reslens.core.options import Settings
 
-
-def choose_tokens(logits: Tensor, settings: Settings, draws: list[tuple[int, int]]) -> Tensor:
-    """One token for each row of (row, vocabulary). `draws` has each row's example and position."""
-    if not settings.temperature:
+def choose_tokens(
+    logits: Tensor, temperature: float | None, top_p: float | None, seeds: Sequence[Sequence[int]]
+) -> Tensor:
+    """One token for each row of (row, vocabulary), each drawn from a seed of its own."""
+    if not temperature:
         return logits.argmax(1)
-    scores = (logits - logits.amax(1, keepdim=True)) / max(settings.temperature, 1e-30)
-    if settings.top_p and settings.top_p < 1:
+    scores = (logits - logits.amax(1, keepdim=True)) / max(temperature, 1e-30)
+    if top_p and top_p < 1:
         ordered, order = scores.softmax(1).sort(dim=1, descending=True, stable=True)
-        outside = ordered.cumsum(1) - ordered >= settings.top_p
+        outside = ordered.cumsum(1) - ordered >= top_p
         scores.masked_fill_(outside.scatter(1, order, outside), -torch.inf)
     # The Gumbel-max trick. Rounding, which differs between batches, changes its outcome only in a
     # near tie, while a cumulative sum has a boundary for every token of the vocabulary.
-    generators = (np.random.default_rng([settings.seed or 0, *draw]) for draw in draws)
+    generators = map(np.random.default_rng, seeds)
     return (scores + torch.stack([_gumbel(rng, scores[0]) for rng in generators])).argmax(1)
 
 

@@ -8,24 +8,30 @@ import pyarrow as pa
 from torch import Tensor
 
 from reslens.storage.records import LAYERS, PREDICTIONS, TOKENS, Rows, table_of
-from reslens.tasks.grading.graders import Rules
 from reslens.tasks.lens.reading import Reading
-from reslens.tasks.methods.method import Answer
+from reslens.tasks.methods.method import Answer, Method
 from reslens.tasks.prompts.token_text import TokenText
 
 Place = tuple[Answer, int]  # a position in an answer
 
 
-def graded_rows(answers: list[Answer], reading: Reading, text: TokenText, rules: Rules) -> Rows:
+def graded_rows(
+    answers: list[Answer], reading: Reading | None, text: TokenText, method: Method
+) -> Rows:
+    """There is no reading if every answer was cut off while thinking."""
     predictions, rows = [], []
-    final = reading.cross_entropy[:, -1].numpy()
+    final = reading.cross_entropy[:, -1].numpy() if reading else np.empty(0)
     for answer in answers:
-        grade, token = _grade(answer, rules)
+        grade, token = _grade(answer, method)
         own = [answer.row(at, token) for at in range(len(answer.tokens))]
         predictions.append(_prediction(answer, final[own]) | grade)
         rows += own
+    table = table_of(PREDICTIONS, predictions)
+    if not reading or not rows:
+        return Rows(table)
     where = [(answer, at) for answer in answers for at in range(len(answer.tokens))]
-    return Rows(table_of(PREDICTIONS, predictions), *_tables(reading.take(rows), where, text))
+    read = _tables(reading.take(rows), where, text)
+    return Rows(table, *read, **method.tables(answers, reading))
 
 
 def streamed_rows(reading: Reading, where: list[Place], text: TokenText) -> Rows:
@@ -34,15 +40,16 @@ def streamed_rows(reading: Reading, where: list[Place], text: TokenText) -> Rows
     return Rows(table_of(PREDICTIONS, begun), *_tables(reading, where, text))
 
 
-def _grade(answer: Answer, rules: Rules) -> tuple[dict[str, Any], int | None]:
+def _grade(answer: Answer, method: Method) -> tuple[dict[str, Any], int | None]:
     """`expected` and `correct`, and the first token of the former."""
     example = answer.example
     if not example["answers"]:
         return {"correct": example["label"]}, None
     owners = example["answer_of"]
     accepted = answer.accepted or [example["answers"][owner] for owner in owners]
-    at = rules.match(answer.emitted, accepted)
+    at = method.rules.match(answer.emitted, accepted)
     grade = {"expected": example["answers"][owners[at or 0]], "correct": at is not None}
+    grade |= {"correct": example["label"]} if method.labelled else {}
     return grade, example["answer_ids"][at or 0][0]
 
 
@@ -50,8 +57,10 @@ def _prediction(answer: Answer, scores: Any) -> dict[str, Any]:
     row = answer.example | {
         "emitted": answer.emitted,
         "finish_reason": answer.finish_reason,
+        "thinking": answer.thinking,
         "prompt_tokens": len(answer.example["context"]),
         "n_tokens": len(scores),
+        **answer.more,
     }
     if len(scores):
         total = float(scores.sum(dtype=np.float64))

@@ -1,52 +1,135 @@
-"""Writing replies token by token, a batch at a time."""
+"""Writing replies and samples token by token, a batch at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
+import torch
 from torch import Tensor
 
-from reslens.tasks.forward.padded import batches_by_length
 from reslens.tasks.forward.sampling import choose_tokens
-from reslens.tasks.forward.stepping import CachedSteps
+from reslens.tasks.forward.stepping import RecomputedSteps, Steps
 from reslens.tasks.methods.method import Answer, Method
 from reslens.tasks.methods.reader import Reader
+from reslens.tasks.prompts.chat import THINK, THOUGHT, plain_thought
+
+_OPEN, _CLOSE = THINK.encode(), THOUGHT.encode()
 
 
-def write(reader: Reader, method: Method, answers: list[Answer]) -> None:
-    lengths = [len(answer.example["context"]) + method.new_tokens for answer in answers]
-    for batch in batches_by_length(lengths, reader.engine.sizes.cached_tokens):
-        _decode(reader, method, [answers[at] for at in batch])
+class _Draft:
+    """An answer while it is written. It knows where its thinking ends, and where it does."""
+
+    def __init__(self, reader: Reader, method: Method, answer: Answer, draw: int | None) -> None:
+        self.answer, self.draw = answer, draw  # `draw` numbers a sample
+        self._reader, self._method = reader, method
+        self._left = method.new_tokens if draw is None else method.sample_tokens
+        self._text = self._thought = b""
+        self._held: list[tuple[int, float, Tensor]] = []  # not yet known to be of the answer
+        answer.whole = False
+        self._phase = "answer"
+        if method.settings.thinking or not method.free_text:
+            opened = reader.text(*answer.example["context"][-12:]).rstrip().endswith(THINK)
+            self._phase = "thinking" if opened else "start"
+
+    def add(self, token: int, surprise: float, vectors: Tensor) -> None:
+        """`vectors` are the (layer, width) from which `token` was chosen."""
+        piece = self._reader.text.bytes_of(token)
+        self._held.append((token, surprise, vectors))
+        self._text += piece
+        self._left -= 1
+        self._think(piece)
+        self._end(token, piece)
+        if self._phase == "answer" or self.answer.whole:
+            self._release()
+
+    def _think(self, piece: bytes) -> None:
+        if self._phase == "start" and not _OPEN.startswith(start := self._text.lstrip()):
+            self._phase = "thinking" if start.startswith(_OPEN) else "answer"
+        elif self._phase == "thought" and piece.strip():
+            self._phase = "answer"
+        if self._phase in ("thinking", "thought"):
+            self._thought, self._text = self._thought + self._text, b""
+            self.answer.thought += [token for token, _, _ in self._held]
+            self._held = []
+            self._phase = "thought" if _CLOSE in self._thought[-200:] else self._phase
+
+    def _end(self, token: int, piece: bytes) -> None:
+        text, turn_end = self._text, self._method.cues.turn_end.encode()
+        start = len(text) - len(text.lstrip())  # leading white space ends nothing
+        ends = [(len(text), "length")] * (not self._left)
+        if token in self._reader.replica.end_tokens:
+            ends.append((max(0, len(text) - len(piece)), "end"))
+            self._thought = self._thought if text else self._thought.removesuffix(piece)
+        if turn_end and turn_end in text:
+            ends.append((text.index(turn_end), "end"))
+        if self._method.one_line and b"\n" in text[start:]:
+            ends.append((text.index(b"\n", start), "newline"))
+        if ends:
+            cut, self.answer.finish_reason = min(ends)
+            self.answer.emitted, self.answer.whole = _readable(text[:cut]), True
+            self.answer.thinking = plain_thought(_readable(self._thought)) or None
+            self.answer.closing = self._tokens_after(len(text) - cut)
+
+    def _tokens_after(self, size: int) -> int:
+        """How many of the last tokens lie wholly within the last `size` bytes."""
+        count = 0
+        for token in reversed([*self.answer.tokens, *(token for token, _, _ in self._held)]):
+            if (size := size - len(self._reader.text.bytes_of(token))) < 0:
+                break
+            count += 1
+        return count
+
+    def _release(self) -> None:
+        held, self._held = self._held, []
+        for token, surprise, vectors in held:
+            self.answer.tokens.append(token)
+            self.answer.surprise += surprise
+            if self.draw is None:
+                self._reader.add(self.answer, len(self.answer.tokens) - 1, vectors)
 
 
-def _decode(reader: Reader, method: Method, answers: list[Answer]) -> None:
-    steps = reader.engine.steps(reader.engine.stack)
-    reader.engine.paths.add("stepped" if isinstance(steps, CachedSteps) else "recomputed")
-    residuals = steps.start([answer.example["context"] for answer in answers])
-    for position in range(method.new_tokens):
-        for row, token in enumerate(_choose(reader, method, answers, position, residuals[:, -1])):
-            answers[row].tokens.append(token)
-            _end(reader, method, answers[row])
-            answers[row].whole = bool(answers[row].finish_reason)
-            reader.add(answers[row], position, residuals[row])
-        if not (going := [row for row, answer in enumerate(answers) if not answer.finish_reason]):
+def write(reader: Reader, method: Method, answers: list[Answer], own: bool) -> None:
+    """Write each answer's samples and, with `own`, the answer. They share their prompt's cache."""
+    drafts = []
+    for answer in sorted(answers, key=lambda answer: answer.example["context"]):
+        answer.samples = [Answer(answer.example) for _ in range(method.settings.samples)]
+        drafts += [_Draft(reader, method, answer, None)] if own else []
+        drafts += [_Draft(reader, method, one, at) for at, one in enumerate(answer.samples)]
+    contexts = [draft.answer.example["context"] for draft in drafts]
+    longest = max(method.new_tokens, method.sample_tokens)
+    for steps, batch in reader.replica.stepper.batches(contexts, longest, reader.preamble):
+        reader.engine.paths.add("recomputed" if isinstance(steps, RecomputedSteps) else "stepped")
+        _decode(reader, method, steps, [drafts[at] for at in batch])
+
+
+def _decode(reader: Reader, method: Method, steps: Steps, drafts: list[_Draft]) -> None:
+    residuals = steps.start([draft.answer.example["context"] for draft in drafts])
+    position = 0
+    while True:
+        chosen = list(_choose(reader, method, drafts, position, residuals[:, -1]))
+        for draft, (token, surprise), vectors in zip(drafts, chosen, residuals, strict=True):
+            # The lens reads few of a batch's rows when most are samples, and a view keeps all.
+            draft.add(token, surprise, vectors.clone() if method.settings.samples else vectors)
+        if not (going := [row for row, draft in enumerate(drafts) if not draft.answer.whole]):
             return
-        answers = [answers[row] for row in going]
-        residuals = steps.advance(going, [answer.tokens[-1] for answer in answers])
+        drafts, position = [drafts[row] for row in going], position + 1
+        residuals = steps.advance(going, [chosen[row][0] for row in going])
 
 
 def _choose(
-    reader: Reader, method: Method, answers: list[Answer], position: int, vectors: Tensor
-) -> Iterator[int]:
-    draws = [(answer.example["example_id"], position) for answer in answers]
+    reader: Reader, method: Method, drafts: Sequence[_Draft], position: int, vectors: Tensor
+) -> Iterator[tuple[int, float]]:
+    """Each draft's next token and, for a sample, its cross-entropy: no lens reads those."""
+    settings = method.settings
     for logits in reader.engine.final_logits(vectors):
-        yield from choose_tokens(logits, method.settings, draws[: len(logits)]).tolist()
-        del draws[: len(logits)]
+        rows, drafts = drafts[: len(logits)], drafts[len(logits) :]
+        seeds = [(settings.seed or 0, row.answer.example["example_id"], position) for row in rows]
+        tokens = choose_tokens(logits, settings.temperature, settings.top_p, seeds)
+        surprises = torch.zeros_like(logits[:, 0])
+        if drawn := [at for at, row in enumerate(rows) if row.draw is not None]:
+            own = [(*seeds[at], 1 + (rows[at].draw or 0)) for at in drawn]
+            tokens[drawn] = choose_tokens(logits[drawn], settings.sample_temperature, None, own)
+            surprises = logits.logsumexp(1) - logits.gather(1, tokens[:, None])[:, 0]
+        yield from zip(tokens.tolist(), surprises.tolist(), strict=True)
 
 
-def _end(reader: Reader, method: Method, answer: Answer) -> None:
-    tokens = answer.tokens
-    if tokens[-1] in reader.replica.end_tokens:
-        answer.emitted, answer.finish_reason = reader.text(*tokens[:-1]), "end"
-    elif not method.free_text and b"\n" in reader.text.bytes_of(tokens[-1]):
-        answer.emitted, answer.finish_reason = reader.text(*tokens).partition("\n")[0], "newline"
-    elif len(tokens) == method.new_tokens:
-        answer.emitted, answer.finish_reason = reader.text(*tokens), "length"
+def _readable(text: bytes) -> str:
+    return text.decode(errors="backslashreplace")

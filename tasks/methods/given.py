@@ -7,9 +7,40 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from reslens.core.errors import InputError
 from reslens.core.options import Options
 from reslens.tasks.methods.method import Answer, Example, Method
+from reslens.tasks.prompts.chat import split_thought
 
 if TYPE_CHECKING:
     from reslens.tasks.methods.reader import Reader
+
+
+class Given(Method):
+    name = "given"
+    description = (
+        "Each answer was supplied, and the layers are read at every one of its tokens as if the "
+        "model had written it. An answer's score is the mean over its tokens."
+    )
+    records = ("match", "single_token", "max_new_tokens")
+
+    @classmethod
+    def wanted(cls, options: Options) -> bool:
+        return options.response_column is not None
+
+    @classmethod
+    def settle(cls, options: Options, context_length: int | None = None) -> Options:
+        """Only samples are written."""
+        options = replace(options, match=options.match or "text")
+        settled = super().settle(options, context_length)
+        return settled if options.samples else replace(settled, max_new_tokens=None)
+
+    def response(self, example: Mapping[str, Any]) -> str:
+        return example["response"] or ""
+
+    def read(self, reader: "Reader", examples: list[Example]) -> list[Answer]:
+        answers = [Answer(e, e["continuation_ids"][0], thinking=e["thinking"]) for e in examples]
+        reader.follow(answers)
+        for answer in answers:
+            answer.emitted = split_thought(answer.example["response"])[1]
+        return answers
 
 
 class Follow(Method):
@@ -18,7 +49,7 @@ class Follow(Method):
     kind = command = "generate"
     free_text = True
     records = ("temperature", "top_p", "seed", "text")
-    defaults: ClassVar[dict[str, Any]] = {}
+    refuses: ClassVar[tuple[str, ...]] = ("thinking",)
     named_in_settings = False
 
     @classmethod
@@ -26,7 +57,7 @@ class Follow(Method):
         return options.text is not None
 
     @classmethod
-    def settle(cls, options: Options) -> Options:
+    def settle(cls, options: Options, context_length: int | None = None) -> Options:
         if not str(options.text).strip(" "):
             raise InputError("--text is empty: give the continuation to score")
         if options.samples_text:

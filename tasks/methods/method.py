@@ -5,12 +5,18 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from reslens.core.options import Options, Settings
+import pyarrow as pa
+
+from reslens.core.errors import InputError
+from reslens.core.options import Options, Settings, flag
 from reslens.storage.records import Rows, ShardRows
-from reslens.tasks.grading.graders import Rules
+from reslens.tasks.grading.graders import LABELS, Rules
+from reslens.tasks.models.model_files import ModelFiles
+from reslens.tasks.prompts.encoding import Cues, Tokens
 from reslens.tasks.prompts.sharding import Shard
 
 if TYPE_CHECKING:
+    from reslens.tasks.lens.reading import Reading
     from reslens.tasks.methods.reader import Reader
     from reslens.tasks.methods.replica import Replica
 
@@ -29,6 +35,12 @@ class Answer:
     emitted: str = ""
     finish_reason: str | None = None
     whole: bool = True  # false while it is being written
+    closing: int = 0  # how many of the last tokens only end it
+    thought: list[int] = field(default_factory=list)  # the tokens written before it
+    thinking: str | None = None
+    surprise: float = 0.0  # of a sample, the sum of its tokens' cross-entropies
+    samples: list["Answer"] = field(default_factory=list)
+    more: dict[str, Any] = field(default_factory=dict)  # further columns of `predictions`
     # The texts that the grader accepts, one for each of `answer_ids`, if not the answers as given.
     accepted: list[str] | None = None
     # For each token, the reading's row that holds each tracked token there. Reader fills it in.
@@ -38,6 +50,12 @@ class Answer:
     def tracked(self) -> list[int]:
         """The tokens whose cross-entropy is wanted at the first position."""
         return [ids[0] for ids in self.example["answer_ids"]]
+
+    @property
+    def sequence(self) -> Tokens:
+        """The prompt and all that was said, without what closed it."""
+        said = self.tokens[: max(1, len(self.tokens) - self.closing)]
+        return (*self.example["context"], *self.thought, *said)
 
     def row(self, position: int, tracked: int | None = None) -> int:
         rows = self.places[position]
@@ -54,10 +72,13 @@ class Method:
     command: ClassVar[str] = "run"
     free_text: ClassVar[bool] = False  # no answer is expected, so a detector reads each token
     records: ClassVar[tuple[str, ...]] = ("match", "single_token")  # which of _FIRST it uses
-    defaults: ClassVar[dict[str, Any]] = {"match": "exact"}
+    refuses: ClassVar[tuple[str, ...]] = ()  # options that cannot go with it
     named_in_settings: ClassVar[bool] = True  # false for those of the first release
 
     settings: Settings
+    labelled: bool = False  # whether the examples bring their grades
+    cues: Cues = Cues()  # noqa: RUF009 (a tuple)
+    judge: ModelFiles | None = None  # the entailment model
 
     @classmethod
     def wanted(cls, options: Options) -> bool:
@@ -72,10 +93,32 @@ class Method:
         """The texts after the prompt that `read` finds as token ids in `continuation_ids`."""
         return []
 
+    def response(self, example: Mapping[str, Any]) -> str | None:
+        """A whole reply to read. It comes first in `continuation_ids`, less its thinking."""
+        return None
+
+    def draw(self, reader: "Reader", answers: list[Answer]) -> None:
+        """Fill in each answer's `samples`, where `read` has not."""
+        from reslens.tasks.methods.drafts import write
+
+        write(reader, self, answers, own=False)
+
+    def tables(self, answers: list[Answer], reading: "Reading") -> dict[str, pa.Table]:
+        """Tables of `Rows` that only this method fills."""
+        return {}
+
     @property
     def new_tokens(self) -> int:
-        """How many tokens the model may write."""
+        """How many tokens the model may write for its answer."""
         return 0
+
+    @property
+    def sample_tokens(self) -> int:
+        return self.settings.max_new_tokens or 1
+
+    @property
+    def one_line(self) -> bool:
+        return not self.free_text and not self.rules.multiline
 
     @property
     def positions(self) -> int:
@@ -84,23 +127,30 @@ class Method:
 
     @property
     def needs_answers(self) -> bool:
-        return not self.free_text and not self.settings.unlabelled
+        return not (self.free_text or self.settings.unlabelled or self.labelled)
 
     @property
     def grading(self) -> str | None:
         """The name of the rules that give `correct`."""
-        return self.rules.name if self.needs_answers else None
+        return LABELS if self.labelled else self.rules.name if self.needs_answers else None
 
     @cached_property
     def rules(self) -> Rules:
-        return Rules.of(self.settings.match or "exact", None)
+        return Rules.of(self.settings.match or "exact", self.settings.extract)
 
     @classmethod
-    def settle(cls, options: Options) -> Options:
+    def settle(cls, options: Options, context_length: int | None = None) -> Options:
         """`options` with this method's defaults, and without those that mean nothing to it."""
-        own = {name: value for name, value in cls.defaults.items() if not getattr(options, name)}
-        unused = {name: getattr(Options, name) for name in _FIRST if name not in cls.records}
-        return replace(options, **own | unused)
+        if refused := options.changed(*cls.refuses):
+            raise InputError(f"{flag(min(refused))} does not go with the method {cls.name!r}")
+        match = options.match or "exact"
+        length = 256 if Rules.of(match, options.extract).multiline else 64 if cls.free_text else 32
+        length = 1024 if options.thinking else length
+        if length > 64:  # such a default leaves half of the context to the prompt
+            length = min(length, (context_length or 2 * length) // 2)
+        own: dict[str, Any] = {"match": match, "max_new_tokens": options.max_new_tokens or length}
+        own |= {name: getattr(Options, name) for name in _FIRST if name not in cls.records}
+        return replace(options, **own)
 
     def recorded(self, options: Options) -> dict[str, Any]:
         """For `runs.settings`. A later setting counts only where it differs from its default."""
@@ -113,3 +163,8 @@ class Method:
     ) -> ShardRows:
         """The task that an executor gives to a replica."""
         return ShardRows(replica.score(shard, self, watch), tuple(sorted(replica.engine.paths)))
+
+
+def embed_tokens(token_ids: list[int], replica: "Replica", shard: Shard) -> ShardRows:
+    """A task for a replica, for a run that lacks its emitted tokens' embeddings."""
+    return ShardRows(replica.embeddings(token_ids))

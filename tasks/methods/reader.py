@@ -3,7 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import torch
 from torch import Tensor
@@ -20,6 +20,10 @@ if TYPE_CHECKING:
 # When someone is watching, the lens still lets tokens gather for this long: it then reads the
 # unembedding once for all of them.
 _STREAM_SECONDS = 0.4
+_SPELLED_OUT = 2**21  # token ids at once, when each position of an answer is a sequence of its own
+
+T = TypeVar("T")
+Asked = tuple[Tokens, Sequence[Sequence[int]]]  # a context and its continuations
 
 
 class Reader:
@@ -62,7 +66,7 @@ class Reader:
 
         for span, residuals in self.engine.regroup(prompt_ends(), len(asking)):
             self._read(residuals, [(asking[context], 0) for context in order[span]], None)
-        tokens = self.reading().token_id.tolist()
+        tokens = Reading.concat(self._readings).token_id.tolist()
         for answer in answers:
             answer.tokens = [tokens[answer.row(0)]]
         return later
@@ -79,14 +83,41 @@ class Reader:
 
     def follow(self, answers: list[Answer]) -> None:
         """Read every layer at each token of answers that are known already."""
-        wanted: dict[Tokens, list[tuple[Answer, int]]] = defaultdict(list)
-        for answer in answers:
-            for position in range(len(answer.tokens)):
-                before = (*answer.example["context"], *answer.tokens[:position])
-                wanted[before].append((answer, position))
-        for sequence, vectors in self.vectors(wanted):
-            for answer, position in wanted[sequence]:
-                self.add(answer, position, vectors)
+        sizes = [len(a.tokens) * (len(a.example["context"]) + len(a.tokens)) for a in answers]
+        for group in _groups(answers, sizes, _SPELLED_OUT):
+            wanted: dict[Tokens, list[tuple[Answer, int]]] = defaultdict(list)
+            for answer in group:
+                for position, start in enumerate(_starts(answer.example["context"], answer.tokens)):
+                    wanted[start].append((answer, position))
+            for sequence, vectors in self.vectors(wanted):
+                for answer, position in wanted[sequence]:
+                    self.add(answer, position, vectors)
+
+    def weigh(self, asked: Sequence[Asked]) -> Iterator[tuple[list[float], list[list[Tensor]]]]:
+        """For each context: each continuation's log-probability, and its tokens' vectors."""
+        sizes = [sum(map(len, continuations)) for _, continuations in asked]
+        for group in _groups(asked, sizes, self.engine.sizes.pack_tokens):
+            starts = [[_starts(context, ids) for ids in own] for context, own in group]
+            vectors = dict(self.vectors({s for own in starts for one in own for s in one}))
+            rows = {sequence: row for row, sequence in enumerate(vectors)}
+            scores = iter(
+                self._log_probabilities(
+                    torch.stack([own[-1] for own in vectors.values()]),
+                    [rows[s] for own in starts for one in own for s in one],
+                    [token for _, own in group for ids in own for token in ids],
+                )
+            )
+            for own in starts:
+                sums = [sum(next(scores) for _ in one) for one in own]
+                yield sums, [[vectors[s] for s in one] for one in own]
+
+    def _log_probabilities(self, last: Tensor, rows: list[int], tokens: list[int]) -> list[float]:
+        """Of each token, after its row of the last layer's (row, width)."""
+        readout = self.engine.readout
+        totals = torch.cat([logits.logsumexp(1) for logits in self.engine.final_logits(last)])
+        at, ids = (self.engine.stack.tensor(own).to(totals.device) for own in (rows, tokens))
+        logits = readout.logit_of(readout.features(last)[at, None], ids)[:, 0]
+        return (logits - totals[at]).tolist()
 
     def add(self, answer: Answer, position: int, vectors: Tensor) -> None:
         """Have the lens read the (layer, width) from which that token of `answer` was chosen."""
@@ -96,11 +127,10 @@ class Reader:
             self._flush()
             self._flushed_at = time.monotonic()
 
-    def reading(self) -> Reading:
+    def reading(self) -> Reading | None:
         """All that has been read, on the CPU. Each answer's `places` point into it."""
         self._flush()
-        self._readings = [Reading.concat(self._readings)]
-        return self._readings[0]
+        return Reading.concat(self._readings) if self._readings else None
 
     def _flush(self) -> None:
         waiting, self._waiting = self._waiting, []
@@ -124,3 +154,20 @@ class Reader:
                 answer.places[position] = {t: self._rows + at for at, t in enumerate(tokens)}
             self._rows += len(tokens)
         self._readings.append(self.engine.read(residuals, expected, emitted))
+
+
+def _starts(context: Tokens, tokens: Sequence[int]) -> list[Tokens]:
+    """The sequence that each of `tokens` follows."""
+    return [(*context, *tokens[:position]) for position in range(len(tokens))]
+
+
+def _groups(items: Sequence[T], sizes: Sequence[int], limit: int) -> Iterator[Sequence[T]]:
+    """Neighbours whose sizes sum to at most `limit`, or single ones."""
+    start = total = 0
+    for at, size in enumerate(sizes):
+        if total and total + size > limit:
+            yield items[start:at]
+            start, total = at, 0
+        total += size
+    if items:
+        yield items[start:]

@@ -2,12 +2,13 @@
 
 from reslens.core.options import DECLARED, Options
 from reslens.storage.records import RunInfo
-from reslens.tasks.methods.given import Follow
+from reslens.tasks.methods.choices import Choices
+from reslens.tasks.methods.given import Follow, Given
 from reslens.tasks.methods.method import Method
 from reslens.tasks.methods.next_token import NextToken
 from reslens.tasks.methods.reply import Generate, Reply
 
-METHODS: tuple[type[Method], ...] = (Follow, Generate, Reply, NextToken)
+METHODS: tuple[type[Method], ...] = (Follow, Generate, Choices, Given, Reply, NextToken)
 
 
 def choose_method(kind: str, options: Options) -> type[Method]:

@@ -2,18 +2,23 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import torch
 
 from reslens.storage.records import Rows
 from reslens.tasks.forward.sizes import MEGABYTE
+from reslens.tasks.forward.stepping import Stepper
 from reslens.tasks.lens.engine import Engine
 from reslens.tasks.lens.readout import overflow_message
+from reslens.tasks.methods import extras
 from reslens.tasks.methods.answers import graded_rows
+from reslens.tasks.methods.meaning import Entailment, Same, by_rules
 from reslens.tasks.methods.method import Method
 from reslens.tasks.methods.reader import Reader
 from reslens.tasks.models.devices import is_out_of_memory
+from reslens.tasks.models.model_files import ModelFiles
 from reslens.tasks.prompts.sharding import Shard
 from reslens.tasks.prompts.token_text import TokenText
 
@@ -26,6 +31,8 @@ class Replica:
         self.model, self.tokenizer = model, tokenizer
         with self.evaluating():
             self.engine = Engine(model, work_memory)
+        self.stepper = Stepper(self.engine)
+        self._judges: dict[ModelFiles, Same] = {}
         self.text = TokenText(tokenizer)
         configured = getattr(getattr(model, "generation_config", None), "eos_token_id", None)
         ends = configured if isinstance(configured, list) else [configured]
@@ -33,6 +40,7 @@ class Replica:
 
     def forget_preamble(self) -> None:
         self.engine.forget_preamble()
+        self.stepper.forget_preamble()
 
     def score(self, shard: Shard, method: Method, watch: Watch = None) -> Rows:
         """Rows that account for every example of the shard, as scored or as skipped."""
@@ -70,9 +78,33 @@ class Replica:
         reader = Reader(self, shard.preamble, watch)
         answers = method.read(reader, shard.examples())
         reading = reader.reading()
-        finite = reading.finite().tolist()
+        finite = reading.finite().tolist() if reading else []
         answers = [a for a in answers if all(finite[a.row(at)] for at in a.places)]
-        return graded_rows(answers, reading, self.text, method.rules) if answers else Rows()
+        said = [answer for answer in answers if answer.tokens]
+        settings, more = method.settings, {}
+        if said and not method.free_text:
+            emitted = sorted({token for answer in said for token in answer.tokens})
+            more["embeddings"] = extras.embeddings(self.model, emitted)
+        if said and settings.probe:
+            more["states"] = extras.states(reader, said)
+        if said and settings.p_true:
+            extras.ask_if_true(reader, method, said)
+        if said and settings.samples:
+            if not said[0].samples:
+                method.draw(reader, said)
+            more["samples"] = extras.samples(said, self._judge(method))
+        return replace(graded_rows(answers, reading, self.text, method), **more)
+
+    def embeddings(self, token_ids: list[int]) -> Rows:
+        with self.evaluating():
+            return Rows(embeddings=extras.embeddings(self.model, token_ids))
+
+    def _judge(self, method: Method) -> Same:
+        if method.judge is None:
+            return by_rules(method.rules)
+        if method.judge not in self._judges:
+            self._judges = {method.judge: Entailment(method.judge, self.engine.stack.device)}
+        return self._judges[method.judge]
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:

@@ -2,7 +2,7 @@
 
 import secrets
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from reslens.core.options import Options
 from reslens.tasks.methods.method import Answer, Example, Method
@@ -18,12 +18,15 @@ class Reply(Method):
         "every token, and an answer's score is the mean over its tokens."
     )
     records: ClassVar[tuple[str, ...]] = (*Method.records, "max_new_tokens")
-    defaults: ClassVar[dict[str, Any]] = {"match": "text", "max_new_tokens": 32}
     named_in_settings = False
 
     @classmethod
     def wanted(cls, options: Options) -> bool:
-        return options.match not in (None, "exact")
+        return options.match not in (None, "exact") or bool(options.extract) or options.thinking
+
+    @classmethod
+    def settle(cls, options: Options, context_length: int | None = None) -> Options:
+        return super().settle(replace(options, match=options.match or "text"), context_length)
 
     @property
     def new_tokens(self) -> int:
@@ -33,26 +36,27 @@ class Reply(Method):
         from reslens.tasks.methods.drafts import write
 
         answers = [Answer(example) for example in examples]
-        write(reader, self, answers)
+        write(reader, self, answers, own=True)
         return answers
 
 
 class Generate(Reply):
     name = "generate"
-    description = "The model continued each prompt, and the layers are read at every token."
+    description = (
+        "The model wrote this text, which is not fact. The layers are read at every token."
+    )
     kind = command = "generate"
     free_text = True
     records = ("temperature", "top_p", "seed", "text", "max_new_tokens")
-    defaults: ClassVar[dict[str, Any]] = {"max_new_tokens": 64}
 
     @classmethod
     def wanted(cls, options: Options) -> bool:
         return True
 
     @classmethod
-    def settle(cls, options: Options) -> Options:
+    def settle(cls, options: Options, context_length: int | None = None) -> Options:
         """A sample gets a seed, so that it can be repeated."""
-        options = super().settle(options)
+        options = super().settle(options, context_length)
         if not options.samples_text:
             return replace(options, temperature=0.0, top_p=1.0, seed=None)
         seed = secrets.randbelow(2**31) if options.seed is None else options.seed

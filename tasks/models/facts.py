@@ -59,6 +59,9 @@ class PlainTokenizer:
         found = self._backend.encode_batch_fast(texts, add_special_tokens=add_special_tokens)
         return {"input_ids": [encoding.ids for encoding in found]}
 
+    def decode(self, ids: list[int], skip_special_tokens: bool, **_: Any) -> str:
+        return str(self._backend.decode(ids, skip_special_tokens))
+
 
 def model_facts(files: ModelFiles) -> ModelFacts:
     from reslens.core.files import cache_folder, replacing  # `check` runs without platformdirs

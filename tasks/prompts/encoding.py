@@ -1,15 +1,18 @@
 """The one place where a prompt and its answers become token ids."""
 
+import json
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from reslens.core.errors import InputError, first_line
+from reslens.core.errors import InputError
 from reslens.core.options import Settings
 from reslens.tasks.grading.text import UNSPACED
-from reslens.tasks.prompts.template import Template
+from reslens.tasks.prompts.chat import Chat, ChatError, Turns, plain_thought, said, split_thought
+from reslens.tasks.prompts.template import Template, UnfilledError
 
 Tokens = tuple[int, ...]
+Example = Mapping[str, Any]  # a row of records.EXAMPLES
 
 _ATTACHED = re.compile(rf"\s|[,.;:!?)\]]+(\s|$)|['’]s\b|[{UNSPACED}]")
 # A text that the next word joins: "(", an opening quote, "$" before its amount, "state-of-the-".
@@ -17,7 +20,7 @@ _OPEN_END = re.compile(
     rf"([\s{UNSPACED}\u3000-\u303f\uff01-\uff1f]|[(\[]|(^|[\s(\[])[\"'“‘„]"
     r"|(?<!\d)(?<!\d )[$€£¥]|\w[-/])\Z"
 )
-_MARK = "RESLENSANSWER"
+_IS_IT_TRUE = "Is the answer above true? Answer True or False."
 
 
 class Demands(Protocol):
@@ -30,22 +33,54 @@ class Demands(Protocol):
     @property
     def new_tokens(self) -> int: ...
     @property
+    def sample_tokens(self) -> int: ...
+    @property
     def positions(self) -> int: ...
-    def continuations(self, example: Mapping[str, Any]) -> list[str]: ...
+    def continuations(self, example: Example) -> list[str]: ...
+    def response(self, example: Example) -> str | None: ...
+
+
+class Cues(NamedTuple):
+    """What a replica needs to know of the prompts' form."""
+
+    turn_end: str = ""
+    is_it_true: Tokens = ()  # follows an answer, under --p-true
+    true: Tokens = ()
 
 
 class Encoded(NamedTuple):
     """An example as the model sees it, or the reason why it cannot."""
 
-    context: Tokens
-    answer_ids: list[Tokens]
-    answer_of: list[int]  # for each of `answer_ids`, which accepted answer it spells
-    continuation_ids: list[Tokens]
+    context: Tokens = ()
+    answer_ids: Sequence[Tokens] = ()  # each accepted answer, then their other spellings
+    answer_of: Sequence[int] = ()  # for each of those, which accepted answer it spells
+    continuation_ids: Sequence[Tokens] = ()
+    thinking: str | None = None  # of a given response; it is part of the context
     reason: str | None = None
 
 
+class _Texts(NamedTuple):
+    context: str
+    answers: list[tuple[int, str]]
+    continuations: list[str]
+    thought: str = ""
+    reason: str | None = None
+
+    @property
+    def endings(self) -> list[str]:
+        return [*(answer for _, answer in self.answers), *self.continuations]
+
+
+def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
+    """How many leading tokens two sequences have in common."""
+    shortest = min(len(first), len(second))
+    if first[:shortest] == second[:shortest]:
+        return shortest
+    return next((at for at in range(shortest) if first[at] != second[at]), shortest)
+
+
 class PromptEncoder:
-    """Applies the template, the chat template and the start token.
+    """Applies the template, the shots, the chat template and the start token.
 
     A special token's text inside a prompt is read as that token, as tokenizers do.
     """
@@ -57,29 +92,93 @@ class PromptEncoder:
         context_length: int | None,
         vocabulary: int,
         template: Template | None = None,
+        shots: Sequence[tuple[str, str]] = (),  # each one's question and answer
     ) -> None:
         self._tokenizer, self.method, self._settings = tokenizer, method, method.settings
         self._context_length, self._vocabulary = context_length, vocabulary
-        self._template = template
-        self._chat_gap = self._gap_before_reply() if self._settings.chat else None
+        self._template, self._shots = template, {question for question, _ in shots}
+        self.chat: Chat | None = None
+        self._preamble = "".join(f"{q}{self._joined(q, answer)}\n\n" for q, answer in shots)
+        if self._settings.chat:
+            turns = [turn for q, answer in shots for turn in (_asked(q), said(answer))]
+            self.chat = Chat(tokenizer, self._settings, turns)
+        self.cues = Cues(self.chat.turn_end if self.chat else "")
+        if self._settings.p_true:
+            asked = self.chat.follow_up(_IS_IT_TRUE) if self.chat else f"\n{_IS_IT_TRUE}\nAnswer:"
+            question, whole = (
+                self._alone(asked + end) for end in ("", self._joined(asked, "True"))
+            )
+            split = shared_length(question, whole)
+            self.cues = self.cues._replace(is_it_true=whole[:split], true=whole[split:])
 
-    def encode(self, examples: Sequence[Mapping[str, Any]]) -> list[Encoded]:
-        texts = [self._text(example) for example in examples]
-        endings = [
-            [self._joined(text, answer.strip(" \t")) for answer in example["answers"]]
-            + [self._joined(text, given) for given in self.method.continuations(example)]
-            for text, example in zip(texts, examples, strict=True)
+    def encode(self, examples: Sequence[Example]) -> list[Encoded]:
+        texts = [self._texts(example) for example in examples]
+        contexts = self._ids([own.context for own in texts])
+        wholes = iter(self._ids([own.context + end for own in texts for end in own.endings]))
+        return [
+            self._encoded(example, own, context, [next(wholes) for _ in own.endings])
+            for example, own, context in zip(examples, texts, contexts, strict=True)
         ]
-        wholes = iter(
-            self._ids([text + e for text, own in zip(texts, endings, strict=True) for e in own])
+
+    def _texts(self, example: Example) -> _Texts:
+        try:
+            asked = question(example, self._template)
+            if asked in self._shots:
+                return _Texts("", [], [], reason="it is one of the shots")
+            text, given, thought = self._context(example, asked)
+        except (UnfilledError, ChatError) as error:
+            return _Texts("", [], [], reason=str(error))
+        answers = [self._joined(text, answer.strip(" \t")) for answer in example["answers"]]
+        # Where writing has no space before the answer, a model may still put one.
+        spaced = [(at, f" {a}") for at, a in enumerate(answers) if a and not a[0].isspace()]
+        given += [self._joined(text, ending) for ending in self.method.continuations(example)]
+        return _Texts(text, [*enumerate(answers), *spaced], given, thought)
+
+    def _context(self, example: Example, asked: str) -> tuple[str, list[str], str]:
+        """The text before the answer, a given response as it is written there, and its thinking."""
+        response = self.method.response(example)
+        text = self._preamble + asked
+        if response is None:
+            return self.chat.asking(self._turns(example, asked)) if self.chat else text, [], ""
+        thought, answer = split_thought(response)
+        if self.chat:
+            text, written = self.chat.answered(self._turns(example, asked), thought, answer)
+        elif thought:
+            text += self._joined(text, thought)
+            written = self._joined(text, answer)
+        else:
+            written = self._joined(text, answer)
+        return text, [written if answer.strip() else ""], thought
+
+    def _turns(self, example: Example, asked: str) -> Turns:
+        if not example.get("messages"):
+            return [_asked(asked)]
+        turns: list[dict[str, str]] = json.loads(example["messages"])
+        if self._template:
+            next(turn for turn in reversed(turns) if turn["role"] == "user")["content"] = asked
+        return turns
+
+    def _encoded(
+        self, example: Example, texts: _Texts, context: Tokens, wholes: list[Tokens]
+    ) -> Encoded:
+        if texts.reason:
+            return Encoded(reason=texts.reason)
+        if self.chat and self.method.response(example):  # the tokens are the template's own
+            context = context[: shared_length(context, wholes[-1])]
+        ids = [self._ending_ids(context, *pair) for pair in zip(wholes, texts.endings, strict=True)]
+        context, count = self._started(context), len(example["answers"])
+        answers, given = ids[: len(texts.answers)], ids[len(texts.answers) :]
+        if reason := self._problem(example["prompt"], context, answers[:count], given):
+            return Encoded(reason=reason)
+        room = (self._context_length or 2**31) - len(context) + 1
+        kept = [at for at, own in enumerate(answers) if at < count or len(own) <= room]
+        return Encoded(
+            context,
+            [answers[at] for at in kept],
+            [texts.answers[at][0] for at in kept],
+            given,
+            plain_thought(texts.thought) if texts.thought else None,
         )
-        encoded = []
-        for example, context, own in zip(examples, self._ids(texts), endings, strict=True):
-            ids = [self._ending_ids(context, next(wholes), ending) for ending in own]
-            count = len(example["answers"])
-            found = Encoded(self._started(context), ids[:count], list(range(count)), ids[count:])
-            encoded.append(found._replace(reason=self._problem(example["prompt"], found)))
-        return encoded
 
     def _ids(self, texts: list[str]) -> list[Tokens]:
         if not texts:
@@ -87,74 +186,77 @@ class PromptEncoder:
         found = self._tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"]
         return [tuple(ids) for ids in found]
 
-    def _text(self, example: Mapping[str, Any]) -> str:
-        # Tokenizers attach a space to the word after it, so a trailing one derails the model.
-        text: str = self._template.fill(example) if self._template else example["prompt"]
-        text = text.rstrip(" \t")
-        return self._chat(text) if self._settings.chat else text
-
-    def _chat(self, text: str, reply: str | None = None) -> str:
-        turns = [{"role": "user", "content": text}]
-        if reply:
-            turns.append({"role": "assistant", "content": reply})
-        return str(
-            self._tokenizer.apply_chat_template(
-                turns, tokenize=False, add_generation_prompt=not reply
-            )
-        )
-
-    def _gap_before_reply(self) -> str:
-        """The space, if any, that the chat template puts before the assistant's first word."""
-        if not self._tokenizer.chat_template:
-            raise InputError("--chat needs a chat template, and this model's tokenizer has none")
-        try:
-            asked, answered = self._chat("Hello"), self._chat("Hello", _MARK)
-        except Exception as error:  # a template is a program, and may raise anything
-            raise InputError(f"--chat: the chat template fails: {first_line(error)}") from error
-        return " " if answered.startswith(f"{asked} {_MARK}") else ""
-
     def _started(self, ids: Tokens) -> Tokens:
         start = self._tokenizer.bos_token_id
         has_one = ids[:1] == (start,)
-        if self._settings.chat:  # the model was trained on its template just as it is
+        if self.chat:  # the model was trained on its template just as it is
             return ids[1:] if has_one and not self._settings.bos else ids
         return (start, *ids) if self._settings.bos and start is not None and not has_one else ids
 
     def _joined(self, text: str, ending: str) -> str:
         """`ending` as it would be written after `text`."""
-        if ending.startswith(" ") and not self._settings.chat:
+        if ending.startswith(" ") and not self.chat:
             return ending
         ending = ending.strip(" \t")
         if not ending or _ATTACHED.match(ending):
             return ending
-        if self._chat_gap is not None:
-            return self._chat_gap + ending
+        if self.chat:
+            return ending if text.endswith(" ") else self.chat.gap + ending
         return ending if _OPEN_END.search(text[-3:]) else " " + ending
 
     def _ending_ids(self, context: Tokens, whole: Tokens, ending: str) -> Tokens:
-        if whole[: len(context)] == context:
-            return whole[len(context) :]
-        # A token spans the joint. The prompt's tokens must not depend on the answer, so the
-        # answer is read after a neutral anchor: alone, SentencePiece would put a space before it.
-        anchor, anchored, alone = self._ids(["\n", "\n" + ending, ending])
+        if not ending:
+            return ()
+        # Where a token spans the joint, the prompt's tokens must not depend on the answer.
+        return whole[len(context) :] if whole[: len(context)] == context else self._alone(ending)
+
+    def _alone(self, text: str) -> Tokens:
+        """After a neutral anchor: at a text's start, SentencePiece would put a space before it."""
+        anchor, anchored, alone = self._ids(["\n", "\n" + text, text])
         return anchored[len(anchor) :] if anchored[: len(anchor)] == anchor else alone
 
-    def _problem(self, prompt: str, encoded: Encoded) -> str | None:
-        context, answers, _, given, _ = encoded
+    def _problem(
+        self, prompt: str, context: Tokens, answers: list[Tokens], given: list[Tokens]
+    ) -> str | None:
+        method, settings = self.method, self._settings
         if not prompt.strip() or not context:
             return "the prompt is empty"
-        if (self.method.needs_answers and not answers) or not all((*answers, *given)):
+        if (method.needs_answers and not answers) or not all((*answers, *given)):
             return "the answer is empty"
         if max(map(max, (context, *answers, *given))) >= self._vocabulary:
             return "it has a token that the tokenizer knows and the model does not"
-        if self._settings.single_token and min(map(len, answers), default=1) > 1:
+        if settings.single_token and min(map(len, answers or given), default=1) > 1:
             return "the answer is not one token"
-        following = self.method.new_tokens or max(map(len, given or answers), default=1)
-        needed = len(context) + following - 1  # the last token is predicted, never read
+        following = method.new_tokens or max(map(len, given or answers), default=1)
+        following += len(self.cues.is_it_true + self.cues.true) or settings.probe
+        # The last token is predicted, never read.
+        needed = len(context) + max(following, method.sample_tokens if settings.samples else 0) - 1
         if self._context_length and needed > self._context_length:
-            rest = "--max-new-tokens" if self.method.new_tokens else "answer"
+            rest = "--max-new-tokens" if method.new_tokens else "answer"
             return (
                 f"past the model's context length of {self._context_length}: "
                 f"prompt and {rest} take {needed} tokens"
             )
         return None
+
+
+def question(example: Example, template: Template | None) -> str:
+    """Tokenizers attach a space to the word after it, so a trailing one would derail the model."""
+    text: str = template.fill(example) if template else example["prompt"]
+    return text.rstrip(" \t")
+
+
+def shots_of(rows: Sequence[Example], template: Template | None) -> list[tuple[str, str]]:
+    """Each row's question, with its first accepted answer or else its response."""
+    shots = []
+    for row in rows:
+        response = row["response"] if row["label"] is not False else None
+        answer = next(iter(row["answers"]), response) or ""
+        if not row["prompt"].strip() or not answer.strip():
+            raise InputError(f"example {row['example_id']} lacks a prompt or a correct answer")
+        shots.append((question(row, template), answer.strip(" \t")))
+    return shots
+
+
+def _asked(text: str) -> dict[str, str]:
+    return {"role": "user", "content": text}

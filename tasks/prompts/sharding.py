@@ -8,12 +8,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from reslens.storage.records import EXAMPLES, SKIPPED, table_of
-from reslens.tasks.prompts.encoding import PromptEncoder, Tokens
+from reslens.tasks.prompts.encoding import PromptEncoder, Tokens, shared_length
 
 _IDS = pa.list_(pa.int32())
 _ENCODED = pa.schema(
     [
         *EXAMPLES,
+        ("thinking", pa.string()),
         *[(name, _IDS) for name in ("context", "answer_of")],
         *[(name, pa.list_(_IDS)) for name in ("answer_ids", "continuation_ids")],
     ]
@@ -22,12 +23,6 @@ _PART_ROWS = 5_000
 _BATCH_ROWS = 256
 # Reading one position at every layer costs about as much as running this many tokens.
 LENS_TOKENS = 4
-
-
-def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
-    """How many leading tokens two sequences have in common."""
-    shortest = min(len(first), len(second))
-    return next((at for at in range(shortest) if first[at] != second[at]), shortest)
 
 
 def common_prefix(sequences: Collection[Tokens]) -> Tokens:
@@ -117,6 +112,7 @@ def make_shards(examples: pa.Table, encoder: PromptEncoder, shard_tokens: float)
     # Every prompt keeps its last token, where it is read, out of the prefix.
     prefix = common_prefix([row["context"][:-1] for row in rows])
 
+    drawn = encoder.method.settings.samples * encoder.method.sample_tokens // 2
     groups: list[list[dict[str, Any]]] = []
     work, nodes, read, before = 0, len(prefix), 0, prefix
     for row in rows:
@@ -128,7 +124,7 @@ def make_shards(examples: pa.Table, encoder: PromptEncoder, shard_tokens: float)
         new = len(context) - shared_length(before, context)
         given = [len(ids) for ids in row["continuation_ids"]]
         positions = max(given, default=encoder.method.positions)
-        work += new + sum(given) + positions * LENS_TOKENS
+        work += new + sum(given) + positions * LENS_TOKENS + drawn
         read += positions
         nodes += new
         before = context

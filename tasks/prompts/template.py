@@ -9,6 +9,14 @@ from typing import Any
 from reslens.core.errors import InputError
 
 _FIELD = re.compile(r"\{\{([^{}]+)\}\}|\{([^{}]+)\}")
+_STEP = re.compile(r"\.(\w+)|\[['\"]?([^\[\]'\"]+)['\"]?\]")
+# What a person means as a placeholder, unlike JSON or `{0}`.
+_PLACEHOLDER = re.compile(rf"\s*([^\W\d][\w -]*?)((?:{_STEP.pattern})*)\s*")
+_CELLS = {"group": "group_id", "text": "prompt"}  # where an example holds a role, if not by name
+
+
+class UnfilledError(InputError):
+    """One example lacks what a placeholder names."""
 
 
 @dataclass(frozen=True)
@@ -16,45 +24,75 @@ class Template:
     """Filled in one pass, so braces in a prompt stay text."""
 
     text: str
-    roles: Mapping[str, str]  # a name in braces -> "prompt", "answer", "group" or "extra"
+    roles: Mapping[str, str]  # a column's name -> its role, or "extra"
 
     @staticmethod
     def parse(
         text: str, columns: Mapping[str, str] | None = None, extra: Sequence[str] = ()
     ) -> "Template":
-        """`columns` gives the source's own names for its prompt, answer and group."""
-        roles = dict.fromkeys(extra, "extra") | {"prompt": "prompt"}
-        for role, name in (columns or {}).items():
-            roles[name] = "prompt" if role == "text" else role
-        named = [found[2] for found in _FIELD.finditer(text) if found[2]]
-        choices = ", ".join(f"{{{name}}}" for name in roles)
-        for name in named:
-            if name.isidentifier() and name not in roles:
+        """`columns` gives the source's own name for each role."""
+        template = Template.of(text, columns, extra)
+        choices = ", ".join(f"{{{name}}}" for name in template.roles)
+        for field in template.placeholders():
+            if not template.path(field):
                 raise InputError(
-                    f"--template names {{{name}}}, but the data has only {choices}; "
-                    f"write {{{{{name}}}}} for the text itself"
+                    f"--template names {{{field}}}, but the data has only {choices}; "
+                    f"write {{{{{field}}}}} for the text itself"
                 )
-        if not roles.keys() & set(named):
+        if not template.placeholders():
             raise InputError(f"--template must hold at least one of {choices}")
-        return Template(text, roles)
+        return template
+
+    @staticmethod
+    def of(text: str, columns: Mapping[str, str] | None, extra: Sequence[str]) -> "Template":
+        named = {name: role for role, name in (columns or {}).items()}
+        return Template(text, dict.fromkeys(extra, "extra") | {"prompt": "prompt"} | named)
+
+    def placeholders(self) -> list[str]:
+        fields = (found[2] for found in _FIELD.finditer(self.text) if found[2])
+        return [field for field in fields if self._is_meant(field)]
+
+    def path(self, field: str) -> list[str]:
+        """A column's name, then the keys and indices into its cell. Empty for no column."""
+        if field in self.roles:
+            return [field]
+        found = _PLACEHOLDER.fullmatch(field)
+        if not found or found[1] not in self.roles:
+            return []
+        return [found[1], *(key or index for key, index in _STEP.findall(found[2]))]
 
     def fill(self, example: Mapping[str, Any]) -> str:
         def value(found: re.Match[str]) -> str:
-            escaped, name = found.groups()
+            escaped, field = found.groups()
             if escaped:
-                return f"{{{escaped}}}" if escaped.isidentifier() else found[0]
-            match self.roles.get(name):
-                case "prompt":
-                    return str(example["prompt"]).rstrip(" \t")
-                case "answer":
-                    return str(next(iter(example["answers"]), ""))
-                case "group":
-                    return str(example["group_id"])
-                case "extra":
-                    cell = json.loads(example["extra"]).get(name)
-                    if cell is None or isinstance(cell, str):
-                        return cell or ""
-                    return json.dumps(cell, ensure_ascii=False)
-            return found[0]
+                return f"{{{escaped}}}" if self._is_meant(escaped) else found[0]
+            if not (path := self.path(field)):
+                return found[0]
+            try:
+                cell = self._cell(example, *path)
+            except (LookupError, TypeError, ValueError):
+                raise UnfilledError(f"--template's {{{field}}} is not in this row") from None
+            if cell is None or isinstance(cell, str):
+                return cell or ""
+            return json.dumps(cell, ensure_ascii=False)
 
         return _FIELD.sub(value, self.text)
+
+    def _is_meant(self, field: str) -> bool:
+        formatted = re.split("[!:]", field)[0] in self.roles  # {prompt!r}, {prompt:>10}
+        return field in self.roles or formatted or bool(_PLACEHOLDER.fullmatch(field))
+
+    def _cell(self, example: Mapping[str, Any], name: str, *steps: str) -> Any:
+        match role := _CELLS.get(self.roles[name], self.roles[name]):
+            case "extra":
+                cell = json.loads(example["extra"]).get(name)
+            case "answer":
+                cell = example["answers"] if steps else next(iter(example["answers"]), "")
+            case "prompt":
+                cell = example["prompt"].rstrip(" \t")
+            case _:
+                cell = example[role]
+        for step in steps:
+            cell = json.loads(cell) if isinstance(cell, str) else cell  # a list in a CSV cell
+            cell = cell[int(step)] if isinstance(cell, list) else cell[step]
+        return cell

@@ -9,6 +9,7 @@ import pyarrow as pa
 from reslens.storage.records import METRICS, SCORES, StoredRun
 from reslens.tasks.detector.detector import Detector
 from reslens.tasks.methods.registry import method_of
+from reslens.tasks.methods.troubles import troubles
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ def aggregate(run: StoredRun, detector: Detector | None = None) -> Aggregated:
     summary["skip_reasons"] = dict(reasons.most_common())
     flags = run.detections["flagged"].drop_null().to_pylist()
     summary["flagged"] = sum(flags) if flags else None
-    return Aggregated(metrics, summary, run.detections, files, scores)
+    return Aggregated(metrics, summary | troubles(run), run.detections, files, scores)
 
 
 def import_libraries() -> None:

@@ -32,6 +32,9 @@ def model(tmp_path_factory):
         (["--match", "fuzzy"], 2, "--match fuzzy"),
         (["--template", "{question}"], 2, "{question}"),
         (["--chat"], 2, "has none"),
+        (["--match", "text", "--max-new-tokens", "100000"], 2, "--max-new-tokens 100000"),
+        (["--extract", "("], 2, "--extract ("),
+        (["--lens", "missing"], 2, "no such lens"),
         (["--workers", "4:2"], 2, "--workers 4:2"),
         (["--workers", "5000"], 1, "this machine has room for"),
         (["--device", "cpu", "--work-memory", "100000000"], 1, "of memory"),
@@ -119,3 +122,27 @@ def test_the_recorded_command_repeats_a_sampled_generation(cli, model):
 def test_generate_refuses_what_does_not_go_together(cli, model, words):
     done = cli("generate", "--model", model, *words)
     assert done.code == 2 and done.err.startswith("error: ")
+
+
+def test_a_dry_run_shows_the_columns_and_the_first_example_as_the_model_sees_it(cli, model):
+    Path("a.csv").write_text("question,response\nthe cat,sat\nthe dog,ran\n")
+    words = ["--dataset", "a.csv", "--template", r"Q: {question}\nA:", "--shots", 1, "--dry-run"]
+    done = cli("run", "--model", model, *words)
+    seen = [line.partition("| ")[2] for line in done.out.splitlines() if "| " in line]
+    assert seen == ["<s>Q: the cat", "A: sat", "", "Q: the dog", "A:"]
+    assert "expected  ' ran'" in done.out and "answer from column 'response'" in done.out
+    assert "--response-column" in done.err
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["run", "--template", "{prompt} {options[2]}"], "{options[2]} is not in any row"),
+        (["run", "--shots", "5"], "has only 1 rows"),
+        (["generate", "--text", "{answer}"], "--response-column"),
+    ],
+)
+def test_what_cannot_be_filled_is_refused_by_name(cli, model, words, cause):
+    Path("a.json").write_text('[{"prompt": "the cat", "answer": "sat", "options": ["a"]}]')
+    done = cli(*words, "--model", model, "--dataset", "a.json")
+    assert done.code == 2 and cause in done.err

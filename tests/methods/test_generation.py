@@ -5,7 +5,6 @@ import pytest
 import torch
 
 from reslens import InputError, Lens
-from reslens.core.options import Settings
 from reslens.storage.records import Rows
 from reslens.tasks.forward.sampling import choose_tokens
 from reslens.tasks.methods.replica import Replica
@@ -58,10 +57,8 @@ def test_a_sample_without_a_seed_can_be_repeated_from_the_one_it_got():
 
 def test_samples_follow_temperature_and_top_p():
     logits = torch.tensor([[0.5, 0.3, 0.15, 0.05]]).log().mul(2).expand(4000, -1)
-    draws = [(example, 0) for example in range(4000)]
-    counts = choose_tokens(logits, Settings(temperature=2.0, top_p=0.85, seed=1), draws).bincount(
-        minlength=4
-    )
+    draws = [(1, example, 0) for example in range(4000)]
+    counts = choose_tokens(logits, 2.0, 0.85, draws).bincount(minlength=4)
     assert (counts / 4000).tolist() == pytest.approx(
         [0.5 / 0.95, 0.3 / 0.95, 0.15 / 0.95, 0], abs=0.02
     )

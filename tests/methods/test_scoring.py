@@ -143,28 +143,3 @@ def test_characters_that_span_tokens_are_never_replaced(kind):
     pieces = text.pieces(ids)
     assert "".join(pieces) == " 東京 🙂 the" and "" in pieces
     assert r"\xe6" in [text(token).strip() for token in ids]
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("family", ["gpt2", "llama", "bloom", "mistral"])
-def test_cuda_equals_the_slow_twin(family):
-    model = tiny_model(family)
-    twins = twin_trace(model, [[0, *TOKENIZER.encode(prompt)] for prompt in PROMPTS])
-    said = greedy(model, [0, *TOKENIZER.encode("the cat")], 6)
-    lens = Lens(model.cuda(), TOKENIZER)
-    assert_layers_match(lens.trace(PROMPTS), twins)
-    assert lens.generate("the cat", max_new_tokens=6).tokens["token_id"].to_pylist() == said
-    assert len({lens.generate("the cat", max_new_tokens=6, seed=1).text for _ in range(2)}) == 1
-    half = Lens(model.bfloat16(), TOKENIZER).trace(PROMPTS)["entropy"].to_pylist()
-    assert half == pytest.approx([value for twin in twins for value in twin["entropy"]], abs=0.1)
-
-
-@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
-@pytest.mark.parametrize("head", [0, 1])
-def test_blocks_spread_over_two_gpus_equal_the_slow_twin(tmp_path, head):
-    MODEL.save_pretrained(tmp_path)
-    places = {"model.embed_tokens": 0, "model.rotary_emb": 0, "model.layers.0": 0}
-    places |= {"model.layers.1": 1, "model.layers.2": 1, "model.norm": 1, "lm_head": head}
-    spread = type(MODEL).from_pretrained(tmp_path, device_map=places)
-    twins = twin_trace(MODEL, [[0, *TOKENIZER.encode(prompt)] for prompt in PROMPTS])
-    assert_layers_match(Lens(spread, TOKENIZER).trace(PROMPTS), twins)

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from reslens import InputError
@@ -11,6 +13,7 @@ CHAT = (
     "{{ bos_token }}{% for m in messages %}"
     "{{ '[' + m.content + ']' if m.role == 'user' else ' ' + m.content }}{% endfor %}"
 )
+UNKNOWN = ["choices[0]", "first name", "first-name", "meta.topic", "prompt!r", "prompt:>9", "тема"]
 
 
 @pytest.fixture(scope="module", params=["bytes", "sentencepiece"])
@@ -114,8 +117,29 @@ def test_a_template_fills_columns_once_and_leaves_other_braces():
 
 
 @pytest.mark.parametrize(
-    ("text", "cause"), [("{promt}", r"names \{promt\}.*only \{prompt\}"), ("Q:", "must hold")]
+    ("text", "cause"),
+    [
+        ("{promt}", r"names \{promt\}.*only \{prompt\}"),
+        ("Q:", "must hold"),
+        *[(f"{{prompt}} {{{name}}}", re.escape(f"names {{{name}}}")) for name in UNKNOWN],
+    ],
 )
 def test_a_template_that_cannot_be_filled_is_refused(text, cause):
     with pytest.raises(InputError, match=cause):
         Template.parse(text)
+
+
+def test_a_template_reaches_into_lists_and_objects():
+    text = "{ q } {options[1]} {options[-1]} {meta.a[0]} {meta['a'][0]} {csv[0]} {{options[0]}}"
+    template = Template.parse(text, {"prompt": "q", "choices": "options"}, ["meta", "csv"])
+    row = {"prompt": "Q", "choices": ["x", "y", "z"], "extra": '{"meta":{"a":["m"]},"csv":"[7]"}'}
+    assert template.fill(row) == "Q y z m m 7 {options[0]}"
+    with pytest.raises(InputError, match=r"\{options\[1\]\} is not in this row"):
+        template.fill(row | {"choices": ["x"]})
+
+
+@pytest.mark.parametrize("answer", ["] )", "東京"])
+def test_an_answer_that_needs_no_space_may_have_one(tokenizer, answer):
+    found = encode(tokenizer, "A:", answer)
+    spellings = [tokenizer.decode([*found.context[1:], *ids]) for ids in found.answer_ids]
+    assert (spellings, found.answer_of) == ([f"A:{answer}", f"A: {answer}"], [0, 0])

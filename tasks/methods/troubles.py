@@ -1,0 +1,64 @@
+"""Signs that a run's grades measure its settings, and not the model."""
+
+import re
+from typing import Any
+
+import pyarrow.compute as pc
+
+from reslens.storage.records import StoredRun
+from reslens.tasks.methods.registry import method_of
+
+_MANY = 0.1  # of the answers
+
+
+def troubles(run: StoredRun) -> dict[str, Any]:
+    """For the summary: `cut_off`, `empty`, and `warnings` that name the likely causes."""
+    predictions, settings = run.rows.predictions, run.info.settings
+    replies = predictions.filter(predictions["finish_reason"].is_valid())
+    cut_off = pc.sum(pc.equal(replies["finish_reason"], "length")).as_py() or 0
+    empty = pc.sum(pc.equal(pc.utf8_trim_whitespace(replies["emitted"]), "")).as_py() or 0
+    thinking = pc.sum(pc.equal(replies["n_tokens"], 0)).as_py() or 0
+    warnings = []
+    if cut_off > _MANY * len(replies) and not method_of(run.info).free_text:
+        early = f", {thinking:,} of them while thinking" if thinking else ""
+        warnings.append(
+            f"{cut_off:,} of {len(replies):,} replies were cut off at "
+            f"{settings['max_new_tokens']:,} tokens{early}, and may lack their answer; raise "
+            "--max-new-tokens."
+        )
+    if empty - thinking > _MANY * len(replies):
+        remedy = "ask for the answer in --template or --shots" if settings["chat"] else "try --chat"
+        warnings.append(
+            f"{empty - thinking:,} of {len(replies):,} replies are empty: the model takes the "
+            f"prompt as finished; {remedy}."
+        )
+    grades = predictions["correct"].drop_null()
+    if len(grades) and not pc.any(grades).as_py():
+        warnings.append(f"No answer is correct. {_why_none_is_correct(run, bool(warnings))}")
+    return {"cut_off": cut_off, "empty": empty, "warnings": warnings}
+
+
+def _why_none_is_correct(run: StoredRun, explained: bool) -> str:
+    settings = run.info.settings
+    rules = (run.info.grading or "").partition(" ")[0]
+    expected = [text or "" for text in run.rows.predictions["expected"][:200].to_pylist()]
+
+    def most(pattern: str) -> bool:
+        return 2 * sum(bool(re.search(pattern, text)) for text in expected) > len(expected)
+
+    if rules == "labels":
+        return "Every label says wrong; check --label-column and --label-means."
+    if rules != "number" and most(r"####|\\boxed"):
+        return "The answers are worked solutions; --match number grades by their last number."
+    if rules == "number" and not most(r"\d"):
+        return "The expected answers hold no number; use --match text."
+    if explained:
+        return "The warning before is the likely cause."
+    if settings.get("extract"):
+        return "--extract may pick nothing, or the wrong part, of the replies."
+    if rules == "exact":
+        return (
+            "--match exact wants the answer as the very next words; try --match text, --shots, "
+            "or --chat for a chat model."
+        )
+    return "Check the columns and the prompt, which --dry-run shows."

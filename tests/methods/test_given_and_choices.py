@@ -1,0 +1,166 @@
+"""Given answers, choices and what is stored beside them, against the plainest computation."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+from transformers import AutoConfig, AutoModelForSequenceClassification
+
+from reslens import InputError, Lens
+from reslens.core.options import Options
+from reslens.storage.records import matrix_of
+from reslens.tasks.grading.graders import Rules
+from reslens.tasks.methods.meaning import Entailment, by_rules, clusters
+from reslens.tasks.models.model_files import locate_model
+from reslens.workflows.local import data_of
+from tests.methods.scripted import surprise
+from tests.methods.test_generation import twins_along
+from tests.methods.test_scoring import MODEL, TOKENIZER
+from tests.tiny import VOCABULARY, tiny_model, tiny_tokenizer
+from tests.twin import assert_layers_match, layer_logits
+
+LENS = Lens(MODEL, TOKENIZER)
+CHOICES = ["the", "zq xv", "the quick brown fox", "a"]
+
+
+def ids(text):
+    return TOKENIZER.encode(text)
+
+
+def rows_of(examples, lens=LENS, **options):
+    executor = lens._executor
+    return executor.collect(executor.job("score", data_of(examples), Options(**options)))
+
+
+def test_a_given_answer_has_every_layer_at_every_token_and_is_graded():
+    examples = [
+        {"prompt": "the cat", "response": r, "answers": ["mat"]} for r in ("sat on", "a Mat")
+    ]
+    rows = rows_of(examples)
+    assert rows.predictions["correct"].to_pylist() == [False, True]
+    context = [0, *ids("the cat")]
+    twins = twins_along(context, ids(" sat on")) + twins_along(context, ids(" a Mat"))
+    assert_layers_match(rows.layers, twins)
+    expected = [surprise(MODEL, context, ids(text)) for text in (" sat on", " a Mat")]
+    assert rows.predictions["sequence_cross_entropy"].to_pylist() == pytest.approx(expected, 1e-4)
+
+
+@pytest.mark.parametrize("family", ["mistral", "bloom"])
+def test_an_answer_past_the_packed_length_is_the_same_in_little_memory(family):
+    model, text = tiny_model(family), "zq xv 7 " * 12
+    (row,) = Lens(model, TOKENIZER, work_memory=1).score("the", [text.strip()]).to_pylist()
+    expected = surprise(model, [0, *ids("the")], ids(" " + text.strip()))
+    assert row["sequence_cross_entropy"] == pytest.approx(expected, 1e-4) and row["correct"] is None
+
+
+@pytest.mark.parametrize("score", ["sum", "per-character", "per-token"])
+def test_the_choice_with_the_highest_score_is_the_answer(score):
+    example = {"prompt": "the cat", "choices": CHOICES, "answers": ["a"], "expected_choice": 3}
+    rows = rows_of([example], choices_column="c", choice_score=score)
+    context, spelled = [0, *ids("the cat")], [ids(f" {choice}") for choice in CHOICES]
+    sums = np.array([-surprise(MODEL, context, tokens) for tokens in spelled])
+    sizes = {
+        "sum": 1,
+        "per-character": list(map(len, CHOICES)),
+        "per-token": list(map(len, spelled)),
+    }
+    best = int(np.argmax(sums / np.array(sizes[score])))
+    assert rows.choices["log_probability"].to_pylist() == pytest.approx(sums, 1e-4)
+    assert rows.choices["chosen"].to_pylist() == [at == best for at in range(4)]
+    assert rows.choices["expected"].to_pylist() == [False, False, False, True]
+    assert rows.choices["layer_probabilities"].null_count == 4
+    (row,) = rows.predictions.to_pylist()
+    assert (row["emitted"], row["expected"], row["correct"]) == (CHOICES[best], "a", best == 3)
+    assert_layers_match(rows.layers, twins_along(context, spelled[best]))
+
+
+def test_one_token_choices_have_a_probability_at_each_layer_and_are_drawn_by_it():
+    example = {"prompt": "the cat", "choices": ["the", "a", "of"]}
+    rows = rows_of([example], choices_column="c", unlabelled=True, samples=1000)
+    logits, _ = layer_logits(MODEL, [0, *ids("the cat")])
+    expected = logits[:, -1].softmax(1)[:, ids(" the a of")].T.numpy()
+    np.testing.assert_allclose(rows.choices["layer_probabilities"].to_pylist(), expected, rtol=1e-3)
+    drawn = rows.samples["text"].to_pylist()
+    shares = [drawn.count(choice) / 1000 for choice in example["choices"]]
+    assert shares == pytest.approx(expected[:, -1] / expected[:, -1].sum(), abs=0.05)
+
+
+def test_states_are_at_the_answers_last_token_and_embeddings_are_the_models():
+    rows = rows_of([{"prompt": "the cat", "response": "sat on"}], unlabelled=True, probe=True)
+    _, vectors = layer_logits(MODEL, [0, *ids("the cat sat on")])
+    assert rows.states["layer"].to_pylist() == [1, 2, 3]
+    np.testing.assert_allclose(
+        matrix_of(rows.states["state"]), vectors[1:, -1], rtol=2e-3, atol=1e-3
+    )
+    assert rows.embeddings["token_id"].to_pylist() == sorted(ids(" sat on"))
+    own = MODEL.get_input_embeddings().weight[sorted(ids(" sat on"))].detach().half()
+    np.testing.assert_array_equal(matrix_of(rows.embeddings["embedding"]), own)
+
+
+def test_a_next_token_state_does_not_depend_on_the_expected_answer():
+    said = rows_of([{"prompt": "the cat"}], unlabelled=True, probe=True)
+    longer = said.predictions["emitted"][0].as_py() + " zq xv"
+    assert rows_of([{"prompt": "the cat", "answers": [longer]}], probe=True).states["state"][
+        0
+    ].as_py() == pytest.approx(said.states["state"][0].as_py(), abs=1e-2)
+
+
+def test_p_true_is_the_surprise_at_true_after_the_answer_and_the_question():
+    (row,) = LENS.score("the cat", ["sat"], p_true=True).to_pylist()
+    asked = ids("\nIs the answer above true? Answer True or False.\nAnswer:")
+    expected = surprise(MODEL, [0, *ids("the cat sat"), *asked], ids(" True"))
+    assert (row["p_true"], row["p_true_tokens"]) == (pytest.approx(expected, 1e-4), len(asked))
+
+
+def test_samples_cluster_by_the_graders_meaning():
+    samples = ["Paris.", " Lyon", "paris", "It is Lyon", "Rome"]
+    found = clusters("?", " Paris", samples, by_rules(Rules.of("text")))
+    assert found == [(0, True, 1), (1, False, 0), (0, True, 1), (1, False, 0), (2, False, 0)]
+
+
+def test_an_entailment_model_must_hold_both_ways(tmp_path):
+    labels = {0: "ENTAILMENT", 1: "other"}
+    sizes = {"hidden_size": 16, "num_attention_heads": 2, "intermediate_size": 16}
+    config = AutoConfig.for_model("bert", vocab_size=VOCABULARY, id2label=labels, **sizes)
+    config.num_hidden_layers, config.initializer_range = 1, 1.0
+    torch.manual_seed(0)
+    (model := AutoModelForSequenceClassification.from_config(config).eval()).save_pretrained(
+        tmp_path
+    )
+    (tokenizer := tiny_tokenizer(pad_token="</s>")).save_pretrained(tmp_path)
+
+    def entails(a, b):
+        logits = model(**tokenizer(f"q {a}", f"q {b}", return_tensors="pt")).logits
+        return logits.softmax(1)[0, 0].item()
+
+    texts = ["the cat", "zq xv 7", "a dog", "city", "x", "the quick brown fox"]
+    pairs = [(a, b) for a in texts for b in texts if a < b]
+    ways = [(entails(a, b), entails(b, a)) for a, b in pairs]
+    assert any(min(two) < 0.5 < max(two) for two in ways)
+    with torch.inference_mode():
+        found = Entailment(locate_model(tmp_path), "cpu")("q", pairs)
+    assert found == [(min(two) > 0.5, pytest.approx(sum(two) / 2, abs=1e-4)) for two in ways]
+    with pytest.raises(InputError, match="no label 'entailment'"):
+        MODEL.config.save_pretrained(tmp_path)
+        LENS.score("the", samples=2, entailment_model=tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ({"responses": ["a", "b"]}, "1 prompts have 2 responses"),
+        ({"responses": [3]}, "must be strings"),
+        ({"responses": ["a"], "choices": [["a"]]}, "not both"),
+        ({"choices": [["a", "b"]], "answers": ["c"]}, "none of its choices"),
+        ({"choices": [["a", "b"]], "match": "text"}, "--match grades replies"),
+        ({"choice_score": "per-token"}, "goes with --choices-column"),
+        ({"entailment_model": "x"}, "goes with --samples"),
+        ({"probe": "no"}, "--probe no"),
+        ({"samples": math.inf}, "--samples inf"),
+        ({"shots": 2}, "needs --shots-from"),
+    ],
+)
+def test_score_refuses_what_does_not_go_together(arguments, cause):
+    with pytest.raises(InputError, match=cause):
+        LENS.score(["the cat"], **arguments)

@@ -1,0 +1,97 @@
+"""Conversations against the tokenizer's own `apply_chat_template`."""
+
+import json
+
+import pytest
+from transformers import AutoTokenizer
+
+from reslens import InputError
+from reslens.tasks.prompts.encoding import PromptEncoder
+from reslens.tasks.prompts.template import Template
+from tests.here import method
+from tests.methods.scripted import ALWAYS_THINKS, CHAT, chat_tokenizer
+
+
+def turns(*texts):
+    return [{"role": ("user", "assistant")[at % 2], "content": t} for at, t in enumerate(texts)]
+
+
+def system(text):
+    return [{"role": "system", "content": text}]
+
+
+@pytest.fixture(scope="module", params=["bytes", "sentencepiece", "real"])
+def tokenizer(request, hub_model):
+    if request.param == "real":
+        return AutoTokenizer.from_pretrained(hub_model("HuggingFaceTB/SmolLM2-135M-Instruct"))
+    return chat_tokenizer(kind=request.param)
+
+
+def encoder(tokenizer, shots=(), template=None, **options):
+    chosen = method(chat=True, unlabelled=True, **options)
+    return PromptEncoder(tokenizer, chosen, None, 10**6, template, shots)
+
+
+def encode(encoder, messages, response=None):
+    row = {"prompt": messages[-1]["content"], "messages": json.dumps(messages), "answers": []}
+    return encoder.encode([row | {"response": response}])[0]
+
+
+def own_tokens(tokenizer, messages, asking=True):
+    return tokenizer.apply_chat_template(messages, add_generation_prompt=asking)["input_ids"]
+
+
+def test_a_conversation_has_the_templates_own_tokens(tokenizer):
+    messages = system("Be brief.") + turns("the cat ", "sat\n", "東京?")
+    assert list(encode(encoder(tokenizer), messages).context) == own_tokens(tokenizer, messages)
+
+
+@pytest.mark.parametrize("response", ["the mat", "\n\nthe mat ", " a. b\nc", "."])
+def test_a_closing_turn_has_them_too_up_to_the_end_of_its_turn(tokenizer, response):
+    found = encode(encoder(tokenizer, response_column="r"), turns("a", "b", "c"), response)
+    ours = [*found.context, *found.continuation_ids[0]]
+    own = own_tokens(tokenizer, turns("a", "b", "c", response), asking=False)
+    assert ours == own[: len(ours)] and own[len(ours)] in tokenizer.get_added_vocab().values()
+    assert tokenizer.decode(found.continuation_ids[0]).strip() == response.strip()
+
+
+def test_system_and_shots_are_turns_before_the_templated_question(tokenizer):
+    made = encoder(tokenizer, [("Q: 1", "one")], Template.parse("Q: {prompt}"), system="Count.")
+    expected = system("Count.") + turns("Q: 1", "one", "a", "b", "Q: 2")
+    found = encode(made, system("Replaced.") + turns("a", "b", "2"))
+    assert list(found.context) == own_tokens(tokenizer, expected)
+    assert encode(made, turns("1")).reason == "it is one of the shots"
+
+
+def test_todays_date_is_fixed_and_recorded():
+    made = encoder(chat_tokenizer("{{ strftime_now('%d %b %Y') }}" + CHAT))
+    assert made.chat.asking(turns("a")).startswith("01 Jan 2025")
+    assert made.chat.recorded == {"chat_date": "2025-01-01"}
+    assert encoder(chat_tokenizer()).chat.recorded == {}
+
+
+def test_thinking_is_off_unless_asked_for_however_the_template_opens_it():
+    switched = chat_tokenizer(CHAT + "{% if enable_thinking is not false %}think!{% endif %}")
+    assert "think!" not in encoder(switched).chat.asking(turns("a"))
+    assert "think!" in encoder(switched, thinking=True).chat.asking(turns("a"))
+    assert encoder(switched).chat.recorded == {"thinking": False}
+    forced = chat_tokenizer(ALWAYS_THINKS)
+    assert encoder(forced).chat.asking(turns("a")).endswith("<think>\n\n</think>\n\n")
+    assert encoder(forced).chat.recorded == {"thinking": False}
+    assert encoder(forced, thinking=True).chat.asking(turns("a")).endswith("<think>\n")
+
+
+def test_a_logged_responses_thinking_is_context_and_not_answer():
+    tokenizer = chat_tokenizer()
+    made = encoder(tokenizer, response_column="r")
+    found = encode(made, turns("a"), "<think>\nthe dog\n</think>\n\nthe cat")
+    assert (found.thinking, tokenizer.decode(found.continuation_ids[0])) == ("the dog", "the cat")
+    assert tokenizer.decode(found.context).endswith("the dog\n</think>\n\n")
+
+
+def test_what_the_template_rejects_is_named():
+    strict = "{% if messages|length > 4 %}{{ raise_exception('too long') }}{% endif %}" + CHAT
+    assert "too long" in encode(encoder(chat_tokenizer(strict)), turns(*"abcde")).reason
+    deaf = CHAT.replace("in messages", "in messages if m.role != 'system'")
+    with pytest.raises(InputError, match="leaves a system turn out"):
+        encoder(chat_tokenizer(deaf), system="Be brief.")
