@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import pyarrow.compute as pc
-from reslens.tasks.methods.registry import method_of
 
 from reslens.storage.records import StoredRun
 from reslens.tasks.analysis.results import Analysis
 from reslens.tasks.detector.detector import Detector
+from reslens.tasks.methods.registry import method_of
 from reslens.tasks.report.compared import Compared
 from reslens.tasks.report.figures import run_figures
 from reslens.tasks.report.figures.canvas import render

@@ -5,10 +5,9 @@ import io
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from reslens.tasks.methods.registry import method_of
-
 from reslens.core.escaping import spreadsheet_text, visible
 from reslens.tasks.grading.graders import describe_grading
+from reslens.tasks.methods.registry import method_of
 from reslens.tasks.report.compared import Compared, run_labels
 from reslens.tasks.report.pages.document import page
 

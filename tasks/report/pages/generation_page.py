@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 from markupsafe import Markup
-from reslens.tasks.methods.registry import method_of
 
 from reslens.core.escaping import visible
 from reslens.storage.records import StoredRun
 from reslens.tasks.detector.detector import Detector
+from reslens.tasks.methods.registry import method_of
 from reslens.tasks.report.figures.palette import shade
 from reslens.tasks.report.pages.document import bundle, embed, fill, flags_of, page
 from reslens.tasks.report.pieces import (

@@ -5,13 +5,13 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from reslens.tasks.methods.registry import method_of
 
 from reslens.storage.records import StoredRun
 from reslens.tasks.analysis.results import Analysis
 from reslens.tasks.analysis.signals import MEANINGS
 from reslens.tasks.detector.detector import Detector
 from reslens.tasks.grading.graders import describe_grading
+from reslens.tasks.methods.registry import method_of
 from reslens.tasks.report.figures.run_figures import first_panels, layer_aucs, ranked_signals
 from reslens.tasks.report.pages.document import flags_of, page
 from reslens.tasks.report.pages.listing import answer_detections, list_examples
