@@ -103,9 +103,8 @@ def _examples(
             example = _Example(place, [_to_json(tidied[at]) for at in others])
             cells = {role: tidied[at] for role, at in places.items() if tidied[at]}
             _read_question(example, cells, roles, source, table.has_lists)
-            logged = {role: row[places[role]] for role in ("messages", "response") if role in cells}
-            if logged:
-                _read_log(example, logged, roles)
+            if "messages" in cells or "response" in cells:
+                _read_log(example, {role: row[places[role]] for role in cells}, roles)
         except CellError as error:
             raise refusal(table.name, str(error), place, table.unit) from error
         example.group = example.group or group_of(example.prompt)

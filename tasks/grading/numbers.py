@@ -32,7 +32,7 @@ _CURRENCY = "[$€£¥₹₩]"
 _DECIMAL = r"""(?: [1-9]\d{0,2} (?:,\d\d){0,9} (?:,\d{3})+ (?!\d) (?:\.\d+)?  # 1,000 and 1,00,000
                  | \d+ (?:\.\d+)? | (?<!\.) \.\d+ ) (?: e[-+]?\d{1,3} (?!\w) )?"""
 _NUMBER = re.compile(
-    rf"""(?: {_START} (?<![-)\]%°]) (?P<sign> - | \+ | minus\ | negative\ ) )?
+    rf"""(?: {_START} (?<![-)\]%°$€£]) (?P<sign> - | \+ | minus\ | negative\ ) )?
     (?: (?P<currency> {_CURRENCY} ) \ ? (?P<late_sign> - )? | {_START} (?<!\d\.) (?<!\^) (?<!\^-) )
     (?: (?P<parts> \d+ (?: (?::\d+)+ | (?:\.\d+){{2,}} ) )  # a time, a ratio or a version
       | (?P<decade> (?:\d\d)? \d0 ) ['’]?s\b

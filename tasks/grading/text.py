@@ -29,7 +29,7 @@ _LETTER_A = re.compile(
 # Korean writes a noun's particles and its copula in one word with it.
 _PARTICLES = re.compile(
     "(?:입니다|입니까|이에요|예요|이었|였|습니다|어요|에서|에게|으로|부터|까지|보다|처럼|라고|라는"
-    "|[은는이가을를의에로와과도만다야요며고랑])*"
+    "|한테|께서|인데|네요|지요|랍니다|[은는이가을를의에로와과도만다야요며고랑죠임나]){0,4}"
 )
 
 
