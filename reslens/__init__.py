@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from reslens.core.errors import InputError, ReslensError, refuse_windows
 
 if TYPE_CHECKING:
-    from reslens.api import calibrate, evaluate, run
+    from reslens.api import calibrate, evaluate, grade, run
     from reslens.lens import Generation, Lens
     from reslens.tasks.detector.detector import Detector
     from reslens.workflows.result import RunResult
@@ -20,6 +20,7 @@ __all__ = [
     "RunResult",
     "calibrate",
     "evaluate",
+    "grade",
     "run",
 ]
 
@@ -31,6 +32,7 @@ _HOMES = {
     "RunResult": "reslens.workflows.result",
     "calibrate": "reslens.api",
     "evaluate": "reslens.api",
+    "grade": "reslens.api",
     "run": "reslens.api",
 }
 

@@ -66,6 +66,22 @@ def calibrate(
     return calibration.detector
 
 
+def grade(
+    run: str | RunResult,
+    *,
+    db: PathLike | None = None,
+    match: str | None = None,
+    extract: str | None = None,
+    labels: Any = None,
+    label_means: str = "correct",
+) -> RunResult:
+    """What `reslens grade` does. `labels` is a file or a table, with `example_id` and `label`."""
+    from reslens.workflows.regrade import regrade
+
+    options = parse_options(match=match, extract=extract, label_means=label_means)
+    return regrade(*_stored(run, db), options, labels)
+
+
 def evaluate(
     run: str | RunResult, scores: Any, *, db: PathLike | None = None
 ) -> dict[str, dict[str, Any]]:

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 import reslens
-from reslens.cli import judge, launch, sql, stored
+from reslens.cli import grade, judge, launch, sql, stored
 from reslens.core.errors import InputError, ReslensError, refuse_windows
 from reslens.core.terminal import StandardErrorHandler, note
 
@@ -27,6 +27,7 @@ for _command in (
     sql.sql,
     stored.runs,
     stored.report,
+    grade.grade,
     stored.calibrate,
     judge.evaluate,
     judge.table,

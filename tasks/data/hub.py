@@ -8,7 +8,7 @@ from typing import Any
 import datasets
 import pyarrow as pa
 
-from reslens.core.errors import ReslensError, first_line
+from reslens.core.errors import ReslensError, first_line, rate_limit
 from reslens.core.escaping import visible
 from reslens.tasks.data.arrow_tables import BATCH_ROWS, read_batches, read_object
 from reslens.tasks.data.source import DataSource
@@ -88,19 +88,12 @@ def _on_the_hub(name: str) -> Iterator[None]:
         unreadable = (
             ValueError | RuntimeError | FileNotFoundError | datasets.exceptions.DatasetsError
         )
-        if _is_rate_limit(error):
-            cause = "the hub's rate limit is reached; wait some minutes, or run `hf auth login`"
-        elif isinstance(error, unreadable):
+        if limited := rate_limit(visible(name), error):
+            raise limited from error
+        if isinstance(error, unreadable):
             raise refusal(name, f"this hub data set cannot be read ({_cause(error)})") from error
-        else:
-            cause = f"no such file, and the download from the hub failed ({_cause(error)})"
-        raise ReslensError(visible(f"{name}: {cause}")) from error
-
-
-def _is_rate_limit(error: BaseException | None) -> bool:
-    while error and getattr(getattr(error, "response", None), "status_code", None) != 429:
-        error = error.__cause__ or error.__context__
-    return error is not None
+        message = f"{name}: no such file, and the download from the hub failed ({_cause(error)})"
+        raise ReslensError(visible(message)) from error
 
 
 def _cause(error: BaseException) -> str:

@@ -4,13 +4,12 @@ import pyarrow as pa
 import pytest
 from sklearn.metrics import roc_auc_score
 
+import reslens
 from reslens.core.errors import InputError
-from reslens.core.options import parse_options
 from reslens.storage.records import PREDICTIONS, SAMPLES
 from reslens.storage.tables import EXAMPLE_TABLES
 from reslens.tasks.methods.registry import method_of
 from reslens.tasks.report import contents
-from reslens.workflows.regrade import regrade
 from reslens.workflows.reports import load_run
 from tests.stored import a_run, select, store
 
@@ -39,7 +38,7 @@ def stored(tmp_path, **more):
 
 
 def grade(database, labels=None, run=OLD, **options):
-    return regrade(database, run, parse_options(**options), labels)
+    return reslens.grade(run, db=database.path, labels=labels, **options)
 
 
 def column(database, result, name):
