@@ -3,6 +3,7 @@
 import json
 import threading
 import time
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import asdict
 from datetime import UTC, datetime
@@ -10,6 +11,7 @@ from types import TracebackType
 from typing import Any
 
 import numpy as np
+import psutil
 import pyarrow as pa
 
 from reslens.storage.database import Connection, Database
@@ -18,6 +20,7 @@ from reslens.storage.schema import literal
 from reslens.storage.tables import EXAMPLE_TABLES, HALVES, TABLES
 
 _GATHER_SECONDS = 0.5  # opening the file costs the same for one shard as for many
+_BATCH_BYTES = 128 * 2**20  # keeps a commit short, so that readers get their turn
 _READERS_TURN_SECONDS = 0.05
 _LAST_WAIT_SECONDS = 5
 
@@ -25,9 +28,11 @@ _LAST_WAIT_SECONDS = 5
 class Writer:
     """Commits in the background. `add` blocks while `limit` bytes wait, which bounds the memory."""
 
-    def __init__(self, database: Database, run_id: str, limit: int = 64 * 2**20) -> None:
-        self._database, self._run_id, self._limit = database, run_id, limit
-        self._waiting: list[ShardRows] = []
+    def __init__(self, database: Database, run_id: str, limit: int | None = None) -> None:
+        self._database, self._run_id = database, run_id
+        # Replicas should not wait for a commit, and the analysis will hold the whole run anyway.
+        self._limit = limit or psutil.virtual_memory().available // 4
+        self._waiting: deque[tuple[ShardRows, int]] = deque()  # each with its size
         self._bytes = 0
         self._closing = False
         self._failure: BaseException | None = None
@@ -39,12 +44,13 @@ class Writer:
         return self
 
     def add(self, shard: ShardRows) -> None:
+        size = sum(table.get_total_buffer_size() for table in shard.rows.tables().values())
         with self._changed:
             self._changed.wait_for(lambda: self._bytes < self._limit or self._failure)
             if self._failure:
                 raise self._failure
-            self._waiting.append(shard)
-            self._bytes += sum(table.nbytes for table in shard.rows.tables().values())
+            self._waiting.append((shard, size))
+            self._bytes += size
             self._changed.notify_all()
 
     def __exit__(
@@ -79,10 +85,13 @@ class Writer:
     def _next_batch(self) -> list[ShardRows]:
         with self._changed:
             self._changed.wait_for(lambda: self._waiting or self._closing)
-            self._changed.wait_for(
-                lambda: self._closing or self._bytes >= self._limit // 2, _GATHER_SECONDS
-            )
-            batch, self._waiting, self._bytes = self._waiting, [], 0
+            enough = min(self._limit // 2, _BATCH_BYTES)
+            self._changed.wait_for(lambda: self._closing or self._bytes >= enough, _GATHER_SECONDS)
+            batch, rest = [], self._bytes - _BATCH_BYTES
+            while self._waiting and self._bytes > rest:
+                shard, size = self._waiting.popleft()
+                batch.append(shard)
+                self._bytes -= size
             self._changed.notify_all()
             return batch
 

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from reslens.storage.database import run_lock
-from reslens.storage.tables import VIEWS
+from reslens.storage.tables import TABLES, VIEWS
 from tests.stored import a_run, select, store
 
 TEXTS = [
@@ -37,7 +37,7 @@ def with_texts(run):
     )
 
 
-RUN, OTHER = with_texts(a_run(60)), a_run(30, B, seed=1)
+RUN, OTHER = with_texts(a_run(60, states=(2,), samples=2)), a_run(30, B, seed=1, samples=1)
 PROMPTS = f"SELECT prompt FROM predictions ORDER BY run_id, example_id LIMIT {len(TEXTS)}"
 
 
@@ -47,7 +47,8 @@ def database(cli):
 
 
 def contents(path):
-    return {view: select(path, f"FROM {view} ORDER BY ALL") for view in VIEWS if view != "runs"}
+    names = TABLES.keys() - {"runs", "ledger"}
+    return {name: select(path, f"FROM stored_{name} ORDER BY ALL") for name in names}
 
 
 def test_users_text_stays_text_in_every_format(cli, database):
@@ -119,6 +120,16 @@ def test_report_redraws_one_run_or_compares_several_and_only_reads(cli, database
     table = Path(cli("report", "a", "b", "--json").json()["report"]).with_name("comparison.csv")
     assert [row["scored"] for row in csv.DictReader(io.StringIO(table.read_text()))] == ["60", "25"]
     assert DB.read_bytes() == before
+    for run_id in (A, B):  # B had no page, and A's links outlast a redrawing
+        assert f'href="../{run_id}/report.html"' in table.with_name("report.html").read_text()
+        if run_id == A:
+            cli("report", A)
+        page = Path("results", run_id, "report.html").read_text()
+        assert page.count(f'href="../{table.parent.name}/report.html"') == 1
+    Path("results", B, "notes.txt").write_text("mine")
+    assert cli("delete", A, "--yes").code == cli("delete", B, "--yes").code == 0
+    assert not Path("results", A).exists()
+    assert [path.name for path in Path("results", B).iterdir()] == ["notes.txt"]
     assert "not in the database" in cli("report", "c").err
 
 
@@ -145,6 +156,12 @@ def test_merging_a_part_does_not_undo_a_complete_run(cli, database):
     before = contents(DB)
     assert cli("merge", "part.duckdb").code == 0
     assert contents(DB) == before and select(DB, "SELECT status FROM runs") == [("complete",)]
+
+
+def test_merge_never_mixes_the_grades_of_two_rules(cli, database):
+    store("old.duckdb", replace(RUN, info=replace(RUN.info, grading="exact 1")), range(5))
+    done = cli("merge", DB, "--db", "old.duckdb", "--json")
+    assert done.json() == {A: 0} and "exact 1 here, by exact 2 there" in done.err
 
 
 def test_delete_asks_first_and_removes_that_run_alone(cli, database):

@@ -211,6 +211,16 @@ def test_a_reader_stalls_the_writer_which_says_why_and_stays_bounded(path, caplo
     assert select(path, "SELECT count(*) FROM predictions") == [(8,)]
 
 
+def test_a_backlog_is_committed_in_parts_and_in_full(path, monkeypatch):
+    database, sizes, append = store(path, RUN, [0]), [], writes.append_shards
+    monkeypatch.setattr(writes, "_BATCH_BYTES", 1)
+    monkeypatch.setattr(writes, "append_shards", lambda *a: [sizes.append(len(a[2])), append(*a)])
+    with Writer(database, RUN.info.run_id) as writer, database.reading():
+        for example in (1, 2, 3):
+            writer.add(part(RUN, [example]))
+    assert sizes == [1, 1, 1] and select(path, "SELECT count(*) FROM states") == [(8,)]
+
+
 def test_a_run_that_gave_up_on_a_held_file_leaves_the_next_one_patient(path, monkeypatch):
     monkeypatch.setattr("reslens.storage.writes._LAST_WAIT_SECONDS", 0.1)
     database = store(path, RUN, [0])
