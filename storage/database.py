@@ -26,9 +26,10 @@ Connection = duckdb.DuckDBPyConnection
 _log = logging.getLogger(__name__)
 _RETRY_SECONDS = 0.02
 _NOTICE_SECONDS = 3
-READER_PATIENCE_SECONDS = 120
+_READER_PATIENCE_SECONDS = 120
 # File locks do not keep apart the threads of one process.
 _one_at_a_time = threading.RLock()
+_HEADER_BYTES = 3 * 4096
 _DAMAGE = re.compile(
     "Corrupt database file|Could not read (enough|all) bytes|^(Serialization|Data Corruption) Error"
 )
@@ -93,7 +94,7 @@ class Database:
             pass
 
     @contextmanager
-    def reading(self, patience: float | None = READER_PATIENCE_SECONDS) -> Iterator[Connection]:
+    def reading(self, patience: float | None = _READER_PATIENCE_SECONDS) -> Iterator[Connection]:
         """In the current format, whichever the file has. The file is never changed."""
         with _one_at_a_time, self._naming_damage(), _connect() as connection:
             self._attach_to_read(connection, "results", patience)
@@ -112,7 +113,7 @@ class Database:
         try:
             with _one_at_a_time, self._naming_damage(), _connect() as connection:
                 if other:
-                    other._attach_to_read(connection, "other", READER_PATIENCE_SECONDS)
+                    other._attach_to_read(connection, "other", _READER_PATIENCE_SECONDS)
                 self._attach(connection, "results", write=True, patience=patience)
                 connection.execute("USE results")
                 if (version := self._format(connection, "results")) < len(schema.MIGRATIONS):
@@ -143,12 +144,17 @@ class Database:
     def _damaged(self, cause: str) -> InputError:
         return InputError(f"{self.path} is damaged, as by a copy that did not finish: {cause}")
 
-    def _format(self, connection: Connection, catalog: str) -> int:
-        # Blocks are read when they are needed, so a query could succeed on a file that is cut.
+    def _check_length(self, connection: Connection, catalog: str) -> None:
+        """Blocks are read when they are needed, so a query could succeed on a file that is cut."""
+        if Path(f"{self.path.resolve()}.wal").exists():  # its blocks may not be in the file yet
+            return
         sizes = "SELECT used_blocks * block_size FROM pragma_database_size() WHERE database_name = "
-        ((needed,),) = connection.execute(sizes + literal(catalog)).fetchall()
-        if (size := self.path.stat().st_size) < needed:
+        ((blocks,),) = connection.execute(sizes + literal(catalog)).fetchall()
+        if (size := self.path.stat().st_size) < (needed := _HEADER_BYTES + blocks):
             raise self._damaged(f"it has {size:,} of at least {needed:,} bytes")
+
+    def _format(self, connection: Connection, catalog: str) -> int:
+        self._check_length(connection, catalog)
         version = schema.format_version(connection, catalog)
         if version is None:
             raise InputError(f"{self.path} is a DuckDB file, but not one that reslens made")
