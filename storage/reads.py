@@ -46,12 +46,14 @@ def read_table(connection: Connection, run_id: str, name: str) -> pa.Table:
     order = pc.sort_indices(found, [(key, "ascending") for key in table.key])
     places, done = np.argsort(order.to_numpy()), 0
     matrix = np.empty((0, 0), np.uint16)
-    for batch in rows.select(last).to_arrow_reader(1024):
+    connection.execute("SET memory_limit = '1GB'")  # or DuckDB keeps each block that it has read
+    for batch in rows.select(last).arrow(1024):
         bits = batch[0].flatten().to_numpy().reshape(len(batch), -1)
         if not done:
             matrix = np.empty((len(places), bits.shape[1]), np.uint16)
         matrix[places[done : done + len(bits)]] = bits
         done += len(bits)
+    connection.execute("RESET memory_limit")
     return pa.table([*found.take(order).columns, column_of(matrix.view(np.float16))], schema=schema)
 
 

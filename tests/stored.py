@@ -38,6 +38,7 @@ def store(path, run, ids=None):
         writes.append_shards(connection, run.info.run_id, [part(run, ids or run.rows.example_ids)])
         if ids is None:
             analysis = analyse(run)
+            writes.replace_table(connection, run.info.run_id, "scores", analysis.scores)
             writes.finish_run(connection, run.info.run_id, analysis.metrics, analysis.summary())
     return database
 

@@ -81,7 +81,7 @@ def test_a_report_is_neither_drawn_over_a_users_file_nor_through_a_link(cli, dat
 def test_a_run_id_that_is_a_path_is_refused_by_whatever_would_write_there(cli, database):
     with database.writing() as connection:
         writes.begin_run(connection, replace(RUN.info, run_id="../escaped"))
-    for words in (["report"], ["report", "a", ".."], ["delete", "..", "--yes"], COMMANDS[-1]):
+    for words in (["report"], ["report", "..", "a"], ["delete", "..", "--yes"], COMMANDS[-1]):
         assert_refused(cli, words, "a run id that reslens did not make: '../escaped'")
     assert "../escaped" in cli("runs").out and not Path("results/escaped").exists()
 
