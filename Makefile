@@ -18,6 +18,7 @@ lint: install
 
 bench: install .venv-peers/installed
 	$(BIN)/python -m benchmarks.speed $(ARGS)
+	$(BIN)/python -m benchmarks.evaluation
 
 findings: install
 	$(BIN)/python -m benchmarks.findings $(ARGS)

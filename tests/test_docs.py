@@ -34,7 +34,7 @@ def anchors(text):
 @pytest.fixture(scope="module")
 def database(tmp_path_factory):
     path = tmp_path_factory.mktemp("docs") / "results" / "results.duckdb"
-    store(path, a_run(80, skipped=2))
+    store(path, a_run(80, skipped=2, states=(2,), samples=2))
     store(path, a_run(80, "b" * 12, seed=1))
     return store(path, a_run(2, "c" * 12, kind="generate", max_tokens=5), range(2))
 
@@ -66,7 +66,7 @@ def test_every_public_name_and_listed_column_is_real():
     rows = re.findall(r"^\| `(\w+)` \|.*\|(.*)\|$", page("sql.md"), re.MULTILINE)
     assert [view for view, _ in rows] == list(VIEWS)
     for view, columns in rows:
-        assert set(re.findall(r"`(\w+)`", columns)) <= set(VIEWS[view].columns)
+        assert set(re.findall(r"`(\w+)`", columns)) <= set(view_columns(VIEWS[view]))
 
 
 @pytest.mark.parametrize("query", [q for text in PAGES.values() for q in blocks(text, "sql")])
@@ -87,3 +87,5 @@ def test_the_lens_example_runs(hub_model):
     hub_model("openai-community/gpt2")
     exec(blocks(page("interface.md"), "python")[0], names := {})
     assert (len(names["layers"]), len(names["text"].tokens)) == (13, 8)
+    paris, rome = names["scores"]["sequence_cross_entropy"].to_pylist()
+    assert paris < rome

@@ -29,7 +29,8 @@ from reslens.tasks.models.facts import checkpoint_dtype, facts_of, model_facts
 from reslens.tasks.models.model_files import ModelFiles, locate_model
 from reslens.tasks.prompts.sharding import Shard, Sharded, make_shards
 from reslens.tasks.report.aggregation import Aggregated, aggregate
-from reslens.workflows.job import Data, Job, Model, Workload, lens_for, make_job
+from reslens.workflows.job import Data, Job, Model, Workload
+from reslens.workflows.preparation import lens_for, make_job
 
 if TYPE_CHECKING:
     from reslens.workflows.result import RunResult

@@ -18,8 +18,9 @@ from reslens.tasks.methods.registry import choose_method
 from reslens.tasks.models.facts import model_facts, sharding_tokenizer
 from reslens.tasks.models.model_files import locate_model
 from reslens.workflows.cluster.executor import OnRay
-from reslens.workflows.job import Data, Job, Model, is_chat, lens_for, make_job
+from reslens.workflows.job import Data, Job, Model
 from reslens.workflows.plan import plan
+from reslens.workflows.preparation import is_chat, lens_for, make_job
 from reslens.workflows.reports import claim_report, compare_runs
 from reslens.workflows.result import RunResult, columns_in_words
 from reslens.workflows.run import result_of, run_job

@@ -1,6 +1,7 @@
 """The real GPT-2 against values that were computed elsewhere."""
 
 import csv
+import json
 
 import pytest
 
@@ -32,3 +33,30 @@ def test_alan_turing_equals_the_reference(lens, shared_data):
     for found in (generated, lens.generate("Alan Turing", text=generated.text)):
         assert found.tokens["token"].to_pylist() == [row["token"] for row in reference]
         assert found.layers["cross_entropy"].to_pylist() == pytest.approx(expected, abs=5e-3)
+
+
+def reference_rows(shared_data, name, count):
+    with (shared_data / name).open(newline="") as file:
+        return list(csv.DictReader(file))[:count]
+
+
+def test_given_answers_equal_the_reference(lens, shared_data):
+    rows = reference_rows(shared_data, "inputs/cities/cities.csv", 30)
+    prompts = [f"The city of {row['city']} is in" for row in rows]
+    found = lens.score(prompts, [row["country"] for row in rows])
+    known = reference_rows(shared_data, "reference/gpt2-cities.csv", 30)
+    assert found["n_tokens"].to_pylist() == [int(row["tokens"]) for row in known]
+    expected = [float(row["sequence_cross_entropy"]) for row in known]
+    assert found["sequence_cross_entropy"].to_pylist() == pytest.approx(expected, abs=5e-3)
+
+
+def test_choices_equal_the_harness(lens, shared_data):
+    lines = (shared_data / "inputs/arc_easy/arc_easy.jsonl").read_text().splitlines()[:6]
+    rows = list(map(json.loads, lines))
+    prompts, choices = [f"{r['query']}\nAnswer:" for r in rows], [r["choices"] for r in rows]
+    found = lens.score(prompts, choices=choices, bos=False)
+    known = reference_rows(shared_data, "reference/gpt2-arc-easy.csv", 24)
+    best = [max(float(r["log_probability"]) for r in known[at : at + 4]) for at in range(0, 24, 4)]
+    assert [-v for v in found["sequence_cross_entropy"].to_pylist()] == pytest.approx(
+        best, abs=5e-3
+    )

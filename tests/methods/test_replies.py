@@ -114,7 +114,8 @@ def test_replies_read_their_preamble_once_for_all_shards():
 def test_samples_share_their_prompt_and_do_not_depend_on_the_sharding(family):
     model, options = tiny_model(family), {"match": "number", "max_new_tokens": 3, "samples": 6}
     replica, prompts = Replica(model, TOKENIZER), ["zq xv " * 10, "the cat " * 20]
-    assert replica.engine.steps  # its check runs the model too
+    with replica.evaluating():
+        assert replica.engine.steps  # its check runs the model too
     (shard,) = shards_of(prompts, **options)
     rows, count = count_tokens(model, lambda: replica.score(shard, method(**options)))
     assert count <= 2 * max(len(e["context"]) for e in shard.examples()) + 2 * 7 * 2
