@@ -13,10 +13,12 @@ import duckdb
 
 from reslens.core.errors import InputError, ReslensError
 from reslens.storage.database import Connection, Database, is_damage
+from reslens.storage.schema import comment_on_views
 
 Result = tuple[list[str], Iterator[list[Any]]]  # the column names, and the rows
 
 _FLOAT = struct.Struct("f")
+_CATALOG = re.compile("duckdb_|information_schema|pg_|describe|show", re.IGNORECASE)
 _CHUNK = 2**16  # characters
 _CHUNKS_AHEAD = 1024
 
@@ -87,7 +89,11 @@ def _chunks(texts: Iterator[str]) -> Iterator[str]:
 
 @contextmanager
 def _answer(connection: Connection, sql: str) -> Iterator[Result]:
+    if _CATALOG.search(sql):
+        with suppress(duckdb.InvalidInputException):  # a file of today's format has its own
+            comment_on_views(connection)
     connection.execute("SET enable_external_access = false; SET lock_configuration = true")
+    connection.execute("BEGIN READ ONLY")  # an older file's views are in memory, and writable
     try:
         if not connection.extract_statements(sql):
             raise InputError("the query is empty")

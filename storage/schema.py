@@ -68,12 +68,16 @@ def migrate(connection: Connection, version: int) -> None:
             value = value.format(tokens="stored_tokens")
             connection.execute(f"UPDATE stored_{name} own SET {column} = {value}")
     connection.execute(";".join(_view_statements()))
+    comment_on_views(connection)
     connection.execute(f"INSERT INTO stored_format VALUES ({len(MIGRATIONS)})")
     connection.commit()
 
 
 def show_migrated(connection: Connection, older: str, catalog: str) -> None:
-    """Make `catalog`, in memory, read as the file `older` would once it was migrated."""
+    """Make `catalog`, in memory, read as the file `older` would once it was migrated.
+
+    Its views get no comments, which would take longer than all the rest.
+    """
     present = _stored_columns(connection, older)
     statements = [f"ATTACH ':memory:' AS {catalog}", f"USE {catalog}"]
     for name, table in TABLES.items():
@@ -106,10 +110,15 @@ def view_columns(name: str) -> dict[str, tuple[str, str]]:
 
 
 def _view_statements() -> Iterator[str]:
+    for name in VIEWS:
+        values = (f'{value} AS "{column}"' for column, (value, _) in view_columns(name).items())
+        yield f"CREATE OR REPLACE VIEW {name} AS SELECT {', '.join(values)} FROM stored_{name} own"
+
+
+def comment_on_views(connection: Connection) -> None:
+    statements = []
     for name, table in VIEWS.items():
-        shown = view_columns(name)
-        values = ", ".join(f'{value} AS "{column}"' for column, (value, _) in shown.items())
-        yield f"CREATE OR REPLACE VIEW {name} AS SELECT {values} FROM stored_{name} own"
-        yield f"COMMENT ON VIEW {name} IS {literal(table.comment or '')}"
-        for column, (_, comment) in shown.items():
-            yield f'COMMENT ON COLUMN {name}."{column}" IS {literal(comment)}'
+        statements.append(f"COMMENT ON VIEW {name} IS {literal(table.comment or '')}")
+        for column, (_, comment) in view_columns(name).items():
+            statements.append(f'COMMENT ON COLUMN {name}."{column}" IS {literal(comment)}')
+    connection.execute(";".join(statements))

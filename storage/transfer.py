@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 
 from reslens.core.errors import InputError, ReslensError, first_line
 from reslens.core.escaping import FORMULA_START
-from reslens.core.files import claim_files, remove_report, replacing
+from reslens.core.files import claim_files, refuse_link, remove_report, replacing
 from reslens.storage.database import Connection, Database, is_damage, run_lock
 from reslens.storage.runs import done_query, find_runs
 from reslens.storage.schema import literal, view_columns
@@ -21,9 +21,11 @@ _log = logging.getLogger(__name__)
 _FORMAT_1_WIDTHS = {"runs": 18, "predictions": 14, "metrics": 11}
 
 
-def export_runs(database: Database, runs: list[str], folder: Path, form: str) -> dict[str, int]:
+def export_runs(database: Database, runs: list[str], out: Path | None, form: str) -> dict[str, int]:
     """One file for each view, of the given runs or all. Returns each file's number of rows."""
-    counts = {}
+    counts, folder = {}, out or database.path.parent / "export"
+    if not out:
+        refuse_link(folder)
     with database.reading() as connection, ExitStack() as finished:
         chosen = ", ".join(map(literal, find_runs(connection, runs)))
         claim_files(folder, (f"{name}.{form}" for name in VIEWS), _is_export, "an export")

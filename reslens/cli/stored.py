@@ -90,7 +90,7 @@ def export(
     if format not in ("parquet", "csv"):
         raise InputError(f"--format {format} is neither parquet nor csv")
     database = Database(db)
-    counts = export_runs(database, run or [], out or database.path.parent / "export", format)
+    counts = export_runs(database, run or [], out, format)
     if json:
         say_json(counts)
     else:

@@ -11,8 +11,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from platformdirs import user_cache_path
-
 from reslens.core.errors import InputError, ReslensError
 
 PAGE = "report.html"
@@ -29,6 +27,8 @@ RUN_FIGURES = [
 
 def cache_folder() -> Path:
     """`$RESLENS_CACHE`, or `reslens` in the user's cache folder. It may not exist yet."""
+    from platformdirs import user_cache_path
+
     if chosen := os.environ.get("RESLENS_CACHE"):
         return Path(chosen).expanduser()
     earlier = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "reslens"

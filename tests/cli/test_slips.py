@@ -62,6 +62,8 @@ def test_export_replaces_an_export_and_nothing_else(cli, database, form):
     assert duckdb.sql(f"SELECT count(*) FROM '{target}'").fetchall() == [(40,)]
     target.symlink_to(target.rename("elsewhere"))
     assert_refused(cli, words, "is a link")
+    Path("results/export").symlink_to("..")
+    assert_refused(cli, ["export"], "is a link")
     assert_refused(cli, ["export", "--out", DB], "is not a folder")
 
 
@@ -111,8 +113,19 @@ def test_an_odd_name_works_or_is_named(cli, database):
         assert cli("runs", "--db", name, "--json").json()[0]["done"] == 40
 
 
+def test_sql_treats_format_1_as_it_treats_todays(cli, database):
+    comments = """SELECT table_name, column_name, comment FROM duckdb_columns()
+                  WHERE database_name = current_database() AND table_name NOT LIKE 'stored%'"""
+    old = ["--db", format_1("old.duckdb").path]
+    assert cli("sql", comments, *old).out == cli("sql", comments).out != ""
+    for db in (old, []):
+        assert_refused(cli, ["sql", "CREATE TABLE mine AS FROM runs", *db], "only reads")
+        steps = "CREATE TEMP TABLE mine AS FROM predictions LIMIT 3; SELECT count(*) n FROM mine"
+        assert cli("sql", steps, "--json", *db).json() == [{"n": 3}]
+
+
 def test_a_query_may_start_with_a_comment(cli, database):
-    for comment in ("-- a comment", "--db=x", "---", "-- h"):
+    for comment in ("-- a comment", "--top n=3", "---", "-- h"):
         assert cli("sql", f"{comment}\nSELECT 1 AS n", "--json").json() == [{"n": 1}]
 
 

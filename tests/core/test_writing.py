@@ -95,7 +95,7 @@ def test_an_earlier_cache_still_counts_where_the_platform_has_another_place(tmp_
     monkeypatch.delenv("RESLENS_CACHE")
     monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
     monkeypatch.setenv("HOME", str(tmp_path))
-    monkeypatch.setattr("reslens.core.files.user_cache_path", Path("Library/Caches").joinpath)
+    monkeypatch.setattr("platformdirs.user_cache_path", Path("Library/Caches").joinpath)
     assert cache_folder() == Path("Library/Caches/reslens")
     (tmp_path / ".cache/reslens").mkdir(parents=True)
     assert cache_folder() == tmp_path / ".cache/reslens"
