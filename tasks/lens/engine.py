@@ -60,7 +60,9 @@ class Engine:
             raise UnsupportedModelError(f"a trial run fails: {first_line(error)}") from error
         self._packed, self.longest_packed = packing
         on_gpu, depth = self.readout.weight.is_cuda, len(self.stack.blocks)
-        self.trial = try_kernel(self.readout, self.sizes, depth) if on_gpu else Trial("needs a GPU")
+        self.trial = (
+            try_kernel(self.readout, self.sizes, depth) if on_gpu else Trial("it needs a GPU")
+        )
 
     @property
     def sizes(self) -> Sizes:

@@ -13,7 +13,7 @@ from reslens.tasks.forward.sizes import Sizes
 from reslens.tasks.lens.readout import Readout
 from reslens.tasks.lens.tiles import Reduced, Summer, TileSums, reduce_earlier, sum_tiles
 
-WARPS, STAGES = 8, 3
+LAUNCH = {"num_warps": 8, "num_stages": 3, "enable_fp_fusion": True}
 _ROW_BLOCKS = 16  # that run together
 _NATS = 2e-3
 _log = logging.getLogger(__name__)
@@ -26,10 +26,11 @@ class Trial(NamedTuple):
 
 
 def constants(readout: Readout, depth: int) -> dict[str, Any]:
-    """What the kernel is compiled for. Its blocks fit the 99 KB of shared memory of small cards."""
+    """What the kernel is compiled for. Its blocks fit the registers, and 99 KB of shared memory."""
     vocabulary, features = readout.weight.shape
     model = {"DEPTH": depth, "FEATURES": features, "VOCABULARY": vocabulary}
-    blocks = {"ROWS": 128, "TOKENS": 128, "STEPS": 8, "CHUNK": 128 // readout.weight.itemsize}
+    size = readout.weight.itemsize
+    blocks = {"ROWS": 128, "TOKENS": 256 // size, "STEPS": 4 * size, "CHUNK": 128 // size}
     return model | blocks | {"SCALE": readout.scale, "CAP": readout.cap}
 
 
@@ -47,7 +48,7 @@ def sum_fused(
     given = (features, readout.weight, readout.bias, emitted, bar, final)
     tensors = [tensor if tensor is None else tensor.contiguous() for tensor in given]
     with torch.cuda.device_of(final):
-        sum_logits[grid](*tensors, out, bar.numel(), **fixed, num_warps=WARPS, num_stages=STAGES)
+        sum_logits[grid](*tensors, out, bar.numel(), **fixed, **LAUNCH)
     return TileSums(*out)
 
 

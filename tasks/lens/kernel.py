@@ -43,7 +43,7 @@ def sum_logits(
     first = tl.program_id(1) * STEPS * TOKENS
     for start in range(first, tl.minimum(first + STEPS * TOKENS, VOCABULARY), TOKENS):
         column = start + tl.arange(0, TOKENS)
-        real = (column < VOCABULARY)[None, :]
+        real = column < VOCABULARY
         safe = tl.minimum(column, VOCABULARY - 1)
         left = features + row[:, None] * FEATURES
         right = weight + safe.to(tl.int64)[None, :] * FEATURES
@@ -61,7 +61,7 @@ def sum_logits(
         logits *= SCALE
         if CAP is not None:
             logits = CAP * (1 - 2 / (tl.exp(logits * (2 / CAP)) + 1))  # tanh
-        logits = tl.where(real, logits, -1e30)
+        logits = tl.where(real[None, :], logits, -1e30)
 
         highest = tl.max(logits, 1)
         lowest_id = tl.min(tl.where(logits == highest[:, None], safe[None, :], VOCABULARY - 1), 1)
@@ -73,12 +73,15 @@ def sum_logits(
         drop = peak - tl.maximum(peak, highest)
         peak = tl.maximum(peak, highest)
         logits -= peak[:, None]
+        crossed += mass * drop
+        # A vector for each position: a whole block of probabilities would not fit the registers.
+        for at in range(first_row // DEPTH, (tl.minimum(first_row + ROWS, rows) - 1) // DEPTH + 1):
+            chances = tl.load(final + tl.cast(at, tl.int64) * VOCABULARY + column, real, 0.0)
+            crossed += tl.where(position == at, tl.sum(logits * chances[None, :], 1), 0.0)
+            mass += tl.where(position == at, tl.sum(chances), 0.0)
         shares = tl.exp(logits)
         weighted = tl.exp(drop) * (weighted + total * drop) + tl.sum(shares * logits, 1)
         total = tl.exp(drop) * total + tl.sum(shares, 1)
-        chances = tl.load(final + position[:, None] * VOCABULARY + column[None, :], real, 0.0)
-        crossed += mass * drop + tl.sum(chances * logits, 1)
-        mass += tl.sum(chances, 1)
 
     into = out + tl.program_id(1).to(tl.int64) * rows + row
     field = tl.num_programs(1).to(tl.int64) * rows

@@ -18,10 +18,10 @@ from transformers import (
     AutoTokenizer,
 )
 
-from reslens.core.errors import InputError, ReslensError, first_line
+from reslens.core.errors import InputError, ReslensError, first_line, rate_limit
 from reslens.tasks.models.adapters import add_adapter
 from reslens.tasks.models.blocks import UnsupportedModelError, refuse_other_kinds
-from reslens.tasks.models.model_files import ModelFiles, rate_limit
+from reslens.tasks.models.model_files import ModelFiles
 
 
 @contextmanager

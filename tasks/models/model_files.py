@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from reslens.core.errors import InputError, ReslensError, first_line
+from reslens.core.errors import InputError, ReslensError, first_line, rate_limit
 
 _DECISIVE = {".safetensors", ".bin", ".json", ".txt", ".model", ".jinja", ".tiktoken", ".py"}
 _CONFIG, _ADAPTER = "config.json", "adapter_config.json"
@@ -93,14 +93,6 @@ def locate_model(
         where = f"{name!r}, the base_model_name_or_path in its {_ADAPTER}"
         raise type(error)(f"{files.name} is an adapter for {where}: {error}") from error
     return replace(files, revision=f"{files.revision}+{base.revision}", base=base)
-
-
-def rate_limit(name: str, error: BaseException | None) -> ReslensError | None:
-    """Libraries wrap the hub's 429 in errors that blame the connection or the name."""
-    while error and getattr(getattr(error, "response", None), "status_code", None) != 429:
-        error = error.__cause__ or error.__context__
-    advice = "wait some minutes, or run `hf auth login`"
-    return ReslensError(f"{name}: the hub's rate limit is reached; {advice}") if error else None
 
 
 def _read_adapter(name: str, path: Path) -> dict[str, Any]:

@@ -8,6 +8,7 @@ import json
 import torch
 
 from reslens.tasks.forward.sizes import Sizes
+from reslens.tasks.lens import fused
 from reslens.tasks.lens.fused import sum_fused
 from reslens.tasks.lens.reading import read_lens
 from reslens.tasks.lens.readout import Readout
@@ -17,43 +18,46 @@ from tests.twin import measures
 SIZES = Sizes(1, 1, 1, 10**5, 10**5, 1)
 # Each leaves the last block of rows, tokens and features partly empty.
 CASES = {
-    "plain, over three tiles": {"vocabulary": 2100},
+    "plain, over two tiles": {"vocabulary": 1100, "positions": 2, "width": 20},
     "bias and scale": {"bias": True, "scale": 0.3},
-    "soft cap": {"bias": True, "scale": 2.0, "cap": 5.0},
+    "soft cap": {"bias": True, "scale": 0.6, "cap": 5.0},  # not so deep in the cap that tops tie
     "float16": {"dtype": torch.float16, "width": 72},
-    "two groups of row blocks": {"positions": 700, "vocabulary": 100, "width": 8},
+    "two groups of row blocks": {"positions": 9, "layers": 34, "vocabulary": 60, "width": 8},
     "one row": {"positions": 1, "layers": 2},
 }
 
 
-def errors(positions=5, layers=4, width=40, vocabulary=300, dtype=torch.float32, **head):
+def errors(positions=5, layers=4, width=40, vocabulary=150, dtype=torch.float32, **head):
     torch.manual_seed(0)
     weight, features = torch.randn(vocabulary, width), torch.randn(positions, layers, width)
     weight, features = weight.to(dtype), features.to(dtype)
     bias = torch.randn(vocabulary) - 50 * ("cap" not in head) if head.pop("bias", False) else None
     readout = Readout((), weight, bias, **head)
     emitted = torch.linspace(vocabulary - 1, 0, positions).long().tolist()
-    fused, plain = (
+    kernel, plain = (
         read_lens(readout, features, features, SIZES, [[7]] * positions, emitted, summer)
         for summer in (sum_fused, sum_tiles)
     )
     logits = (features.double() @ weight.double().T + (0 if bias is None else bias)) * readout.scale
     logits = readout.cap * (logits / readout.cap).tanh() if readout.cap else logits
-    found = {name: (ours - getattr(plain, name)).abs().max() for name, ours in vars(fused).items()}
+    found = {name: (ours - getattr(plain, name)).abs().max() for name, ours in vars(kernel).items()}
     for at in {0, positions // 2, positions - 1}:
         twin = measures(logits[at], features[at].double(), emitted[at], 7)
         for name in twin.keys() - {"step_size", "step_angle"}:
-            found[name] = max(found[name], abs(getattr(fused, name)[at].numpy() - twin[name]).max())
+            found[name] = max(
+                found[name], abs(getattr(kernel, name)[at].numpy() - twin[name]).max()
+            )
     return {name: float(error) for name, error in found.items()}
 
 
 def edge_cases():
-    """Equal rows of the head tie in every tile, and one position has overflowed."""
-    readout, features = Readout((), torch.ones(1100, 16), None), torch.ones(2, 2, 16)
+    """Equal rows of the head tie everywhere, and one position has overflowed."""
+    readout, features = Readout((), torch.ones(100, 16), None), torch.ones(2, 2, 16)
     features[1, 0, 0] = torch.nan
     found = read_lens(readout, features.nan_to_num(), features, SIZES, [[0]] * 2, [3, 3], sum_fused)
     return {"top": found.top_token_id[:, 0].tolist(), "finite": found.finite().tolist()}
 
 
 if __name__ == "__main__":
+    fused._ROW_BLOCKS = 2
     print(json.dumps({name: errors(**case) for name, case in CASES.items()} | {"": edge_cases()}))

@@ -59,7 +59,7 @@ def test_the_kernel_compiles_for_tensor_cores(card, dtype):
     compiled = triton.compile(
         triton.compiler.ASTSource(sum_logits, signature, fixed, aligned),
         target=GPUTarget("cuda", card, 32),
-        options={"num_warps": fused.WARPS, "num_stages": fused.STAGES},
+        options=fused.LAUNCH,
     )
     assert compiled.asm["cubin"] and {80: "mma.sync", 90: "wgmma"}[card] in compiled.asm["ptx"]
     assert compiled.metadata.shared <= 99 * 1024
