@@ -44,6 +44,7 @@ def test_columns_get_their_roles_and_the_rest_are_kept(save, header, options, ro
         ("a,b,c", {"prompt_column": "a", "text_column": "b"}, "not both"),
         ("a,b,c", {"needs_answers": False}, "no prompt column among 'a', 'b', 'c'"),
         ("prompt,x,y", {}, "--unlabelled runs without"),
+        ("prompt,messages,x", {}, "--messages-column"),
         ("query,choices,gold", {}, "--choices-column"),
         ("prompt,x,y", {"answer_column": "0"}, "numbers start at 1"),
         ("prompt,x,y", {"answer_column": "x", "unlabelled": True}, "not both"),
