@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from reslens.api import calibrate, evaluate, grade, run
     from reslens.lens import Generation, Lens
     from reslens.tasks.detector.detector import Detector
+    from reslens.workflows.fit_lens import fit_lens
     from reslens.workflows.result import RunResult
 
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "RunResult",
     "calibrate",
     "evaluate",
+    "fit_lens",
     "grade",
     "run",
 ]
@@ -32,6 +34,7 @@ _HOMES = {
     "RunResult": "reslens.workflows.result",
     "calibrate": "reslens.api",
     "evaluate": "reslens.api",
+    "fit_lens": "reslens.workflows.fit_lens",
     "grade": "reslens.api",
     "run": "reslens.api",
 }

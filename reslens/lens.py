@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
@@ -35,6 +35,9 @@ from reslens.tasks.detector.detector import (
 from reslens.tasks.models.model_files import locate_model
 from reslens.workflows.job import Job
 from reslens.workflows.local import InProcess, data_of, example_of, one_prompt
+
+if TYPE_CHECKING:
+    from reslens.inspection import Inspection
 
 Prompt = str | Sequence[Mapping[str, Any]]  # a text, or a conversation of {role, content}
 
@@ -143,6 +146,15 @@ class Lens:
         asked = replace(parse_options(_TRACING, **options), unlabelled=answers is None)
         layers = self._collect(self._executor.job("score", data_of(rows), asked)).layers
         return layers.sort_by([("example_id", "ascending"), ("layer", "ascending")])
+
+    @taking(names_of(Prompting))
+    def inspect(self, text: str, track: str | Sequence[str] = (), **options: Any) -> "Inspection":
+        """Every layer's prediction after every token of `text`, following the words in `track`."""
+        from reslens.inspection import inspect_text
+
+        return inspect_text(
+            self._executor, text, track, parse_options(names_of(Prompting), **options)
+        )
 
     @taking(_SCORING)
     def score(

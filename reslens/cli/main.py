@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 import reslens
-from reslens.cli import check, grade, judge, launch, sql, stored
+from reslens.cli import check, grade, judge, launch, lenses, sql, stored
 from reslens.core.errors import InputError, ReslensError, refuse_windows
 from reslens.core.terminal import StandardErrorHandler, note
 
@@ -24,6 +24,8 @@ app = typer.Typer(
 for _command in (
     launch.run,
     launch.generate,
+    lenses.inspect,
+    lenses.fit_lens,
     sql.sql,
     stored.runs,
     stored.report,

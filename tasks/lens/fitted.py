@@ -18,10 +18,10 @@ class FittedMaps:
         }
 
     def features(self, readout: Readout, residuals: Tensor) -> Tensor:
-        """(position, layer, width) -> (position, layer, feature). No map means the plain lens."""
+        """(position, layer, width) -> (position, layer, feature), for all but the last layer."""
         layers = []
-        for layer, states in enumerate(residuals.unbind(1)):
-            if layer not in self._maps:
+        for layer, states in enumerate(residuals[:, :-1].unbind(1)):
+            if layer not in self._maps:  # a Jacobian lens has gaps
                 layers.append(readout.features(states))
                 continue
             weight, bias = self._maps[layer]
