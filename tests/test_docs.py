@@ -11,6 +11,7 @@ from typer.main import get_command
 import reslens
 from reslens.cli.main import app
 from reslens.storage.query import run_query
+from reslens.storage.schema import view_columns
 from tests.stored import a_run, store
 
 ROOT = Path(__file__).parent.parent
@@ -66,7 +67,7 @@ def test_every_public_name_and_listed_column_is_real():
     rows = re.findall(r"^\| `(\w+)` \|.*\|(.*)\|$", page("sql.md"), re.MULTILINE)
     assert [view for view, _ in rows] == list(VIEWS)
     for view, columns in rows:
-        assert set(re.findall(r"`(\w+)`", columns)) <= set(view_columns(VIEWS[view]))
+        assert set(re.findall(r"`(\w+)`", columns)) <= set(view_columns(view))
 
 
 @pytest.mark.parametrize("query", [q for text in PAGES.values() for q in blocks(text, "sql")])

@@ -59,7 +59,7 @@ class InProcess:
         engine, facts = self.replica.engine, facts_of(model, tokenizer)
         lens = lens_for(options, files, facts)
         self.model, self._options = Model(files, facts, tokenizer, lens), options
-        engine.fitted = lens and load_lens(lens, engine)
+        engine.fitted = load_lens(lens, engine) if lens else None
 
     @staticmethod
     def load(files: ModelFiles, options: Options) -> "InProcess":

@@ -108,7 +108,7 @@ def _tell_of_earlier_rules(job: Job, entry: dict[str, Any], database: Database) 
     earlier, today, run_id = entry["grading"], job.info.grading, job.info.run_id
     if entry["status"] != "complete" and today not in (rules := earlier.split(" + ")):
         with database.writing() as connection:
-            writes.set_grading(connection, run_id, " + ".join([*rules, today]))
+            writes.set_grading(connection, run_id, " + ".join([*rules, str(today)]))
     again = f"`reslens delete {run_id}` and this command"
     remedy = f"{again} give today's"
     if job.method.new_tokens:

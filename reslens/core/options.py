@@ -29,7 +29,7 @@ class Group:
     """Options that go together. A command or a function takes whole groups."""
 
     def __init_subclass__(cls) -> None:
-        dataclass(cls, frozen=True, kw_only=True)  # type: ignore[call-overload]
+        dataclass(cls, frozen=True, kw_only=True)
 
     @classmethod
     def within(cls, options: "Group", **more: Any) -> Self:
@@ -89,7 +89,8 @@ class Grading(Group):
     match: str | None = option(
         None,
         "RULE",
-        "What counts as correct: exact, text or number. Default: exact, or text for a reply.",
+        "What counts as correct: exact, text or number. Default: exact for the next token, text "
+        "for a reply, and in `grade` the stored run's rule.",
     )
     extract: str | None = option(None, "REGEX", "Grade this part of a reply, or its first group.")
 
@@ -229,7 +230,7 @@ class Options(Resources, Fitting, DataOptions, Shots, Settings, LensOption, Mode
         return {name: value for name, value in values.items() if not _is_default(name, value)}
 
 
-DECLARED: dict[str, Field[Any]] = {declared.name: declared for declared in fields(Options)}  # type: ignore[arg-type]
+DECLARED: dict[str, Field[Any]] = {declared.name: declared for declared in fields(Options)}
 RUN_OPTIONS = names_of(ModelOptions, LensOption, Prompting, Shots, Scoring, DataOptions, Resources)
 GENERATE_OPTIONS = names_of(Sampling, ModelOptions, LensOption, Prompting, PromptSource, Resources)
 FIT_OPTIONS = names_of(

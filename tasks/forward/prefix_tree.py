@@ -6,8 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from reslens.tasks.prompts.encoding import Tokens
-from reslens.tasks.prompts.sharding import shared_length
+from reslens.tasks.prompts.encoding import Tokens, shared_length
 
 Indices = NDArray[np.int64]
 

@@ -95,7 +95,7 @@ class TreeSteps:
         """`known` keeps the preamble's keys and values from batch to batch."""
         self._stack, self._pack_size = stack, pack_size
         self._preamble, self._known = preamble, known
-        self._layers = [DynamicLayer() for _ in stack.blocks]  # type: ignore[no-untyped-call]
+        self._layers = [DynamicLayer() for _ in stack.blocks]
 
     def start(self, contexts: Sequence[Tokens]) -> Tensor:
         tensor, distinct = self._stack.tensor, sorted(set(contexts))
