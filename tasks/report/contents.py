@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pyarrow.compute as pc
 
+from reslens.core.files import PAGE
 from reslens.storage.records import StoredRun
 from reslens.tasks.analysis.results import Analysis
 from reslens.tasks.detector.detector import Detector
@@ -19,7 +20,6 @@ from reslens.tasks.report.pages.generation_page import generation_page, read_tex
 from reslens.tasks.report.pages.run_page import run_page
 from reslens.tasks.report.wording import counted, for_sharing, short_names
 
-PAGE = "report.html"
 MAX_FIGURE_TOKENS = 600  # more would not be legible on one sheet
 
 

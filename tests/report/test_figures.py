@@ -86,7 +86,7 @@ def test_curves_agree_with_scikit_learn(scored):
 def test_one_model_on_several_data_sets_gets_a_named_row_for_each():
     runs = [compared(with_info(synthetic_run(12, 3, seed=at), dataset=f"d{at}")) for at in range(3)]
     accuracy, auc, _, depth = comparison(runs).axes
-    assert [tick.get_text() for tick in accuracy.get_yticklabels()] == ["d0", "d1", "d2"]
+    assert [tick.get_text() for tick in accuracy.texts] == ["d0", "d1", "d2"]
     points = [point.get_xydata()[0].tolist() for point in auc.lines[:3]]
     assert points == [[run.summary["auc"], row] for row, run in enumerate(runs)]
     assert len({curve.get_color() for curve in depth.lines[:3]}) == 3

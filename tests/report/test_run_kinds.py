@@ -131,8 +131,9 @@ def test_replies_that_are_cut_off_or_empty_are_counted_and_found(visit):
     reasons, emitted = ["end", "length", "length", "newline"], [" ", "a", "b", "c"]
     run = synthetic_run(4, 3, max_tokens=2)
     page = visit(page_of(with_columns(run, "predictions", finish_reason=reasons, emitted=emitted)))
-    expect(page.locator("#cut-off")).to_contain_text("2 of the replies reached --max-new-tokens")
-    expect(page.locator("#empty")).to_contain_text("1 of the replies")
+    warnings = ["2 of 4 replies were cut off", "1 of 4 replies are empty"]
+    expect(page.locator("#finding .warning")).to_contain_text(warnings)
+    expect(page.locator(".figures-of-merit")).to_contain_text("2 cut off; 1 empty")
     page.select_option("#filter", label="Cut off")
     assert column(page, 1) == ["1", "2"]
     expect(page.locator("#example")).to_contain_text("was cut off")

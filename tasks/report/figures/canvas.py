@@ -31,6 +31,7 @@ _STYLE: dict[Any, Any] = {
     "axes.linewidth": 0.6,
     "axes.spines.top": False,
     "axes.spines.right": False,
+    "axes.unicode_minus": False,  # as the pages write it
     "axes.axisbelow": True,
     "grid.color": GRID,
     "grid.linewidth": 0.5,
@@ -66,7 +67,7 @@ def render(name: str, draw: Callable[..., Figure], *arguments: Any) -> dict[str,
     png, pdf = io.BytesIO(), io.BytesIO()
     with _styled():
         figure = draw(*arguments)
-        used = _choose_fonts(figure)
+        used = _choose_fonts(figure, fonts.for_ascii())
         signed = f"reslens {name}"  # by which a later report knows the file as one to replace
         quickly = {"compress_level": 4}
         figure.savefig(
@@ -81,14 +82,13 @@ def render(name: str, draw: Callable[..., Figure], *arguments: Any) -> dict[str,
     return {f"{name}.png": png.getvalue(), f"{name}.pdf": pdf.getvalue()}
 
 
-def _choose_fonts(figure: Figure) -> set[str]:
+def _choose_fonts(figure: Figure, ascii_font: str | None = None) -> set[str]:
     used: set[str] = set()
     for artist in figure.findobj(Text):
         text = artist.get_text()
-        # A ligature makes matplotlib 3.11 embed the font a second time, which is slow.
-        if "f" in text and text.isascii() and hasattr(artist, "set_fontfeatures"):
-            artist.set_fontfeatures(("-liga",))
-        if not (text.isascii() and text.isprintable()):
+        if text.isascii() and text.replace("\n", "").isprintable():
+            artist.get_fontproperties().set_file(ascii_font)
+        else:
             artist.set_text(fonts.printable(text))
             artist.set_fontfamily(needed := fonts.families(text))
             used.update(needed)

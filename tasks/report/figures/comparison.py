@@ -12,7 +12,7 @@ from matplotlib.ticker import MaxNLocator
 from reslens.tasks.report.compared import Compared, run_labels
 from reslens.tasks.report.figures import fonts
 from reslens.tasks.report.figures.canvas import label, log_axis, note, panels, place
-from reslens.tasks.report.figures.palette import INK, MUTED, SERIES
+from reslens.tasks.report.figures.palette import MUTED, SERIES
 from reslens.tasks.report.figures.run_figures import layer_aucs
 
 Style = dict[str, Any]
@@ -60,7 +60,7 @@ def _against_size(runs: Sequence[Compared], styles: Sequence[Style]) -> tuple[Fi
 
 def _in_rows(runs: Sequence[Compared], styles: Sequence[Style]) -> tuple[Figure, Axes]:
     labels = [fonts.fit(text, 8, 2.0) for text in run_labels(runs)]
-    left = max(fonts.width(text, 8) for text in labels) + 0.25
+    left = max(fonts.width(text, 8) for text in labels) + 0.3
     width, height = (6.2 - left) / 3, max(2.04, 0.2 * len(runs))
     figure = Figure((9.0, height + 0.76))
     measures = (
@@ -76,7 +76,10 @@ def _in_rows(runs: Sequence[Compared], styles: Sequence[Style]) -> tuple[Figure,
                 axes.plot([value], [row], ms=5, zorder=3, clip_on=False, **style)
             if (low := run.summary.get(f"{measure}_low")) is not None:
                 axes.hlines(row, low, run.summary[f"{measure}_high"], color=style["color"], lw=0.9)
-        axes.set_yticks(range(len(runs)), [""] * len(runs) if index else labels, color=INK)
+        axes.set_yticks(range(len(runs)), [])
+        for row, text in enumerate([] if index else labels):
+            beside = axes.get_yaxis_transform()
+            axes.text(-0.08, row, text, ha="right", va="center", transform=beside)
         axes.set_ylim(len(runs) - 0.5, -0.5)
         axes.xaxis.set_major_locator(MaxNLocator(3, steps=[1, 2, 2.5, 5, 10]))
         if measure == "accuracy":

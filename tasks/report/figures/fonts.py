@@ -1,9 +1,12 @@
 """Finding an installed font for each character of users' text, or a picture for an emoji."""
 
+from contextlib import suppress
 from functools import cache, lru_cache
 from pathlib import Path
 
+import matplotlib
 import numpy as np
+from fontTools import subset
 from matplotlib import font_manager
 from matplotlib.font_manager import FontProperties
 from matplotlib.ft2font import FT2Font
@@ -12,6 +15,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
 from reslens.core.escaping import visible
+from reslens.core.files import cache_folder, replacing
 
 MAIN_FAMILY = "DejaVu Sans"  # ships with matplotlib
 # Last Resort draws a box for every character; the others put symbols at letters' code points.
@@ -60,6 +64,26 @@ def fit(text: str, size: float, inches: float) -> str:
     while kept and (needed := width(kept + "…" * (kept != line), size)) > inches:
         kept = kept[: int(len(kept) * inches / needed)]
     return line if kept == line else kept + "…"
+
+
+@cache
+def for_ascii() -> str:
+    """A file of the main font's ASCII alone. Each PDF parses the font that it embeds, slowly."""
+    whole = Path(_font(MAIN_FAMILY).fname)
+    path = cache_folder() / "fonts" / f"ascii-{matplotlib.__version__}.ttf"
+    with suppress(OSError):  # without a cache it only takes longer
+        if not path.exists():
+            options = subset.Options(
+                layout_features=[], legacy_kern=True, name_IDs=["*"], notdef_outline=True
+            )
+            options.drop_tables += ["GSUB", "GPOS", "GDEF", "MATH", "FFTM"]
+            subsetter = subset.Subsetter(options)
+            subsetter.populate(unicodes=range(128))
+            with subset.load_font(whole, options) as font, replacing(path) as scratch:
+                subsetter.subset(font)
+                font.save(scratch)
+        return str(path)
+    return str(whole)
 
 
 def is_truetype(family: str) -> bool:

@@ -1,10 +1,6 @@
 """The page of a run whose answers can be right or wrong."""
 
 from collections.abc import Mapping
-from typing import Any
-
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from reslens.storage.records import StoredRun
 from reslens.tasks.analysis.results import Analysis
@@ -12,6 +8,7 @@ from reslens.tasks.analysis.signals import MEANINGS
 from reslens.tasks.detector.detector import Detector
 from reslens.tasks.grading.graders import describe_grading
 from reslens.tasks.methods.registry import method_of
+from reslens.tasks.methods.troubles import troubles
 from reslens.tasks.report.figures.run_figures import first_panels, layer_aucs, ranked_signals
 from reslens.tasks.report.pages.document import flags_of, page
 from reslens.tasks.report.pages.listing import answer_detections, list_examples
@@ -39,7 +36,7 @@ def run_page(
         has_expected=predictions["expected"].null_count < len(predictions),
         first_panels=len(first_panels(analysis)),
         misleading=layers[aucs < 0.5].astype(int).tolist(),
-        replies=_faulty_replies(predictions),
+        troubles=troubles(run),
         signals=ranked_signals(analysis),
         meanings=MEANINGS,
         listing=list_examples(run, analysis) if with_tokens else None,
@@ -47,11 +44,3 @@ def run_page(
         flags=flags_of(answers, detector),
         skipped=run.rows.skipped,
     )
-
-
-def _faulty_replies(predictions: pa.Table) -> dict[str, Any]:
-    replies = predictions.filter(predictions["finish_reason"].is_valid())
-    return {
-        "cut_off": replies["finish_reason"].to_pylist().count("length"),
-        "empty": pc.utf8_trim_whitespace(replies["emitted"]).to_pylist().count(""),
-    }

@@ -12,7 +12,10 @@ for (const image of document.querySelectorAll("img[data-panels]")) {
 // A table's rows as cards, whose cells carry their headings.
 for (const table of document.querySelectorAll("table.cards")) {
   const headings = table.tHead.rows[0].cells;
-  for (const cell of table.querySelectorAll("td")) cell.dataset.heading = headings[cell.cellIndex].textContent;
+  for (const cell of table.querySelectorAll("td")) {
+    cell.dataset.heading = headings[cell.cellIndex].textContent;
+    cell.classList.toggle("blank", cell.textContent.trim() === "–");
+  }
 }
 
 // What still scrolls says so, and the keyboard can scroll it.
