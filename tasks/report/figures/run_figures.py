@@ -166,7 +166,7 @@ def _cost(axes: Axes, analysis: Analysis) -> None:
     best = next(row for row in rows if row["cost"] <= one_pass)
     named = [r for r in rows if r is best or r["signal"] == "cross_entropy" or r["cost"] > one_pass]
     for row, colour, marker in zip(named, cycle(SERIES), cycle("osD^vPX")):
-        pen = {"color": colour, "marker": marker, "ms": 4, "ls": "", "zorder": 3}
+        pen: dict[str, Any] = {"color": colour, "marker": marker, "ms": 4, "ls": "", "zorder": 3}
         axes.plot(row["cost"], row["auc"], label=_title(row["signal"]), clip_on=False, **pen)
         if row["auc_low"] is not None:
             axes.plot([row["cost"]] * 2, [row["auc_low"], row["auc_high"]], color=colour, lw=0.8)
