@@ -5,13 +5,13 @@ from pathlib import Path
 
 import duckdb
 import pytest
-from reslens.storage.views import VIEWS
 from typer.main import get_command
 
 import reslens
 from reslens.cli.main import app
 from reslens.storage.query import run_query
 from reslens.storage.schema import view_columns
+from reslens.storage.tables import VIEWS
 from tests.stored import a_run, store
 
 ROOT = Path(__file__).parent.parent
