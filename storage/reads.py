@@ -59,6 +59,7 @@ def read_table(connection: Connection, run_id: str, name: str) -> pa.Table:
 
 def read_run(connection: Connection, info: RunInfo) -> StoredRun:
     rows = Rows(**{name: read_table(connection, info.run_id, name) for name in Rows().tables()})
-    derived = (read_table(connection, info.run_id, name) for name in ("detections", "scores"))
+    detections = read_table(connection, info.run_id, "detections")
+    scores = read_table(connection, info.run_id, "scores")
     entry = read_entry(connection, info.run_id) or {}
-    return StoredRun(info, rows, *derived, summary=entry.get("summary") or {})
+    return StoredRun(info, rows, detections, scores, entry.get("summary") or {})

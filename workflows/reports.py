@@ -82,7 +82,9 @@ def compare_runs(database: Database, run_ids: list[str]) -> Path:
         entry, page = entries[run_id], claim_report(database, run_id)
         if method_of(info_of(entry)).free_text:
             raise InputError(f"run {run_id} is a generation, which has no answers to compare")
-        if entry["status"] == "complete" and page.exists() and page.stat().st_size:
+        # Format 1's analysis, which knew no cost, also gave its verdict without the control.
+        analysed = entry["status"] == "complete" and len(metrics[run_id]["cost"].drop_null())
+        if analysed and page.exists() and page.stat().st_size:
             compared.append(Compared(info_of(entry), entry["summary"], metrics[run_id]))
             reports[run_id] = {PAGE: page.read_bytes()}
         else:
