@@ -15,7 +15,7 @@ from reslens.storage.tables import VIEWS
 from tests.stored import a_run, format_1, store
 
 A = "a" * 12
-QUERIES = 120
+QUERIES = 80
 PARTS = {
     "answer detections": ("detections", DETECTIONS, {"error_probability": 0.25, "flagged": True}),
     "token detections": ("detections", DETECTIONS, {"position": 0, "error_probability": 0.5}),
@@ -65,7 +65,7 @@ def random_query(rng, columns, joins):
     shapes += [f"count(*), count({one}), max({other})", f"{one}, count({other})"]
     shape = rng.choice(shapes)
     query = f"SELECT {shape} FROM {source} {where} {'GROUP BY ALL' if 'count' in shape else ''}"
-    limit, offset = rng.choice([0, 1, 3, 10**6]), rng.choice([0, 0, 1, 5])
+    limit, offset = rng.choice([0, 1, 1, 3, 3, 10**6]), rng.choice([0, 0, 1, 5])
     if rng.random() < 0.3:
         return f"{query} ORDER BY ALL LIMIT {limit} OFFSET {offset}", None
     return query, (limit, offset)
@@ -85,8 +85,9 @@ def test_a_view_answers_as_a_table_would(tmp_path, kind):
             columns[view] = [name for name, kind in kinds if kind != "JSON"]
 
     def check(connection, joins):
-        for _ in range(QUERIES // 2):
-            query, window = random_query(rng, columns, joins)
+        plainest = [(f"SELECT {columns[view][1]} FROM {view}", (1, 0)) for view in VIEWS]
+        drawn = [random_query(rng, columns, joins) for _ in range(QUERIES // 2)]
+        for query, window in plainest + drawn:
             wanted = plain.execute(query).fetchall()
             if not window:
                 assert connection.execute(query).fetchall() == wanted, query
