@@ -148,6 +148,8 @@ def _check_complete(columns: Sequence[str], roles: Mapping[str, str], source: Da
             hint += ", or with --label-column one that says whether each given answer is correct"
         elif "choices" not in roles and _lists_choices(columns):
             hint += ", and the choices with --choices-column"
+        elif "messages" in map(fold, columns):
+            hint += ", or read the conversations with --messages-column"
         hint += "; --unlabelled runs without answers"
     raise ColumnError(f"no {' or '.join(missing)} column among {listing(columns)}; {hint}")
 
