@@ -20,8 +20,8 @@ import ray
 
 from benchmarks.measure import RESLENS, run_command, spread, timed
 from reslens.storage.database import Database
-from reslens.storage.writes import Writer
 from reslens.storage.records import EXAMPLES, Rows, ShardRows, table_of
+from reslens.storage.writes import Writer
 from reslens.tasks.prompts.sharding import Shard
 from reslens.workflows.cluster.hardware import Node
 from reslens.workflows.cluster.local_ray import local_ray

@@ -39,7 +39,8 @@ while len(ray.nodes()) < int(sys.argv[1]):
     time.sleep(1)' "$1"
 }
 
-start "${nodes[0]}" --head --port="$port" --include-dashboard=false
+start "${nodes[0]}" --head --port="$port" --ray-client-server-port=$((port - 10000)) \
+  --include-dashboard=false
 wait_for_nodes 1
 for node in "${nodes[@]:1}"; do
   start "$node" --address="$RAY_ADDRESS"
