@@ -91,7 +91,7 @@ def test_a_detector_from_the_run_flags_its_answers_and_refuses_another_model(pos
         assert reslens.calibrate(poster["run_id"], db=db, max_error=0.001).threshold is None
 
 
-def test_a_sweep_from_python_goes_on_after_a_failure_and_leaves_nothing_behind(tmp_path):
+def test_a_sweep_from_python_goes_on_after_a_failure_and_leaves_nothing_behind(tmp_path, capsys):
     good, broken = save_tiny(tmp_path / "good"), save_tiny(tmp_path / "broken", seed=1)
     (broken / "model.safetensors").write_bytes(b"cut off")
     tokenizer, model = tiny_tokenizer(), tiny_model()
@@ -105,6 +105,7 @@ def test_a_sweep_from_python_goes_on_after_a_failure_and_leaves_nothing_behind(t
         [broken, good], sets, db, limit=np.int64(3), template="Q: {prompt}", device="cpu"
     )
     assert [result.status for result in results] == ["failed"] * 2 + ["complete"] * 2
+    assert capsys.readouterr().err.count(f"loading {good}\n") == 1  # for both data sets
     assert "cannot load the weights" in results[0].error and results[3].comparison.exists()
     assert not ray.is_initialized() and not alive(set(family_of(psutil.Process())) - before)
     assert all(os.environ.get(name) == environment.get(name) for name in ("HOME", "RAY_AUTH_TOKEN"))
