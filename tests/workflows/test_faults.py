@@ -82,11 +82,11 @@ def send_sigterm(bench, db):
 
 
 def kill_a_replica(bench, db):
-    run = bench.start_and_hold(db, "--workers", 1, "--shard-tokens", 50)
+    run = bench.start_and_hold(db, "--workers", 1, "--shard-tokens", 50, "--json")
     family = family_of(run.process)
     psutil.Process(*bench.pids("paused")).kill()
     bench.release()
-    run.finish()
+    assert json.loads(run.finish())["scored"] == EXAMPLES - 2
     assert "lost a replica" in run.err and len(bench.pids("loaded")) == 2
     assert not alive(family)
 

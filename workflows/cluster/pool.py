@@ -70,7 +70,7 @@ class Pool:
         self._enough_at = time.monotonic()
         finished: list[Any] = []
         while queue.open:
-            self._resize(queue)
+            self._resize(queue, keep)
             self._dispatch(queue, task, keep)
             yield finished
             self._check_deadline(queue)
@@ -94,12 +94,12 @@ class Pool:
         self._slots.remove(slot)
         ray.kill(slot.actor)
 
-    def _resize(self, queue: ShardQueue) -> None:
+    def _resize(self, queue: ShardQueue, keep: bool) -> None:
         room = self._placement.most - len(self._failed)
         if queue.waiting:
             for _ in range(min(room, queue.open) - len(self._slots)):
                 self._add()
-        elif self.ready:
+        elif self.ready and not keep:
             for slot in [slot for slot in self._slots if not slot.placed]:
                 self._release(slot)
 

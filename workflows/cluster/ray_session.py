@@ -34,7 +34,7 @@ class RaySession(ExitStack):
         if self.connected:
             return
         import ray
-        from ray._private import ray_constants
+        from ray._private import ray_constants, worker
         from ray.job_config import JobConfig
 
         from reslens.workflows.cluster.local_ray import local_ray, replaced
@@ -42,6 +42,8 @@ class RaySession(ExitStack):
         # Under `uv run`, Ray would upload the working directory, databases and .env included.
         self.enter_context(replaced(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False))
         verbose = self._asked.verbose
+        # Or it reports a lost worker on standard output, in the middle of --json.
+        self.enter_context(replaced(worker, "_worker_logs_enabled", verbose))
         options: dict[str, Any] = {
             "log_to_driver": verbose,
             "logging_level": logging.INFO if verbose else logging.ERROR,

@@ -115,7 +115,8 @@ def _read_stream(stream: pa.Buffer) -> pa.Table:
 
 
 def _send_shard(shard: Shard) -> tuple[Any, ...]:
-    return partial(Shard, **vars(shard) | {"table": _Streamed(shard.table)}), ()
+    sent: dict[str, Any] = vars(shard) | {"table": _Streamed(shard.table)}
+    return partial(Shard, **sent), ()
 
 
 def _send_rows(done: ShardRows) -> tuple[Any, ...]:
