@@ -134,8 +134,8 @@ def _compare(
     try:
         engine, reference = make()
         paths = list(proof.compare_paths(engine, reference))
-    except Exception as error:  # whatever the device raises is the finding, and the rest goes on
-        tell(f"{name} in {dtype}: FAILS: {(failure := first_line(error))}")
+    except Exception as raised:  # whatever the device raises is a finding, and the rest goes on
+        tell(f"{name} in {dtype}: FAILS: {(failure := first_line(raised))}")
         return found | {"right": False, "failure": failure}
     wrong = [path for path, error, limit in paths if not error <= limit]
     wrong += ["fused"] * (engine.trial.agreed is False and "fused" not in wrong)

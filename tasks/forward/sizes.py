@@ -30,7 +30,7 @@ class Sizes:
         if threads is None:
             pack, block, rows, tile, strip = 8192, 128, 8192, 2**26, 2**26
         else:
-            pack, block, rows, tile, strip = 768, 64, 2048, 2**21, threads * 2**17
+            pack, block, rows, tile, strip = 768, 64, 2048, 2**21, threads * 2**18
         residuals = 4 * layers * width
         per_token = 2 * residuals + 4 * 24 * width  # vectors or keys and values; activations
         per_position = 8 * residuals + 6 * vocabulary  # the final logits, in two dtypes

@@ -12,7 +12,7 @@ from reslens.core.errors import ReslensError, first_line
 from reslens.tasks.forward.packing_check import check_packing
 from reslens.tasks.forward.padded import read_padded
 from reslens.tasks.forward.sizes import DEFAULT_WORK_MEMORY, Sizes
-from reslens.tasks.forward.stepping import Steps, choose_steps
+from reslens.tasks.forward.stepping import CachedSteps, RecomputedSteps, choose_steps
 from reslens.tasks.lens.fused import Trial, sum_fused, try_kernel
 from reslens.tasks.lens.reading import Reading, read_lens
 from reslens.tasks.lens.readout import Readout, find_readout, overflow_message
@@ -71,7 +71,7 @@ class Engine:
         return Sizes.within(self.work_memory, layers, self._width, self.readout.vocabulary, threads)
 
     @cached_property
-    def steps(self) -> type[Steps]:
+    def steps(self) -> type[CachedSteps | RecomputedSteps]:
         with self.stack.comparing():
             return choose_steps(self.stack)
 
@@ -114,7 +114,7 @@ class Engine:
         """(position, layer, width) -> the head's inputs, (position, layer, feature)."""
         readout = self.readout
         if not self.fitted:
-            return readout.features(residuals.flatten(0, 1)).unflatten(0, residuals.shape[:2])
+            return readout.features(residuals.flatten(0, 1)).reshape(*residuals.shape[:2], -1)
         last = readout.features(residuals[:, -1])[:, None]
         earlier = self.fitted.features(readout, residuals.to(last.device))
         return torch.cat([earlier[:, : len(self.stack.blocks)].to(last), last], 1)

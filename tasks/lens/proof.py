@@ -11,7 +11,7 @@ from torch import Tensor
 from reslens.tasks.forward.packed import PackedReader
 from reslens.tasks.forward.padded import read_padded
 from reslens.tasks.forward.prefix_tree import PrefixTree
-from reslens.tasks.forward.stepping import CachedSteps, RecomputedSteps, Steps
+from reslens.tasks.forward.stepping import CachedSteps, RecomputedSteps, Steps, TreeSteps
 from reslens.tasks.lens.engine import Engine
 from reslens.tasks.lens.fused import sum_fused
 from reslens.tasks.lens.reading import Reading, read_lens
@@ -47,8 +47,9 @@ def compare_paths(engine: Engine, reference: Stack | None = None) -> Iterator[Co
     with stack.comparing():
         expected = torch.stack([(reference or stack).read_alone(p)[-1] for p in prompts])
         if reference or engine.longest_packed:
-            packs = PackedReader(stack).read(prompts, 300, sizes.attention_block, _PREAMBLE)
+            packs = PackedReader(stack).read(prompts, 200, sizes.attention_block, _PREAMBLE)
             found["packed"] = torch.cat([*packs])
+            found["tree"] = _stepped(TreeSteps(stack, 150, _PREAMBLE, {}), prompts)
         padded = {at: v for b in read_padded(stack, prompts, 300) for at, v in zip(*b, strict=True)}
         found["padded"] = torch.stack([padded[at] for at in range(len(prompts))])
         if reference or engine.steps is CachedSteps:

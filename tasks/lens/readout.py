@@ -100,10 +100,9 @@ class Readout:
 
 
 def find_readout(stack: Stack) -> Readout:
-    head = stack.model.get_output_embeddings()
-    plain = isinstance(head, nn.Linear)
+    head: Any = stack.model.get_output_embeddings()
     adapted = type(head).__module__.startswith("peft.")
-    if not (plain or adapted) or not head.weight.is_floating_point():
+    if not (adapted or isinstance(head, nn.Linear)) or not head.weight.is_floating_point():
         raise UnsupportedModelError("its output head is not a plain linear layer")
     if any(parameter.is_meta for parameter in stack.model.parameters()):
         raise UnsupportedModelError("some of its weights are offloaded; keep all in memory")
@@ -114,20 +113,20 @@ def find_readout(stack: Stack) -> Readout:
     if not stream.isfinite().all():
         raise UnsupportedModelError(overflow_message(stack.dtype))
 
+    unembedding, bias = _as_linear(head) if adapted else (head.weight, head.bias)
     stages = []
     for module, given, result in calls:
         if (factor := _factor(stack, given, stream)) is not None:  # else it is a side branch
             # A tied head stays with the embeddings, which may be on another GPU than its input.
-            device = head.weight.device if module is head else given.device
+            device = unembedding.device if module is head else given.device
             stages.append(_Stage(module, factor, given.dtype, device))
             stream = result
     if not stages or stages[-1].module is not head:
         raise UnsupportedModelError("what it does between its last block and its head is unknown")
 
     size = len(returned)  # a head may be padded beyond the vocabulary
-    weight, bias = (head.weight, head.bias) if plain else _as_linear(head)
     bias = None if bias is None else bias.detach()[:size]
-    readout = Readout(tuple(stages), weight.detach()[:size], bias)
+    readout = Readout(tuple(stages), unembedding.detach()[:size], bias)
     scale, far = float(returned[0]) / _TINY, float(returned[1])
     readout = replace(readout, scale=scale, cap=far if far < scale * _HUGE / 2 else None)
     if not torch.allclose(readout.finish(ramp[:size].clone()), returned, rtol=1e-4, atol=1e-4):

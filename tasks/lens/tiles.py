@@ -4,6 +4,7 @@ A product is fastest when it is large, and the passes over its result when they 
 logits come a tile of the vocabulary at a time, and are reduced a strip of rows at a time.
 """
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from reslens.tasks.lens.readout import Readout
 # exp() of anything lower adds nothing to a float32 sum, and on a CPU an underflow takes a
 # hundred times as long as an ordinary value.
 _FLOOR = -60.0
+_BIT = math.log(2)
 
 
 class Reduced(NamedTuple):
@@ -123,14 +125,15 @@ def sum_tiles(
 
 
 def _sum_strip(logits: Tensor, weights: Tensor, bar: Tensor, room: Tensor, sums: TileSums) -> None:
-    """Lowers `logits` by their peak, in place."""
+    """Changes `logits` in place, but keeps each row's highest where it is."""
     scratch = room[: logits.numel()].view_as(logits)
     torch.amax(logits, 2, out=sums.peak)
     torch.sum(torch.gt(logits, bar[..., None], out=scratch), 2, out=sums.above)
     logits.sub_(sums.peak[..., None])
     torch.sum(torch.mul(logits, weights, out=scratch), 2, out=sums.crossed)
-    torch.sum(torch.exp(logits.clamp_(min=_FLOOR), out=scratch), 2, out=sums.total)
-    torch.sum(scratch.mul_(logits), 2, out=sums.weighted)
+    bits = logits.mul_(1 / _BIT).clamp_(min=_FLOOR / _BIT)  # exp2 is the quicker on a CPU
+    torch.sum(torch.exp2(bits, out=scratch), 2, out=sums.total)
+    torch.sum(scratch.mul_(bits), 2, out=sums.weighted).mul_(_BIT)
 
 
 def _top(logits: Tensor, needed: Tensor) -> Tensor:

@@ -54,12 +54,10 @@ def context_length(config: Any) -> int | None:
 
 def find_blocks(model: Any) -> nn.ModuleList:
     """The heaviest list of modules in the text decoder."""
-    embeddings = model.get_input_embeddings()
-    # The innermost model around the embeddings leaves out a vision tower.
-    inner = (m for m in model.modules() if hasattr(m, "config") and embeddings in m.modules())
-    *_, decoder = model, *inner
+    text = model.config.get_text_config()
+    decoder = model if text is model.config else model.get_decoder()  # without a vision tower
     lists = [module for module in decoder.modules() if isinstance(module, nn.ModuleList)]
-    depth = getattr(model.config.get_text_config(), "num_hidden_layers", None)
+    depth = getattr(text, "num_hidden_layers", None)
     candidates = [found for found in lists if len(found) == depth] or lists
     if not any(map(len, candidates)):
         raise UnsupportedModelError("it has no list of blocks to read between")

@@ -79,8 +79,9 @@ def load_config(files: ModelFiles) -> Any:
 
 def load_tokenizer(files: ModelFiles) -> Any:
     """An adapter's own, if it has one: training may have changed the chat template."""
-    if files.base and not files.find("tokenizer_config.json"):
-        files = files.base
+    with pretrained(files, "the tokenizer"):
+        if files.base and not files.find("tokenizer_config.json"):
+            files = files.base
     known = {"config": load_config(files)} if files.base else {}
     with pretrained(files, "the tokenizer") as source:
         tokenizer = AutoTokenizer.from_pretrained(**source, **known)

@@ -37,17 +37,13 @@ class ModelFiles:
         """One of the small files, fetched if need be."""
         if self.is_folder:
             return path if (path := Path(self.location, file)).is_file() else None
-        from huggingface_hub import file_exists, hf_hub_download, try_to_load_from_cache
+        from huggingface_hub import errors, hf_hub_download, is_offline_mode, try_to_load_from_cache
 
-        if (
-            cached := try_to_load_from_cache(self.location, file, revision=self.commit)
-        ) is not None:
+        cached = try_to_load_from_cache(self.location, file, revision=self.commit)
+        if cached is not None or is_offline_mode():
             return Path(cached) if isinstance(cached, str) else None
-        # A download would retry for half a minute where the hub is out of reach and the cache has
-        # all that is needed. If it has not, loading fails, and says why.
-        with suppress(Exception):
-            if file_exists(self.location, file, revision=self.commit):
-                return Path(hf_hub_download(self.location, file, revision=self.commit))
+        with suppress(errors.RemoteEntryNotFoundError):
+            return Path(hf_hub_download(self.location, file, revision=self.commit))
         return None
 
     def stored_bytes(self) -> int:
@@ -75,7 +71,7 @@ def locate_model(
 ) -> ModelFiles:
     pinned = re.fullmatch(r"([0-9a-f]{40})\+([0-9a-f]{40,64})", revision or "")
     files = _locate(os.fspath(model), pinned[1] if pinned else revision, trust_remote_code)
-    if not (path := files.find(_ADAPTER)):
+    if not (path := _find_adapter(files)):
         return files
     adapter = _read_adapter(files.name, path)
     if files.is_folder and any(
@@ -87,12 +83,29 @@ def locate_model(
     try:
         is_folder = Path(name).expanduser().is_dir()
         base = _locate(name, None if is_folder else base_revision, trust_remote_code)
-        if base.find(_ADAPTER):
+        if _find_adapter(base):
             raise InputError("it has an adapter of its own; merge that one first")
     except ReslensError as error:
         where = f"{name!r}, the base_model_name_or_path in its {_ADAPTER}"
         raise type(error)(f"{files.name} is an adapter for {where}: {error}") from error
     return replace(files, revision=f"{files.revision}+{base.revision}", base=base)
+
+
+def _find_adapter(files: ModelFiles) -> Path | None:
+    """A cached model must work with the hub out of reach, where a download retries for long.
+
+    An adapter that is missed so is not ignored: transformers looks again on loading.
+    """
+    if files.is_folder:
+        return files.find(_ADAPTER)
+    from huggingface_hub import file_exists, try_to_load_from_cache
+
+    source: dict[str, Any] = {"filename": _ADAPTER, "revision": files.commit}
+    known = try_to_load_from_cache(files.location, **source) is not None
+    with suppress(Exception):  # the HTTP client's own errors pass through
+        if known or file_exists(files.location, **source):
+            return files.find(_ADAPTER)
+    return None
 
 
 def _read_adapter(name: str, path: Path) -> dict[str, Any]:

@@ -101,6 +101,9 @@ def test_an_adapters_folder_is_read_with_its_base(beside, base, tmp_path):
     if whole:
         TOKENIZER.save_pretrained(tmp_path)
     assert_read_as(model, Lens(tmp_path))
+    before = locate_model(tmp_path).revision
+    save_adapter(tmp_path, 2, "gone/away" if whole else base)
+    assert len({before, locate_model(tmp_path).revision, locate_model(base).revision}) == 3
 
 
 def test_an_adapter_on_the_hub_is_read_and_its_revision_pins_its_base(base, publish, tmp_path):

@@ -7,7 +7,6 @@ from transformers.activations import ACT2FN
 
 from reslens import InputError, Lens
 from reslens.tasks.forward.stepping import CachedSteps, RecomputedSteps
-from reslens.tasks.methods.replica import Replica
 from reslens.tasks.models.loading import fuse_activations
 from tests.tiny import FAMILIES, WINDOW, tiny_model, tiny_tokenizer
 from tests.twin import assert_layers_match, greedy, layer_logits, measures, twin_trace
@@ -23,22 +22,27 @@ def tokenizer():
     return tiny_tokenizer()
 
 
+@pytest.fixture(scope="module", params=FAMILIES)
+def loaded(request, tokenizer):
+    model = tiny_model(request.param)
+    return request.param, model, Lens(model, tokenizer)
+
+
 def ids_of(tokenizer, prompt):
     return [0, *tokenizer.encode(prompt)]
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-def test_trace_equals_the_slow_twin_beyond_the_window(family, tokenizer):
-    model, sequences = tiny_model(family), [ids_of(tokenizer, p) for p in PROMPTS]
+def test_trace_equals_the_slow_twin_beyond_the_window(loaded, tokenizer):
+    _, model, lens = loaded
+    sequences = [ids_of(tokenizer, p) for p in PROMPTS]
     assert max(map(len, sequences)) > 2 * WINDOW
-    assert_layers_match(Lens(model, tokenizer).trace(PROMPTS), twin_trace(model, sequences))
+    assert_layers_match(lens.trace(PROMPTS), twin_trace(model, sequences))
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-def test_generation_equals_the_slow_twin_across_the_window(family, tokenizer):
-    model, prompt = tiny_model(family), "Zq xv 7 jk! Zq xv 7"
+def test_generation_equals_the_slow_twin_across_the_window(loaded, tokenizer):
+    (_, model, lens), prompt = loaded, "Zq xv 7 jk! Zq xv 7"
     ids = ids_of(tokenizer, prompt)
-    found = Lens(model, tokenizer).generate(prompt, max_new_tokens=12)
+    found = lens.generate(prompt, max_new_tokens=12)
     emitted = found.tokens["token_id"].to_pylist()
     assert len(ids) < WINDOW < len(ids) + len(emitted)
     assert emitted == greedy(model, ids, len(emitted))
@@ -47,9 +51,9 @@ def test_generation_equals_the_slow_twin_across_the_window(family, tokenizer):
     assert_layers_match(found.layers, [measures(logits[:, at], vectors[:, at]) for at in places])
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-def test_each_family_takes_the_fastest_path_that_is_right(family, tokenizer):
-    engine = Replica(tiny_model(family), tokenizer).engine
+def test_each_family_takes_the_fastest_path_that_is_right(loaded):
+    family, _, lens = loaded
+    engine = lens._executor.replica.engine
     longest = 0 if family in NEVER_PACKED else WINDOW if family in WINDOWED else 512
     assert engine.longest_packed == longest
     with torch.inference_mode():

@@ -15,7 +15,7 @@ from reslens.tasks.lens import proof, readout
 from reslens.workflows.check import _FAMILIES, _SMALL
 from tests.tiny import save_tiny, tiny_model
 
-PATHS = ["packed", "padded", "stepped", "recomputed", "lens"]
+PATHS = ["packed", "tree", "padded", "stepped", "recomputed", "lens"]
 
 
 def check(*arguments):
