@@ -23,15 +23,18 @@ _IMPLIED = {
     ),
 }
 
-# No view is a LEFT JOIN: DuckDB 2.0.1 loses a query's LIMIT where the right side is empty.
-_DETECTED = (
-    f"SELECT any_value({{}}) FROM stored_detections it WHERE {_SAME_EXAMPLE} AND it.position"
-)
-_JOINED = {
-    "runs": """SELECT array_to_string(list_sort(list_distinct(flatten(list(forward_paths)))), '+')
-               FROM stored_ledger it WHERE it.run_id = own.run_id""",
-    "predictions": f"{_DETECTED} IS NULL",
-    "tokens": f"{_DETECTED} = own.position",
+# Each right side is grouped by the join's keys. Over a plain table or a correlated subquery that
+# has no rows, DuckDB 2.0.1 loses a query's LIMIT.
+_DETECTED = """LEFT JOIN (
+    SELECT {0}, any_value(error_probability) AS error_probability, any_value(flagged) AS flagged
+    FROM stored_detections WHERE position IS {1} GROUP BY {0}) USING ({0})"""
+_JOINS = {
+    "runs": """LEFT JOIN (
+        SELECT run_id, array_to_string(list_sort(list_distinct(flatten(list(forward_paths)))), '+')
+            AS forward_path
+        FROM stored_ledger GROUP BY run_id) USING (run_id)""",
+    "predictions": _DETECTED.format("run_id, example_id", "NULL"),
+    "tokens": _DETECTED.format("run_id, example_id, position", "NOT NULL"),
 }
 # Where format 1 had each view's joined columns, for those who read `SELECT *` by position.
 _JOINED_AFTER = {"runs": "examples", "predictions": "extra", "tokens": "alternatives"}
@@ -105,14 +108,15 @@ def view_columns(name: str) -> dict[str, tuple[str, str]]:
         shown[column] = value, comment
         if column == _JOINED_AFTER.get(name):
             for joined, (_, about) in VIEWS[name].joined.items():
-                shown[joined] = f"({_JOINED[name].format(joined)})", about
+                shown[joined] = joined, about
     return shown
 
 
 def _view_statements() -> Iterator[str]:
     for name in VIEWS:
         values = (f'{value} AS "{column}"' for column, (value, _) in view_columns(name).items())
-        yield f"CREATE OR REPLACE VIEW {name} AS SELECT {', '.join(values)} FROM stored_{name} own"
+        source = f"stored_{name} own {_JOINS.get(name, '')}"
+        yield f"CREATE OR REPLACE VIEW {name} AS SELECT {', '.join(values)} FROM {source}"
 
 
 def comment_on_views(connection: Connection) -> None:

@@ -61,7 +61,7 @@ def random_query(rng, columns, joins):
     filters = [f"{one} IS NULL", f"{one} IS NOT NULL", f"a.run_id = '{A}'", f"a.run_id != '{A}'"]
     filters += [f"{other}::VARCHAR < '3'", "a.run_id = 'none'"]
     where = f"WHERE {rng.choice(filters)}" if rng.random() < 0.4 else ""
-    shapes = [f"{one}", f"{one}, {other}", f"DISTINCT {one}", "a.run_id", "1"]
+    shapes = [f"{one}", f"{one}, {other}", f"DISTINCT {one}", "a.run_id", "1", ", ".join(names)]
     shapes += [f"count(*), count({one}), max({other})", f"{one}, count({other})"]
     shape = rng.choice(shapes)
     query = f"SELECT {shape} FROM {source} {where} {'GROUP BY ALL' if 'count' in shape else ''}"
@@ -93,7 +93,8 @@ def test_a_view_answers_as_a_table_would(tmp_path, kind):
                 assert connection.execute(query).fetchall() == wanted, query
                 continue
             limit, offset = window
-            found = connection.execute(query := f"{query} LIMIT {limit} OFFSET {offset}").fetchall()
+            query += f" LIMIT {limit} OFFSET {offset}" if offset else f" LIMIT {limit}"
+            found = connection.execute(query).fetchall()
             assert len(found) == len(wanted[offset : offset + limit]), query
             assert Counter(map(repr, found)) <= Counter(map(repr, wanted)), query
 
