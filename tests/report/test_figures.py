@@ -80,7 +80,7 @@ def test_curves_agree_with_scikit_learn(scored):
         assert line(cost, title).get_xydata().tolist() == [[row["cost"], row["auc"]]]
     assert line(by_depth, "Cross-entropy").get_ydata() == pytest.approx(aucs)
     brier = np.mean((analysis.examples.scores["control+trajectory"] - wrong) ** 2)
-    assert f"Brier {brier:.3f}" in line(reliability, "control+trajectory").get_label()
+    assert f"{brier:.3f}" in line(reliability, "control+trajectory").get_label()
 
 
 def test_one_model_on_several_data_sets_gets_a_named_row_for_each():

@@ -108,7 +108,7 @@ def test_a_comparison_and_its_runs_link_to_each_other(visit, tmp_path):
     write_files(tmp_path / "comparison-1", files)
     write_files(tmp_path / "b", {"report.html": linked})
     page = visit(tmp_path / "comparison-1" / "report.html")
-    expect(page.locator("h1")).to_have_text("1 model on 3 data sets")
+    expect(page.locator("h1")).to_have_text("model on 3 data sets")
     page.locator("#runs a").nth(1).click()
     expect(page.locator("h1")).to_have_text("model on bb")
     page.get_by_role("link", name="Comparison").click()

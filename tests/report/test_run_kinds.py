@@ -97,6 +97,11 @@ def test_layers_that_point_the_wrong_way_are_named(visit):
     by_layer = 2 + np.outer(sign, [1, -1, -1, 1, 1])
     page = visit(page_of(with_columns(run, "layers", cross_entropy=by_layer.ravel())))
     expect(page.locator("#misleading")).to_contain_text("At layers 1 to 2 the")
+    by_chance = np.tile(1.0 * (np.arange(20) % 2)[:, None], 5)
+    run = with_columns(run, "predictions", correct=[True] * 9 + [False] * 11)
+    run = with_columns(run, "layers", cross_entropy=1 - by_chance.ravel())
+    assert 0.4 < analyse(run).summary()["auc"] < 0.5
+    assert b"misleading" not in page_of(run)
 
 
 def test_a_run_that_lacks_the_control_claims_no_gain(visit):

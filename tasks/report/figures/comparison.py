@@ -69,7 +69,7 @@ def _in_rows(runs: Sequence[Compared], styles: Sequence[Style]) -> tuple[Figure,
         ("gain", "Gain from layers", "In AUC, over control"),
     )
     for index, (measure, title, across) in enumerate(measures):
-        axes = place(figure, left + index * width, 0.46, width - 0.25, height)
+        axes = place(figure, left + index * width, 0.46, width - 0.32, height)
         label(axes, title, across, "")
         for row, (run, style) in enumerate(zip(runs, styles, strict=True)):
             if (value := run.summary[measure]) is not None:

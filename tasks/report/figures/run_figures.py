@@ -193,11 +193,10 @@ def _reliability(axes: Axes, analysis: Analysis) -> None:
     for name, marker in zip(_drawn(analysis, analysis.reliability), cycle("soD^")):
         bins = analysis.reliability[name]
         style = {"marker": marker, "ms": 3, "clip_on": False, **_PENS[name]}
-        axes.plot(
-            bins.predicted, bins.observed, label=f"{name}, Brier {number(bins.brier)}", **style
-        )
+        axes.plot(bins.predicted, bins.observed, label=f"{name} {number(bins.brier)}", **style)
     axes.set(xlim=(0, 1), ylim=(0, 1), xticks=_QUARTERS, yticks=_QUARTERS)
-    axes.legend(loc="upper left", fontsize=7)
+    small: dict[str, Any] = {"fontsize": 6.5, "title_fontsize": 6.5, "labelspacing": 0.2}
+    axes.legend(loc="upper left", title="Brier score", alignment="left", handlelength=1, **small)
 
 
 def layer_aucs(metrics: pa.Table, signal: str) -> Floats:

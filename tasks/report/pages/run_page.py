@@ -23,7 +23,7 @@ def run_page(
     with_tokens = len(analysis.examples.example_id)
     scripts = ("layers.js", "example.js", "listing.js") if with_tokens else ()
     answers, predictions = answer_detections(run), run.rows.predictions
-    layers, aucs, _, _ = layer_aucs(analysis.metrics, "cross_entropy").T
+    layers, aucs, _, highs = layer_aucs(analysis.metrics, "cross_entropy").T
     return page(
         "run.html",
         figures,
@@ -35,7 +35,8 @@ def run_page(
         several_tokens=len(run.rows.tokens) > with_tokens,
         has_expected=predictions["expected"].null_count < len(predictions),
         first_panels=len(first_panels(analysis)),
-        misleading=layers[aucs < 0.5].astype(int).tolist(),
+        # Only where some layer's whole interval bears it out.
+        misleading=layers[aucs < 0.5].astype(int).tolist() if (highs < 0.5).any() else [],
         troubles=troubles(run),
         signals=ranked_signals(analysis),
         meanings=MEANINGS,

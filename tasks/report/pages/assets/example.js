@@ -29,7 +29,7 @@ function describeSamples(samples) {
   const agreeing = samples.filter((sample) => sample.agrees).length;
   return [
     subheading(`Other answers drawn at random: ${agreeing} of ${samples.length} mean the same as this one`),
-    smallTable("samples", ["Sample", "Meaning no.", "Agrees", "Cross-entropy, summed"], rows),
+    smallTable("samples", ["Sample", "Meaning’s number", "Agrees", "Cross-entropy, summed"], rows),
   ];
 }
 
