@@ -21,7 +21,7 @@ class Aggregated:
     scores: pa.Table
 
 
-def aggregate(run: StoredRun, detector: Detector | None = None) -> Aggregated:
+def aggregate(run: StoredRun, detector: Detector | None = None, spread: Any = map) -> Aggregated:
     """Without a detector, the run keeps what an earlier one said."""
     # Imported here, so that a driver can name this task without scipy and matplotlib.
     from reslens.tasks.report.contents import generation_report, run_report
@@ -36,7 +36,7 @@ def aggregate(run: StoredRun, detector: Detector | None = None) -> Aggregated:
         earlier = run.summary.get("detector") or {}
         analysis = analyse(run, detector.max_error if detector else earlier.get("max_error"))
         metrics, scores, summary = analysis.metrics, analysis.scores, analysis.summary()
-        files = run_report(run, analysis, detector)
+        files = run_report(run, analysis, detector, spread)
     else:
         metrics, scores = METRICS.empty_table(), SCORES.empty_table()
         files = generation_report(run, detector)

@@ -1,6 +1,6 @@
 """Reports, as file names and contents. Nothing here reads the database or writes a file."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 import pyarrow.compute as pc
@@ -21,19 +21,24 @@ from reslens.tasks.report.pages.run_page import run_page
 from reslens.tasks.report.wording import counted, for_sharing, short_names
 
 MAX_FIGURE_TOKENS = 600  # more would not be legible on one sheet
+_RUN_FIGURES = {  # slowest first
+    "cross_entropy_by_layer": run_figures.cross_entropy_by_layer,
+    "diagnostics": run_figures.diagnostics,
+    "roc": run_figures.roc_curve,
+    "final_distribution": run_figures.final_distribution,
+}
 
 
 def run_report(
-    run: StoredRun, analysis: Analysis, detector: Detector | None = None
+    run: StoredRun,
+    analysis: Analysis,
+    detector: Detector | None = None,
+    spread: Callable[..., Iterable[dict[str, bytes]]] = map,
 ) -> dict[str, bytes]:
-    """The poster's three figures, the diagnostics and the page."""
+    """The four figures and the page. `spread` is a `map`, which may draw in other processes."""
     run = replace(run, info=for_sharing(run.info))
-    figures = {
-        **render("cross_entropy_by_layer", run_figures.cross_entropy_by_layer, analysis),
-        **render("final_distribution", run_figures.final_distribution, analysis),
-        **render("roc", run_figures.roc_curve, analysis),
-        **render("diagnostics", run_figures.diagnostics, analysis),
-    }
+    parts = spread(render, _RUN_FIGURES, _RUN_FIGURES.values(), [analysis] * len(_RUN_FIGURES))
+    figures = {name: content for part in parts for name, content in part.items()}
     return {PAGE: run_page(run, analysis, figures, detector), **figures}
 
 

@@ -69,7 +69,7 @@ def fit(text: str, size: float, inches: float) -> str:
 @cache
 def for_ascii() -> str:
     """A file of the main font's ASCII alone. Each PDF parses the font that it embeds, slowly."""
-    whole = Path(_font(MAIN_FAMILY).fname)
+    whole = str(_font(MAIN_FAMILY).fname)
     path = cache_folder() / "fonts" / f"ascii-{matplotlib.__version__}.ttf"
     with suppress(OSError):  # without a cache it only takes longer
         if not path.exists():
@@ -83,7 +83,7 @@ def for_ascii() -> str:
                 subsetter.subset(font)
                 font.save(scratch)
         return str(path)
-    return str(whole)
+    return whole
 
 
 def is_truetype(family: str) -> bool:
