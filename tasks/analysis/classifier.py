@@ -77,7 +77,7 @@ class Answers:
         sets["baseline"] = {"token_commonness": common, **sets["baseline"]}
         inner = InnerFolds.of(rows, wrong, assign_folds(wrong, groups, PROBE_FOLDS))
         if "control" in wanted and self.embeddings is not None:
-            sets["control"] = {
+            sets["control"] = sets["control"] | {
                 "embedding_probe": inner.probe(self.embeddings)[1],
                 "token_error_rate": inner.error_rate(token_shares(self.traces)[1]),
             }

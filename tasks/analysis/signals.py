@@ -220,7 +220,7 @@ def signals_of(traces: Traces) -> dict[str, Floats]:
 
 def features_of(traces: Traces) -> dict[str, Features]:
     """The inputs that depend on no training set, by the classifier that adds them."""
-    sets: dict[str, Features] = {"baseline": {}, "trajectory": {}}
+    sets: dict[str, Features] = {"baseline": {}, "control": {}, "trajectory": {}}
     for feeds, name, values in _features(traces):
         sets[feeds][name] = np.where(np.isfinite(values), values, 0).astype(np.float32)
     return sets
@@ -233,6 +233,14 @@ def _features(traces: Traces) -> Iterator[tuple[str, str, Floats]]:
         final = np.maximum(traces.by_layer(column)[:, -1], 0)
         yield "baseline", f"final_{column}", traces.mean(final)
         yield "baseline", f"final_log_{column}", traces.mean(np.log(final + 1e-3))
+    # A given or chosen answer need not be on top, and a long one is mostly decided by its first
+    # token. Layers would be credited with telling what the final one knows of these.
+    surprise, rank = np.maximum(traces.by_token("cross_entropy"), 0), traces.by_layer("rank")[:, -1]
+    yield "control", "final_log_rank", traces.mean(np.log(rank))
+    yield "control", "final_on_top", traces.mean((rank == 1).astype(np.float64))
+    yield "control", "first_log_rank", np.log(rank[traces.starts])
+    yield "control", "first_cross_entropy", surprise[traces.starts]
+    yield "control", "total_cross_entropy", traces.mean(surprise) * traces.lengths
     for name, entry in SIGNALS.items():
         if entry.feeds and traces.has(entry.needs):
             yield entry.feeds, name, entry.score(traces)

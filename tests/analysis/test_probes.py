@@ -10,7 +10,7 @@ from reslens.storage.records import EMBEDDINGS, column_of, matrix_of
 from reslens.tasks.analysis.analyse import analyse
 from reslens.tasks.analysis.probes import PENALTY, InnerFolds, mean_embeddings
 from reslens.tasks.analysis.traces import Traces
-from tests.analysis.edits import with_columns
+from tests.analysis.edits import with_columns, wrong_of
 from tests.synthetic import synthetic_run
 
 NOISE = {"final_signal": 0, "layer_signal": 0, "states": (1, 2), "state_signal": 0}
@@ -79,6 +79,14 @@ def test_labels_that_depend_only_on_the_token_give_no_gain(width, n_tokens):
     assert (summary["control_auc"] > 0.99) is (n_tokens == 40)
     assert ("on the emitted tokens alone" in summary["probe_verdict"]) is (n_tokens == 400)
     assert "gain" not in (summary["outcome"], summary["probe_outcome"])
+
+
+def test_the_layers_get_no_credit_for_a_given_answers_rank_in_the_final_one():
+    run = synthetic_run(150, 3, **NOISE)
+    run = with_columns(run, "layers", rank=np.repeat(1 + 4 * wrong_of(run), 4))
+    summary = analyse(run).summary()
+    assert summary["baseline_gain_low"] > 0.2
+    assert (summary["control_auc"], summary["outcome"]) == (1, "no_evidence")
 
 
 def test_a_run_without_embeddings_claims_no_gain_and_says_how_to_add_them():
