@@ -46,6 +46,8 @@ MEASURES = {
     "step_angle": Measure(_AFTER_FIRST),
 }
 SIGNALS: dict[str, Signal] = {}
+# Of all that reslens lists in `metrics`. Any other name there is a user's own.
+MEANINGS = {name: measure.meaning for name, measure in MEASURES.items() if measure.meaning}
 
 
 def signal(
@@ -57,6 +59,7 @@ def signal(
 ) -> Callable[[Score], Score]:
     def listed(score: Score) -> Score:
         SIGNALS[score.__name__] = Signal(score, meaning, needs, feeds, many_tokens, extra_tokens)
+        MEANINGS[score.__name__] = meaning
         return score
 
     return listed
@@ -205,9 +208,9 @@ CLASSIFIERS = {
     "control+trajectory": Classifier("the control with every layer", CONTROL, ("trajectory",)),
     "control+probe": Classifier("the control with probes on hidden states", CONTROL, ("probe",)),
 }
-_ENTRIES: dict[str, Measure | Signal | Classifier] = {**MEASURES, **SIGNALS, **CLASSIFIERS}
-MEANINGS = {name: entry.meaning for name, entry in _ENTRIES.items() if entry.meaning} | {
+MEANINGS |= {
     "token_commonness": "a control: how often other groups' answers have the emitted token",
+    **{name: classifier.meaning for name, classifier in CLASSIFIERS.items()},
     "detector": "the probability of error that a saved detector gives",
 }
 
