@@ -24,7 +24,7 @@ from reslens.tasks.models.blocks import (
     refuse_other_kinds,
 )
 from reslens.tasks.models.devices import is_out_of_memory
-from reslens.tasks.models.rounding import widened
+from reslens.tasks.models.rounding import difference, widened
 from reslens.tasks.prompts.encoding import Tokens
 
 # A shorter shared prefix costs less inside each pack than in a pass of its own.
@@ -160,12 +160,14 @@ class Engine:
         if not stack.agree(ours, own):
             raise self._mismatch("the lens at its last layer differs from its own logits")
 
+        # A fast path has a slower one to fall back on, and gets no such allowance.
         embeddings = stack.model.get_input_embeddings()
-        stack.tolerance = widened(stack.tolerance, embeddings, lambda: stack.read_alone(texts[0]))
-        if not stack.agree(alone[tokens[:2]], stack.read_alone(tokens[:2])[-1]):
+        self.tolerance = widened(stack.tolerance, embeddings, lambda: stack.read_alone(texts[0]))
+        if not difference(alone[tokens[:2]], stack.read_alone(tokens[:2])[-1]) <= self.tolerance:
             raise self._mismatch("it is not causal: a token sees the ones after it")
         for indices, found in read_padded(stack, probes := sorted(alone), 64):
-            if not stack.agree(found, torch.stack([alone[probes[at]] for at in indices])):
+            expected = torch.stack([alone[probes[at]] for at in indices])
+            if not difference(found, expected) <= self.tolerance:
                 raise self._mismatch("a prompt's numbers change when it is in a batch")
         return alone
 

@@ -57,7 +57,7 @@ def compare_paths(engine: Engine, reference: Stack | None = None) -> Iterator[Co
         if reference or engine.steps is RecomputedSteps:
             found["recomputed"] = _stepped(RecomputedSteps(stack), prompts)
     for path, vectors in found.items():
-        yield Compared(path, difference(vectors, expected), stack.tolerance)
+        yield Compared(path, difference(vectors, expected), engine.tolerance)
 
     yield _compare_lens("lens", engine, found["padded"][:4], sum_tiles)
     if engine.trial.agreed is not None:

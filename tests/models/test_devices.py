@@ -16,6 +16,7 @@ from reslens.tasks.lens.reading import read_lens
 from reslens.tasks.lens.readout import Readout
 from reslens.tasks.models.blocks import Stack
 from reslens.tasks.models.devices import is_out_of_memory, pick_device
+from reslens.tasks.models.rounding import EXACT, widened
 from tests.tiny import tiny_model, tiny_tokenizer
 from tests.twin import assert_layers_match, greedy, twin_trace
 
@@ -49,6 +50,19 @@ def test_a_sound_mixture_of_experts_passes_in_bfloat16(seed):
         block.mlp.register_forward_pre_hook(lambda _, a: a[0] * (1 + torch.randn_like(a[0]) / 256))
     engine, steps = engine_in("bfloat16", model)
     assert engine.longest_packed == 512 and steps is CachedSteps
+
+
+@pytest.mark.parametrize(
+    ("gain", "least", "most"), [(1, 0.06, 0.06), (8, 0.1, 0.15), (99, 0.2, 0.2)]
+)
+def test_the_tolerance_grows_with_what_a_model_makes_of_one_rounding(gain, least, most):
+    embeddings, ones = torch.nn.Identity(), torch.ones(8, dtype=torch.bfloat16)
+
+    def read():
+        return 1 + gain * (embeddings(ones).float() - 1)
+
+    assert least <= widened(0.06, embeddings, read) <= most
+    assert widened(EXACT, embeddings, read) == EXACT
 
 
 def test_a_sound_model_passes_under_tf32():
