@@ -33,6 +33,7 @@ from reslens.tasks.detector.detector import (
     score_table,
 )
 from reslens.tasks.models.model_files import locate_model
+from reslens.tasks.prompts.chat import split_thought
 from reslens.workflows.job import Job
 from reslens.workflows.local import InProcess, data_of, example_of, one_prompt
 
@@ -172,9 +173,9 @@ class Lens:
         It reads the given `responses`, picks among `choices`, or lets the model answer, as
         `reslens run` would. `answers` fills in `correct`.
         """
-        if responses is not None and choices is not None:
-            raise InputError("give responses or choices, not both")
         rows = _examples(prompts, response=responses, answers=answers, choices=choices)
+        if choices is not None and any(row.get("response") is not None for row in rows):
+            raise InputError("give responses or choices, not both")
         asked, checked = parse_options(_SCORING, **options), as_detector(detector)
         asked = replace(
             asked,
@@ -204,7 +205,7 @@ class Lens:
         if row.get("response") is not None:
             if asked.text is not None:
                 raise InputError("the conversation ends with its answer, so give no `text`")
-            asked = replace(asked, text=row["response"])
+            asked = replace(asked, text=split_thought(row["response"])[1])
         job = self._executor.job("generate", one_prompt(row["prompt"], row.get("messages")), asked)
         if isinstance(detector, str | os.PathLike):
             job = replace(job, detector_file=os.fspath(detector))
@@ -224,12 +225,18 @@ def _examples(prompts: Any, **columns: Any) -> list[dict[str, Any]]:
     each = _listed(prompts)
     is_conversation = each and all(isinstance(turn, Mapping) for turn in each)
     rows = [example_of(prompt) for prompt in ([each] if is_conversation else each)]
+    if len({"messages" in row for row in rows}) > 1:
+        raise InputError("give texts or conversations, not some of each")
     for name, given in columns.items():
         if given is None:
             continue
         if len(values := _listed(given)) != len(rows):
             raise InputError(f"{len(rows)} prompts have {len(values)} {name.rstrip('s')}s")
         for row, value in zip(rows, values, strict=True):
+            if row.get(name) is not None:
+                raise InputError("a conversation ends with its answer, so give no `responses`")
+            if name == "choices" and isinstance(value, str):
+                raise InputError("choices must be a list of strings for each prompt")
             texts = [value] if name == "response" else _listed(value)
             if not all(isinstance(text, str) for text in texts):
                 raise InputError(f"{name.rstrip('s')}s must be strings, unlike {value!r:.80}")

@@ -75,7 +75,7 @@ class Job(Workload):
     data: Data
     method: Method
     encoder: PromptEncoder
-    # What stands in the run's id for a file that an option names, and what the chat template adds.
+    # For the run's id: hashes of the files that options name, and what templates add.
     identities: Mapping[str, Any]
     detector_file: str | None = None
 

@@ -16,11 +16,10 @@ from reslens.core.options import (
 from reslens.tasks.data.source import DataSource
 from reslens.tasks.lens.fitted_file import LensFile, locate_lens
 from reslens.tasks.methods.meaning import entailment_label
-from reslens.tasks.methods.method import Method
 from reslens.tasks.methods.registry import choose_method
 from reslens.tasks.models.facts import ModelFacts
 from reslens.tasks.models.model_files import ModelFiles, locate_model
-from reslens.tasks.prompts.encoding import PromptEncoder, shots_of
+from reslens.tasks.prompts.encoding import PromptEncoder, Shot, shots_of
 from reslens.tasks.prompts.sharding import LENS_TOKENS
 from reslens.tasks.prompts.template import Template, UnfilledError
 from reslens.workflows.job import Data, Job, Model
@@ -38,11 +37,15 @@ def make_job(kind: str, model: Model, data: Data, options: Options, dataset: Any
     asked = replace(options, response_column="") if data.holds("response") else options
     chosen = choose_method(kind, asked)
     options = chosen.settle(options, model.facts.context_length)
-    method = chosen(Settings.within(options), labelled="label" in data.columns)
-    _check(method, options, model, data)
+    _check(options, model, data)
+    system = Template.of(options.system or "", data.columns, data.extra_columns).unescaped()
+    settings = Settings.within(options, system=system or None)
+    method = chosen(settings, labelled="label" in data.columns)
     template = _template(options, data)
 
     identities: dict[str, Any] = {"lens": model.lens.digest} if model.lens else {}
+    if template and not set(template.placeholders()) <= set(template.roles):
+        identities["template_parts"] = True  # the first release sent `{choices[0]}` as it stood
     shots = _shots(options, dataset) if options.shots else []
     if shots:
         digest = hashlib.sha256(json.dumps(shots).encode()).hexdigest()[:16]
@@ -76,7 +79,7 @@ def is_chat(options: Options, data: Data) -> bool:
     return options.chat or bool(options.system) or options.thinking or data.holds("messages")
 
 
-def _check(method: Method, options: Options, model: Model, data: Data) -> None:
+def _check(options: Options, model: Model, data: Data) -> None:
     length = model.facts.context_length
     if length and (options.max_new_tokens or 0) > length:
         raise InputError(
@@ -87,7 +90,7 @@ def _check(method: Method, options: Options, model: Model, data: Data) -> None:
         raise InputError("--choice-score goes with --choices-column")
     remedies = {
         "text": "use `reslens run --response-column`",
-        "system": "only --template is filled",
+        "system": "fill it in --template, or double its braces",
     }
     for name, remedy in remedies.items():
         text = Template.of(getattr(options, name) or "", data.columns, data.extra_columns)
@@ -117,7 +120,7 @@ def _template(options: Options, data: Data) -> Template | None:
     return template
 
 
-def _shots(options: Options, dataset: Any) -> list[tuple[str, str]]:
+def _shots(options: Options, dataset: Any) -> list[Shot]:
     from reslens.tasks.data.load import load_examples
 
     own = options.shots_from is None

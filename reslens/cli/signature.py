@@ -12,6 +12,7 @@ from typer import Option
 
 from reslens.core.options import DECLARED, Group, flag, keywords, names_of, parse_options
 from reslens.core.terminal import unescape
+from reslens.tasks.grading.graders import GRADERS
 
 Command = Callable[..., None]
 
@@ -54,7 +55,7 @@ def with_options(*groups: type[Group] | str) -> Callable[[Command], Command]:
 def _annotation(name: str) -> Any:
     declared = DECLARED[name]
     kind: Any = declared.type
-    metavar = declared.metadata["metavar"]
+    metavar = "|".join(GRADERS) if name == "match" else declared.metadata["metavar"]
     for part in (kind, *get_args(kind)):
         if get_origin(part) is Literal:  # checked with the rest, so that all errors read alike
             kind, metavar = str | None, "|".join(get_args(part))

@@ -89,7 +89,7 @@ class Grading(Group):
     match: str | None = option(
         None,
         "RULE",
-        "What counts as correct: exact, text or number. Default: exact for the next token, text "
+        "What counts as correct. Default: exact for the next token, text "
         "for a reply, and in `grade` the stored run's rule.",
     )
     extract: str | None = option(None, "REGEX", "Grade this part of a reply, or its first group.")
@@ -177,13 +177,17 @@ class Fitting(Group):
 
 class Device(Group):
     device: str | None = option(None, "cpu|cuda", "Default: GPUs if there are any.", str)
-    work_memory: int | None = option(
-        None, "MB", "Memory beyond the weights. Default: 512, or half of a GPU's free.", ge=1
+    work_memory: float | None = option(
+        None,
+        "MB",
+        "Memory beyond the weights. Default: 512, or half of a GPU's free.",
+        ge=1,
+        lt=1e12,
     )
 
     @property
     def work_bytes(self) -> int | None:
-        return self.work_memory and self.work_memory * 2**20
+        return int(self.work_memory * 2**20) if self.work_memory else None
 
 
 class Cluster(Group):

@@ -26,6 +26,10 @@ def read_conversation(value: Any, column: str) -> tuple[list[Turn], str | None]:
         raise CellError(f"{column!r} holds no list of turns such as {_EXAMPLE}")
     turns = [_turn(one, f"turn {n} of {column!r}") for n, one in enumerate(value, 1)]
     answer = turns.pop()["content"] if turns and turns[-1]["role"] == "assistant" else None
+    if answer is not None and isinstance(
+        thought := _parsed(value[-1]).get("reasoning_content"), str
+    ):
+        answer = f"<think>\n{thought}\n</think>\n\n{answer}" if thought else answer
     if not any(turn["role"] == "user" for turn in turns):
         raise CellError(f"{column!r} holds no turn of the user")
     return turns, answer

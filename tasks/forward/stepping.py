@@ -21,6 +21,11 @@ _MOST_TREE_KEYS = 16_384  # every row meets every key, so beyond this attention 
 _log = logging.getLogger(__name__)
 
 
+def _rows(stack: Stack, values: Tensor, rows: list[int]) -> Tensor:
+    """Indexing by a list would wait for a GPU."""
+    return values[stack.tensor(rows).to(values.device)]
+
+
 class Steps(Protocol):
     """Both methods return the vectors at each row's end: (row, layer, width)."""
 
@@ -43,7 +48,7 @@ class CachedSteps:
         self._mask = self._stack.tensor([[0] * (width - len(c)) + [1] * len(c) for c in distinct])
         found = self._read([c[:1] * (width - len(c)) + c for c in distinct])
         self._keep(rows := [distinct[context] for context in contexts])
-        return found[rows]
+        return _rows(self._stack, found, rows)
 
     def advance(self, rows: list[int], tokens: list[int]) -> Tensor:
         self._keep(rows)
@@ -119,10 +124,10 @@ class TreeSteps:
         places = {context: at for at, context in enumerate(distinct)}
         rows = [places[context] for context in contexts]
         self._visible = visible(tensor(tree.leaves[rows]), len(tree))  # (row, key)
-        return torch.cat(pieces)[rows]
+        return _rows(self._stack, torch.cat(pieces), rows)
 
     def advance(self, rows: list[int], tokens: list[int]) -> Tensor:
-        visible = self._visible[rows]
+        visible = _rows(self._stack, self._visible, rows)
         if len(rows) < len(self._visible):
             needed = visible.any(0).nonzero()[:, 0]
             if 4 * len(needed) < 3 * visible.shape[1]:  # the rest belonged to rows that ended

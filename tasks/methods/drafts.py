@@ -10,6 +10,7 @@ from reslens.tasks.forward.stepping import RecomputedSteps, Steps
 from reslens.tasks.methods.method import Answer, Method
 from reslens.tasks.methods.reader import Reader
 from reslens.tasks.prompts.chat import THINK, THOUGHT, plain_thought
+from reslens.tasks.prompts.sharding import common_prefix
 
 _OPEN, _CLOSE = THINK.encode(), THOUGHT.encode()
 
@@ -23,6 +24,8 @@ class _Draft:
         self._left = method.new_tokens if draw is None else method.sample_tokens
         self._text = self._thought = b""
         self._held: list[tuple[int, float, Tensor]] = []  # not yet known to be of the answer
+        in_turns = method.settings.chat or not method.free_text
+        self._turn_end = method.cues.turn_end.encode() if in_turns else b""
         answer.whole = False
         self._phase = "answer"
         if method.settings.thinking or not method.free_text:
@@ -52,14 +55,17 @@ class _Draft:
             self._phase = "thought" if _CLOSE in self._thought[-200:] else self._phase
 
     def _end(self, token: int, piece: bytes) -> None:
-        text, turn_end = self._text, self._method.cues.turn_end.encode()
+        text, turn_end = self._text, self._turn_end
         start = len(text) - len(text.lstrip())  # leading white space ends nothing
         ends = [(len(text), "length")] * (not self._left)
         if token in self._reader.replica.end_tokens:
             ends.append((max(0, len(text) - len(piece)), "end"))
             self._thought = self._thought if text else self._thought.removesuffix(piece)
-        if turn_end and turn_end in text:
-            ends.append((text.index(turn_end), "end"))
+        if turn_end and (at := text.find(turn_end, 0 if turn_end.strip() else start)) >= 0:
+            ends.append((at, "end"))
+        if turn_end.strip() and not text and self._thought.endswith(turn_end):
+            self._thought = self._thought.removesuffix(turn_end)
+            ends.append((0, "end"))
         if self._method.one_line and b"\n" in text[start:]:
             ends.append((text.index(b"\n", start), "newline"))
         if ends:
@@ -89,13 +95,18 @@ class _Draft:
 def write(reader: Reader, method: Method, answers: list[Answer], own: bool) -> None:
     """Write each answer's samples and, with `own`, the answer. They share their prompt's cache."""
     drafts = []
-    for answer in sorted(answers, key=lambda answer: answer.example["context"]):
-        answer.samples = [Answer(answer.example) for _ in range(method.settings.samples)]
+    for answer in answers:
+        asked = answer.example
+        if asked["asking"]:  # a given answer's context has its thinking, and is no open question
+            asked = asked | {"context": tuple(asked["asking"])}
+        answer.samples = [Answer(asked) for _ in range(method.settings.samples)]
         drafts += [_Draft(reader, method, answer, None)] if own else []
         drafts += [_Draft(reader, method, one, at) for at, one in enumerate(answer.samples)]
+    drafts.sort(key=lambda draft: draft.answer.example["context"])
     contexts = [draft.answer.example["context"] for draft in drafts]
+    preamble = min(reader.preamble, len(common_prefix({context[:-1] for context in contexts})))
     longest = max(method.new_tokens, method.sample_tokens)
-    for steps, batch in reader.replica.stepper.batches(contexts, longest, reader.preamble):
+    for steps, batch in reader.replica.stepper.batches(contexts, longest, preamble):
         reader.engine.paths.add("recomputed" if isinstance(steps, RecomputedSteps) else "stepped")
         _decode(reader, method, steps, [drafts[at] for at in batch])
 

@@ -40,14 +40,16 @@ def ask_if_true(reader: Reader, method: Method, answers: list[Answer]) -> None:
     cues = method.cues
     asked = [(answer.sequence + cues.is_it_true, [cues.true]) for answer in answers]
     for answer, ((log_probability,), _) in zip(answers, reader.weigh(asked), strict=True):
-        answer.more = {"p_true": -log_probability, "p_true_tokens": len(cues.is_it_true)}
+        answer.more |= {"p_true": -log_probability, "p_true_tokens": len(cues.is_it_true)}
 
 
 def samples(answers: list[Answer], same: Same) -> pa.Table:
     rows = []
     for answer in answers:
-        texts = [sample.emitted for sample in answer.samples]
-        found = clusters(answer.example["prompt"], answer.emitted, texts, same)
+        # One that was cut off while thinking has said nothing.
+        drawn = {at: sample for at, sample in enumerate(answer.samples) if sample.tokens}
+        texts = [sample.emitted for sample in drawn.values()]
+        found = clusters(answer.example["prompt"], answer.unled or answer.emitted, texts, same)
         rows += [
             {
                 "example_id": answer.example["example_id"],
@@ -57,7 +59,7 @@ def samples(answers: list[Answer], same: Same) -> pa.Table:
                 "n_tokens": len(sample.tokens),
                 **meaning._asdict(),
             }
-            for at, (sample, meaning) in enumerate(zip(answer.samples, found, strict=True))
+            for (at, sample), meaning in zip(drawn.items(), found, strict=True)
         ]
     return table_of(SAMPLES, rows)
 

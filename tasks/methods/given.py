@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from reslens.core.errors import InputError
 from reslens.core.options import Options
 from reslens.tasks.methods.method import Answer, Example, Method
-from reslens.tasks.prompts.chat import split_thought
 
 if TYPE_CHECKING:
     from reslens.tasks.methods.reader import Reader
@@ -36,10 +35,10 @@ class Given(Method):
         return example["response"] or ""
 
     def read(self, reader: "Reader", examples: list[Example]) -> list[Answer]:
-        answers = [Answer(e, e["continuation_ids"][0], thinking=e["thinking"]) for e in examples]
+        answers = [
+            Answer(e, e["continuation_ids"][0], e["said"], thinking=e["thinking"]) for e in examples
+        ]
         reader.follow(answers)
-        for answer in answers:
-            answer.emitted = split_thought(answer.example["response"])[1]
         return answers
 
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from reslens.tasks.methods.reader import Reader
     from reslens.tasks.methods.replica import Replica
 
-Example = dict[str, Any]  # a row of a shard
+Example = dict[str, Any]  # the columns of records.EXAMPLES and the fields of encoding.Encoded
 
 # The first release hashed these into a run's id at any value, for the methods that `record` them.
 _FIRST = ("match", "single_token", "max_new_tokens", "temperature", "top_p", "seed", "text")
@@ -34,6 +34,7 @@ class Answer:
     tokens: list[int] = field(default_factory=list)  # those whose layers are read
     emitted: str = ""
     finish_reason: str | None = None
+    unled: str | None = None  # the part of it that no expected answer has led, if not all
     whole: bool = True  # false while it is being written
     closing: int = 0  # how many of the last tokens only end it
     thought: list[int] = field(default_factory=list)  # the tokens written before it
@@ -118,7 +119,7 @@ class Method:
 
     @property
     def one_line(self) -> bool:
-        return not self.free_text and not self.rules.multiline
+        return not (self.free_text or self.rules.multiline or self.settings.thinking)
 
     @property
     def positions(self) -> int:

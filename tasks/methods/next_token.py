@@ -33,7 +33,7 @@ class NextToken(Method):
         spelled = [_spell(answer, greedy) for answer in answers]
         finite = [(a, own) for a, own in zip(answers, spelled, strict=True) if -1 not in own]
         for answer, tokens in finite:
-            answer.emitted = reader.text(*tokens)
+            answer.emitted, answer.unled = reader.text(*tokens), reader.text(tokens[0])
             answer.accepted = [reader.text(*ids) for ids in answer.example["answer_ids"]]
         return [answer for answer, _ in finite]
 

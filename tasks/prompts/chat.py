@@ -111,8 +111,9 @@ def said(text: str) -> dict[str, str]:
 
 def split_thought(response: str) -> tuple[str, str]:
     """A logged response as its thinking, with the white space after it, and its answer."""
-    if THOUGHT not in response:
-        return (response, "") if response.lstrip().startswith(THINK) else ("", response)
+    # Where the template opens the block, a log has only its end, which then closes a line.
+    if not response.lstrip().startswith(THINK) and f"{THOUGHT}\n" not in response:
+        return "", response
     answer = response.partition(THOUGHT)[2].lstrip()
     return response[: len(response) - len(answer)], answer
 

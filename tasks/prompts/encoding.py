@@ -55,8 +55,15 @@ class Encoded(NamedTuple):
     answer_ids: Sequence[Tokens] = ()  # each accepted answer, then their other spellings
     answer_of: Sequence[int] = ()  # for each of those, which accepted answer it spells
     continuation_ids: Sequence[Tokens] = ()
-    thinking: str | None = None  # of a given response; it is part of the context
+    said: str | None = None  # a given response, without its thinking and its end of turn
+    thinking: str | None = None  # of that response; it is part of the context
+    asking: Tokens | None = None  # what its samples follow, where that is not the context
     reason: str | None = None
+
+
+class Shot(NamedTuple):
+    turns: Turns  # its question, after any earlier turns
+    answer: str
 
 
 class _Texts(NamedTuple):
@@ -64,6 +71,8 @@ class _Texts(NamedTuple):
     answers: list[tuple[int, str]]
     continuations: list[str]
     thought: str = ""
+    said: str | None = None
+    asking: str | None = None
     reason: str | None = None
 
     @property
@@ -92,21 +101,22 @@ class PromptEncoder:
         context_length: int | None,
         vocabulary: int,
         template: Template | None = None,
-        shots: Sequence[tuple[str, str]] = (),  # each one's question and answer
+        shots: Sequence[Shot] = (),
     ) -> None:
         self._tokenizer, self.method, self._settings = tokenizer, method, method.settings
         self._context_length, self._vocabulary = context_length, vocabulary
-        self._template, self._shots = template, {question for question, _ in shots}
+        self._template, self._shots = template, [shot.turns for shot in shots]
         self.chat: Chat | None = None
-        self._preamble = "".join(f"{q}{self._joined(q, answer)}\n\n" for q, answer in shots)
+        asked = [(shot.turns[-1]["content"], shot.answer) for shot in shots]
+        self._preamble = "".join(f"{q}{self._joined(q, answer)}\n\n" for q, answer in asked)
         if self._settings.chat:
-            turns = [turn for q, answer in shots for turn in (_asked(q), said(answer))]
+            turns = [turn for shot in shots for turn in (*shot.turns, said(shot.answer))]
             self.chat = Chat(tokenizer, self._settings, turns)
-        self.cues = Cues(self.chat.turn_end if self.chat else "")
+        self.cues = Cues(self.chat.turn_end if self.chat else _next_question(template, shots))
         if self._settings.p_true:
-            asked = self.chat.follow_up(_IS_IT_TRUE) if self.chat else f"\n{_IS_IT_TRUE}\nAnswer:"
+            after = self.chat.follow_up(_IS_IT_TRUE) if self.chat else f"\n{_IS_IT_TRUE}\nAnswer:"
             question, whole = (
-                self._alone(asked + end) for end in ("", self._joined(asked, "True"))
+                self._alone(after + end) for end in ("", self._joined(after, "True"))
             )
             split = shared_length(question, whole)
             self.cues = self.cues._replace(is_it_true=whole[:split], true=whole[split:])
@@ -122,48 +132,42 @@ class PromptEncoder:
 
     def _texts(self, example: Example) -> _Texts:
         try:
-            asked = question(example, self._template)
-            if asked in self._shots:
+            turns = turns_of(example, self._template)
+            if self._shots and _without_system(turns) in self._shots:
                 return _Texts("", [], [], reason="it is one of the shots")
-            text, given, thought = self._context(example, asked)
+            text = self.chat.asking(turns) if self.chat else self._preamble + turns[-1]["content"]
+            response = self.method.response(example)
+            found = _Texts(text, [], []) if response is None else self._given(text, turns, response)
         except (UnfilledError, ChatError) as error:
             return _Texts("", [], [], reason=str(error))
+        text = found.context
         answers = [self._joined(text, answer.strip(" \t")) for answer in example["answers"]]
         # Where writing has no space before the answer, a model may still put one.
         spaced = [(at, f" {a}") for at, a in enumerate(answers) if a and not a[0].isspace()]
-        given += [self._joined(text, ending) for ending in self.method.continuations(example)]
-        return _Texts(text, [*enumerate(answers), *spaced], given, thought)
+        others = [self._joined(text, ending) for ending in self.method.continuations(example)]
+        return found._replace(
+            answers=[*enumerate(answers), *spaced], continuations=found.continuations + others
+        )
 
-    def _context(self, example: Example, asked: str) -> tuple[str, list[str], str]:
-        """The text before the answer, a given response as it is written there, and its thinking."""
-        response = self.method.response(example)
-        text = self._preamble + asked
-        if response is None:
-            return self.chat.asking(self._turns(example, asked)) if self.chat else text, [], ""
+    def _given(self, asking: str, turns: Turns, response: str) -> _Texts:
+        """A response as it is written after its prompt, with its thinking as context."""
         thought, answer = split_thought(response)
         if self.chat:
-            text, written = self.chat.answered(self._turns(example, asked), thought, answer)
-        elif thought:
-            text += self._joined(text, thought)
-            written = self._joined(text, answer)
+            if (end := self.chat.turn_end) and answer.rstrip().endswith(end):  # as some logs have
+                answer = answer.rstrip().removesuffix(end)
+            text, written = self.chat.answered(turns, thought, answer)
         else:
+            text = asking + self._joined(asking, thought)
             written = self._joined(text, answer)
-        return text, [written if answer.strip() else ""], thought
-
-    def _turns(self, example: Example, asked: str) -> Turns:
-        if not example.get("messages"):
-            return [_asked(asked)]
-        turns: list[dict[str, str]] = json.loads(example["messages"])
-        if self._template:
-            next(turn for turn in reversed(turns) if turn["role"] == "user")["content"] = asked
-        return turns
+        apart = asking if self._settings.samples and asking != text else None
+        return _Texts(text, [], [written if answer.strip() else ""], thought, answer, apart)
 
     def _encoded(
         self, example: Example, texts: _Texts, context: Tokens, wholes: list[Tokens]
     ) -> Encoded:
         if texts.reason:
             return Encoded(reason=texts.reason)
-        if self.chat and self.method.response(example):  # the tokens are the template's own
+        if self.chat and texts.said:  # the tokens are the template's own
             context = context[: shared_length(context, wholes[-1])]
         ids = [self._ending_ids(context, *pair) for pair in zip(wholes, texts.endings, strict=True)]
         context, count = self._started(context), len(example["answers"])
@@ -177,7 +181,9 @@ class PromptEncoder:
             [answers[at] for at in kept],
             [texts.answers[at][0] for at in kept],
             given,
+            texts.said,
             plain_thought(texts.thought) if texts.thought else None,
+            self._started(*self._ids([texts.asking])) if texts.asking else None,
         )
 
     def _ids(self, texts: list[str]) -> list[Tokens]:
@@ -240,13 +246,20 @@ class PromptEncoder:
         return None
 
 
-def question(example: Example, template: Template | None) -> str:
-    """Tokenizers attach a space to the word after it, so a trailing one would derail the model."""
-    text: str = template.fill(example) if template else example["prompt"]
-    return text.rstrip(" \t")
+def turns_of(example: Example, template: Template | None) -> Turns:
+    """The example as a conversation, with the template around the user's last turn."""
+    if not example.get("messages"):
+        # Tokenizers attach a space to the word after it, so a trailing one derails the model.
+        text = template.fill(example) if template else example["prompt"]
+        return [{"role": "user", "content": text.rstrip(" \t")}]
+    turns: list[dict[str, str]] = json.loads(example["messages"])
+    if template:
+        last = next(turn for turn in reversed(turns) if turn["role"] == "user")
+        last["content"] = template.fill(example).rstrip(" \t")
+    return turns
 
 
-def shots_of(rows: Sequence[Example], template: Template | None) -> list[tuple[str, str]]:
+def shots_of(rows: Sequence[Example], template: Template | None) -> list[Shot]:
     """Each row's question, with its first accepted answer or else its response."""
     shots = []
     for row in rows:
@@ -254,9 +267,16 @@ def shots_of(rows: Sequence[Example], template: Template | None) -> list[tuple[s
         answer = next(iter(row["answers"]), response) or ""
         if not row["prompt"].strip() or not answer.strip():
             raise InputError(f"example {row['example_id']} lacks a prompt or a correct answer")
-        shots.append((question(row, template), answer.strip(" \t")))
+        shots.append(Shot(_without_system(turns_of(row, template)), answer.strip(" \t")))
     return shots
 
 
-def _asked(text: str) -> dict[str, str]:
-    return {"role": "user", "content": text}
+def _without_system(turns: Turns) -> Turns:
+    return [turn for turn in turns if turn["role"] != "system"]
+
+
+def _next_question(template: Template | None, shots: Sequence[Shot]) -> str:
+    """Without a chat template, how a model that has answered goes on to invent a question."""
+    if template and (opening := template.opening()):
+        return f"\n{opening}"
+    return "\n\n" if shots and not any("\n\n" in shot.answer for shot in shots) else ""

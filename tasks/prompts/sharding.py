@@ -14,8 +14,8 @@ _IDS = pa.list_(pa.int32())
 _ENCODED = pa.schema(
     [
         *EXAMPLES,
-        ("thinking", pa.string()),
-        *[(name, _IDS) for name in ("context", "answer_of")],
+        *[(name, pa.string()) for name in ("said", "thinking")],
+        *[(name, _IDS) for name in ("context", "asking", "answer_of")],
         *[(name, pa.list_(_IDS)) for name in ("answer_ids", "continuation_ids")],
     ]
 )

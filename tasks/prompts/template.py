@@ -52,6 +52,16 @@ class Template:
         fields = (found[2] for found in _FIELD.finditer(self.text) if found[2])
         return [field for field in fields if self._is_meant(field)]
 
+    def opening(self) -> str:
+        """A label such as "Question:" before the first placeholder, on its line."""
+        before = self.text.partition(f"{{{self.placeholders()[0]}}}")[0]
+        label = before.rpartition("\n")[2].strip()
+        return label if label.endswith(":") else ""
+
+    def unescaped(self) -> str:
+        """For a text that is not filled: `{{name}}` still spells a column's name in braces."""
+        return _FIELD.sub(lambda f: f[0][1:-1] if f[1] and self.path(f[1]) else f[0], self.text)
+
     def path(self, field: str) -> list[str]:
         """A column's name, then the keys and indices into its cell. Empty for no column."""
         if field in self.roles:

@@ -158,6 +158,7 @@ def test_an_entailment_model_must_hold_both_ways(tmp_path):
         ({"entailment_model": "x"}, "goes with --samples"),
         ({"probe": "no"}, "--probe no"),
         ({"samples": math.inf}, "--samples inf"),
+        ({"choices": ["yes"]}, "a list of strings for each prompt"),
         ({"shots": 2}, "needs --shots-from"),
     ],
 )

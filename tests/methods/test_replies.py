@@ -148,3 +148,26 @@ def test_a_generation_ends_with_its_turn_and_takes_a_conversation():
     assert lens.generate(asked).text == lens.generate("the", chat=True).text == "the\ncat"
     assert lens.generate([*asked, {"role": "assistant", "content": "a dog"}]).text == "a dog"
     assert lens.trace(asked) == lens.trace([asked]) == lens.trace("the", chat=True)
+
+
+@pytest.mark.parametrize("template", ["Q: {prompt}", "{prompt}"])
+def test_a_question_that_the_model_invents_after_the_shots_is_not_graded(template):
+    tokenizer, shot = chat_tokenizer(), {"prompt": "a", "answer": "1"}
+    seen = template.format(prompt="a") + " 1\n\n" + template.format(prompt="the")
+    lens = reciting(" so\n4\n\nQ: 3\nA: 7</s>", tokenizer, 1 + len(tokenizer.encode(seen)))
+    options = {"template": template, "shots": 1, "shots_from": [shot], "match": "number"}
+    (row,) = lens.score("the", answers=["4"], **options).to_pylist()
+    assert (row["emitted"].strip(), row["correct"]) == ("so\n4", True)
+
+
+def test_next_token_samples_do_not_depend_on_the_expected_answer():
+    lens = reciting(" zq xv", chat_tokenizer(), 2)
+    found = lens.score(["the"] * 2, answers=["zq xv", "dog"], samples=3, sample_temperature=0.01)
+    assert found["correct"].to_pylist() == [True, False]
+    assert found["self_consistency"].to_pylist() == [0, 0]
+
+
+def test_a_turn_that_ends_while_thinking_has_no_answer_and_no_samples():
+    said = "the cat<|end|>\n</think>dog"
+    row, _ = reply(said, template=ALWAYS_THINKS, thinking=True, samples=1)
+    assert (row["thinking"], row["emitted"], row["finish_reason"]) == ("the cat", "", "end")

@@ -6,7 +6,7 @@ import pytest
 from transformers import AutoTokenizer
 
 from reslens import InputError
-from reslens.tasks.prompts.encoding import PromptEncoder
+from reslens.tasks.prompts.encoding import PromptEncoder, Shot
 from reslens.tasks.prompts.template import Template
 from tests.here import method
 from tests.methods.scripted import ALWAYS_THINKS, CHAT, chat_tokenizer
@@ -56,11 +56,14 @@ def test_a_closing_turn_has_them_too_up_to_the_end_of_its_turn(tokenizer, respon
 
 
 def test_system_and_shots_are_turns_before_the_templated_question(tokenizer):
-    made = encoder(tokenizer, [("Q: 1", "one")], Template.parse("Q: {prompt}"), system="Count.")
+    made = encoder(
+        tokenizer, [Shot(turns("Q: 1"), "one")], Template.parse("Q: {prompt}"), system="Count."
+    )
     expected = system("Count.") + turns("Q: 1", "one", "a", "b", "Q: 2")
     found = encode(made, system("Replaced.") + turns("a", "b", "2"))
     assert list(found.context) == own_tokens(tokenizer, expected)
     assert encode(made, turns("1")).reason == "it is one of the shots"
+    assert encode(made, turns("a", "b", "1")).reason is None
 
 
 def test_todays_date_is_fixed_and_recorded():
@@ -95,3 +98,19 @@ def test_what_the_template_rejects_is_named():
     deaf = CHAT.replace("in messages", "in messages if m.role != 'system'")
     with pytest.raises(InputError, match="leaves a system turn out"):
         encoder(chat_tokenizer(deaf), system="Be brief.")
+
+
+@pytest.mark.parametrize(
+    ("response", "said"),
+    [("fox<|end|>\n", "fox"), ("use </think> here", None), ("a dog</think>\n\nfox", "fox")],
+)
+def test_a_logs_marks_are_not_part_of_the_answer(response, said):
+    tokenizer = chat_tokenizer()
+    found = encode(encoder(tokenizer, response_column="r"), turns("a"), response)
+    assert found.said == tokenizer.decode(found.continuation_ids[0]) == (said or response)
+
+
+def test_a_given_answers_samples_follow_the_open_question():
+    tokenizer = chat_tokenizer(ALWAYS_THINKS)
+    found = encode(encoder(tokenizer, response_column="r", samples=1), turns("a"), "fox")
+    assert tokenizer.decode(found.asking).endswith("assistant\n<think>\n\n</think>\n\n")

@@ -109,3 +109,6 @@ def test_a_later_setting_is_in_the_id_only_where_it_is_used(model):
     other = [{}, {"probe": True}, {"samples": 2}, {"shots": 1}, {"shots": 2}, {"system": "a"}]
     other += [{"system": "b"}, {"extract": "a"}, {"thinking": True}, {"unlabelled": True}]
     assert len({run_id(**options) for options in other}) == len(other)
+    assert job_here(model, "idioms", template="{ prompt }").info.settings["template_parts"]
+    system = job_here(model, [{"prompt": "a", "answer": "b"}], system="\\boxed{{answer}}")
+    assert system.method.settings.system == "\\boxed{answer}"
