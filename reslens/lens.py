@@ -99,7 +99,7 @@ class Generation:
     def _repr_html_(self) -> str:
         from reslens.tasks.report.pages.generation_page import generation_fragment
 
-        return generation_fragment(self._run)
+        return generation_fragment(self._run, self._detector)
 
 
 class Lens:

@@ -197,5 +197,5 @@ def generate_and_store(
             writes.forget_run(connection, info.run_id)
             writes.begin_run(connection, info)
             writes.append_shards(connection, info.run_id, [ShardRows(run.rows, paths)])
-        summary = store_aggregate(database, info.run_id, aggregate(run))
+        summary = store_aggregate(database, info.run_id, aggregate(run, detector))
     return RunResult.of(info, "complete", database, summary=summary, report=page), run

@@ -64,7 +64,9 @@ def _by_rules(old: StoredRun, options: Options) -> StoredRun:
     expected, correct = zip(*graded, strict=True)
     rows = _with_expected(old.rows, pa.array(expected, pa.string()))
     rows = replace(rows, predictions=_with(rows.predictions, correct=pa.array(correct, pa.bool_())))
-    if len(rows.samples) and not old.info.settings.get("entailment_model"):
+    # One-token samples were compared with the first token, and not with `emitted`.
+    judged = old.info.settings.get("entailment_model") or not method_of(old.info).whole_answers
+    if len(rows.samples) and not judged:
         rows = replace(rows, samples=_reclustered(rows, rules))
     flags = ["--match", match, *(["--extract", options.extract] if options.extract else [])]
     info = _derived(old.info, rules.name, flags, match=match, extract=options.extract)
@@ -74,13 +76,13 @@ def _by_rules(old: StoredRun, options: Options) -> StoredRun:
 def _warn_of_cut_replies(old: StoredRun, rules: Rules, match: str) -> None:
     again = f"run the model again with --match {match}{' and --extract' * bool(rules.extract)}"
     ends = old.rows.predictions["finish_reason"].to_pylist()
-    method = method_of(old.info).name
-    if method == "next_token" and (match != "exact" or rules.extract):
+    method = method_of(old.info)
+    if not method.whole_answers and (match != "exact" or rules.extract):
         _log.warning(
             "run %s holds each answer only up to its first wrong token, so these rules miss "
             "what the model would have said next; %s", old.info.run_id, again,
         )  # fmt: skip
-    elif method == "reply" and rules.multiline and {"newline", None} & set(ends):
+    elif method.writes and rules.multiline and {"newline", None} & set(ends):
         _log.warning(
             "run %s ended replies at their first newline, so these rules see one line alone; %s",
             old.info.run_id, again,

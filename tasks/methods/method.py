@@ -72,6 +72,8 @@ class Method:
     kind: ClassVar[str] = "score"
     command: ClassVar[str] = "run"
     free_text: ClassVar[bool] = False  # no answer is expected, so a detector reads each token
+    writes: ClassVar[bool] = False  # whether the model writes its answer token by token
+    whole_answers: ClassVar[bool] = True  # false if `emitted` stops where it leaves the expected
     records: ClassVar[tuple[str, ...]] = ("match", "single_token")  # which of _FIRST it uses
     refuses: ClassVar[tuple[str, ...]] = ()  # options that cannot go with it
     named_in_settings: ClassVar[bool] = True  # false for those of the first release

@@ -19,6 +19,7 @@ class NextToken(Method):
         "The model's answer is the likeliest token after the prompt, followed for as long as it "
         "spells an accepted answer. The layers are read at the first token."
     )
+    whole_answers = False
     named_in_settings = False
 
     @classmethod

@@ -18,6 +18,7 @@ class Reply(Method):
         "every token, and an answer's score is the mean over its tokens."
     )
     records: ClassVar[tuple[str, ...]] = (*Method.records, "max_new_tokens")
+    writes = True
     named_in_settings = False
 
     @classmethod
