@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint bench findings install
+.PHONY: run test lint bench findings floors install
 
 # The whole job, small: GPT-2 on the bundled idioms. ARGS adds options.
 run: install
@@ -23,12 +23,22 @@ bench: install .venv-peers/installed
 findings: install
 	$(BIN)/python -m benchmarks.findings $(ARGS)
 
+# The tests, with each dependency at the lowest version that pyproject.toml allows.
+floors: .venv-floors/installed
+	.venv-floors/bin/pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
+
 install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("reslens needs Python 3.11 or later: make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]'
+	@touch $@
+
+.venv-floors/installed: pyproject.toml
+	$(PYTHON) -m venv --clear .venv-floors
+	sed -n '/^dependencies/,/^]/s/^ *"\([^>]*\)>=\([0-9.]*\).*/\1==\2/p' $< > .venv-floors/floors.txt
+	.venv-floors/bin/pip install --quiet -r .venv-floors/floors.txt -e '.[dev]'
 	@touch $@
 
 # The peers have their own environment, since they need other versions than ours.
