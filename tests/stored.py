@@ -29,6 +29,9 @@ def part(run, ids):
     return ShardRows(replace(run.rows, **tables), ("packed",))
 
 
+_analysed = {}  # by id(run), with the run, which keeps that id from being used again
+
+
 def store(path, run, ids=None):
     """All of the run, complete, or only the examples `ids`."""
     database = Database(path)
@@ -37,7 +40,9 @@ def store(path, run, ids=None):
         writes.begin_run(connection, run.info)
         writes.append_shards(connection, run.info.run_id, [part(run, ids or run.rows.example_ids)])
         if ids is None:
-            analysis = analyse(run)
+            if id(run) not in _analysed:
+                _analysed[id(run)] = run, analyse(run)
+            _, analysis = _analysed[id(run)]
             writes.replace_table(connection, run.info.run_id, "scores", analysis.scores)
             writes.finish_run(connection, run.info.run_id, analysis.metrics, analysis.summary())
     return database
