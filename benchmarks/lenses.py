@@ -76,14 +76,14 @@ def rise(width: int, layers: int, at_once: int) -> float:
     batch = np.random.default_rng(0).integers(1000, size=(4, 256))
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before = megabytes("VmRSS")
-    plan.sum_stretch(SimpleNamespace(engine=engine), plan.Stretch([batch] * 2, range(at_once)))
+    plan.sum_stretch(SimpleNamespace(engine=engine), plan.Stretch([batch], range(at_once)))
     return megabytes("VmHWM") - before
 
 
 def memory(_: argparse.Namespace) -> None:
     print("width  layers  at once  sums in MB  rise in MB")
-    for width, layers, at_once in ((512, 80, 80), (512, 80, 40), (512, 80, 10), (512, 10, 10)):
-        with multiprocessing.get_context("spawn").Pool(1) as fresh:
+    for width, layers, at_once in ((512, 80, 80), (512, 80, 10), (512, 10, 10)):
+        with multiprocessing.get_context("fork").Pool(1) as fresh:
             found = fresh.apply(rise, (width, layers, at_once))
         sums = at_once * plan.layer_bytes(width) / 2**20
         print(f"{width:>5}  {layers:>6}  {at_once:>7}  {sums:>10.0f}  {found:>10.0f}", flush=True)
