@@ -147,11 +147,11 @@ def run_fit(fit: Fit, executor: Executor, shard_tokens: int, progress: Progress)
     stretches = plan.divide(fit.batches, piece, facts.n_layers, fit.layers_at_once)
 
     def summed() -> Iterator[plan.Sums]:
-        done = 0
+        done, total = 0, sum(batch.size for stretch in stretches for batch in stretch.batches)
         for finished in executor.map(fit, plan.sum_stretch, stretches, keep=True):
-            done += len(finished)
+            done += sum(sums.tokens for sums in finished)
             if executor.replicas or finished:
-                progress.count(done, len(stretches), executor.replicas, "pieces of text")
+                progress.count(done, total, executor.replicas, "tokens")
             yield from finished
 
     lens = plan.solve(fit.out.name, summed(), sum(batch.size for batch in fit.batches))

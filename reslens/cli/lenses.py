@@ -44,9 +44,10 @@ def fit_lens(
         say_json(vars(fitted) | {"kl": fitted.kl.to_pylist()})
         return
     say(f"Fitted to {fitted.tokens:,} tokens, with {fitted.held_out_tokens:,} more held out.")
-    say("KL to the final layer on those, in nats:\n")
-    rows = [[round(value, 3) for value in row.values()] for row in fitted.kl.to_pylist()]
-    say_table(["layer", "logit lens", "fitted lens", "standard error"], rows)
+    say("KL to the final layer on those, in nats; expect more on other subjects.\n")
+    rows = (row.values() for row in fitted.kl.to_pylist())
+    shown = [[layer, *(f"{value:10.3f}" for value in values)] for layer, *values in rows]
+    say_table(["layer", "logit lens", "fitted lens", "standard error"], shown)
     say(f"\nlens    {fitted.path}\nfigure  {fitted.figure}")
 
 

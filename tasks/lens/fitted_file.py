@@ -104,7 +104,10 @@ def save_lens(path: Path, lens: LensFile, model: ModelFiles, fit: dict[str, Any]
     }
     try:
         with replacing(path) as scratch:
+            scratch.touch()
+            usual = scratch.stat().st_mode  # safetensors makes a file that only its owner can read
             save_file(arrays, scratch, metadata)
+            scratch.chmod(usual)
     except (OSError, SafetensorError) as error:
         raise ReslensError(f"cannot write {path}: {first_line(error)}") from error
 

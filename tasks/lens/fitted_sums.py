@@ -72,7 +72,8 @@ def divergences(engine: Engine, lens: LensFile, spans: Batch) -> Floats:
     engine.fitted = None
     if not (result := torch.stack(means).unflatten(0, (-1, 2))).isfinite().all():
         raise ReslensError(overflow_message(engine.stack.dtype))
-    return result.cpu().numpy()
+    found_kl: Floats = result.cpu().numpy()
+    return found_kl
 
 
 def _states(stack: Stack, batch: Batch, layers: Collection[int]) -> dict[int, Tensor]:

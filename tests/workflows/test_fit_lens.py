@@ -25,8 +25,9 @@ from reslens.tasks.data.source import DataSource
 from reslens.tasks.lens import fitted_plan as plan
 from reslens.workflows.fit_lens import check_fit, run_fit, with_room
 from reslens.workflows.local import InProcess
+from tests.here import run_here
 from tests.tiny import save_tiny
-from tests.workflows.harness import HUB_ID, RESLENS, until
+from tests.workflows.harness import HUB_ID, RESLENS, query, until
 
 WORDS = re.findall(r"[^ ]+", "the quick brown fox jumps over a lazy dog, and great minds think.\n")
 TEXT = " ".join(random.Random(0).choices(WORDS, k=3000))
@@ -86,10 +87,25 @@ def test_the_lens_is_the_ridge_regression_and_its_kl_is_held_out(folder, tmp_pat
     before, after = (fitted.kl[name].to_numpy() for name in ("before", "after"))
     assert (after[:3] < before[:3]).all() and after[3] == before[3] == 0
     assert (fitted.tokens, fitted.held_out_tokens) == (2500, 312)
+    assert fitted.path.stat().st_mode == fitted.figure.stat().st_mode
     assert fitted.figure.read_bytes().startswith(b"\x89PNG")
     assert f"the fitted lens {fitted.path.name}" in str(
         Lens(folder / family, lens=fitted).inspect("a")
     )
+
+
+def test_a_run_under_a_lens_is_another_run_with_the_same_last_layer(folder, tmp_path):
+    fitted, _ = fitted_here(checked(folder, tmp_path / "own.safetensors"))
+    (data := tmp_path / "prompts.csv").write_text("prompt,answer\nthe quick,fox\na lazy,dog\n")
+    plain, under = (
+        run_here(folder / "gpt2", data, tmp_path / "runs.duckdb", lens=lens)
+        for lens in (None, str(fitted.path))
+    )
+    assert plain.run_id != under.run_id
+    assert "fitted lens <b>own.safetensors</b>" in under.report.read_text()
+    assert str(tmp_path) not in under.report.read_text()
+    distinct = "SELECT count(DISTINCT entropy) FROM layers GROUP BY layer ORDER BY layer"
+    assert query(under.db, distinct) == [(4,), (4,), (4,), (2,)]
 
 
 def test_the_lens_is_the_same_however_the_work_is_divided_and_ordered(folder, tmp_path):
