@@ -16,9 +16,9 @@ from reslens.core.imports import importing_quickly
 from reslens.core.options import Options
 from reslens.core.terminal import note
 from reslens.storage.records import EXAMPLES, Rows, ShardRows, StoredRun, table_of
-from reslens.tasks.data.cells import CellError
 from reslens.tasks.data.conversations import read_conversation
 from reslens.tasks.data.examples import group_of
+from reslens.tasks.data.values import CellError
 from reslens.tasks.detector.detector import (
     Detector,
     DetectorLike,

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 import reslens
-from reslens.cli import check, grade, judge, launch, lenses, sql, stored
+from reslens.cli import device, grade, judge, launch, lenses, sql, stored
 from reslens.core.errors import InputError, ReslensError, refuse_windows
 from reslens.core.terminal import StandardErrorHandler, note
 
@@ -36,7 +36,7 @@ for _command in (
     stored.export,
     stored.merge,
     stored.delete,
-    check.check,
+    device.check,
 ):
     # A query may begin with "-- a comment".
     app.command(context_settings={"ignore_unknown_options": _command is sql.sql})(_command)

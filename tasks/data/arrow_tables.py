@@ -10,10 +10,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from reslens.core.errors import InputError, first_line
-from reslens.tasks.data.cells import JsonText
 from reslens.tasks.data.json_records import read_records
 from reslens.tasks.data.source import DataSource
 from reslens.tasks.data.table import MAX_NESTING, SourceTable, choose, refusal
+from reslens.tasks.data.values import JsonText
 
 BATCH_ROWS = 2048
 

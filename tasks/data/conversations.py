@@ -3,8 +3,8 @@
 import json
 from typing import Any
 
-from reslens.tasks.data.cells import CellError, JsonText, scalar_text, spelled
 from reslens.tasks.data.table import listing
+from reslens.tasks.data.values import CellError, JsonText, scalar_text, spelled
 
 Turn = dict[str, str]  # role and content
 

@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from itertools import islice
 
 from reslens.core.errors import InputError
-from reslens.tasks.data.cells import TOO_LONG
 from reslens.tasks.data.columns import COLUMN_NUMBER, chosen_columns, roles_named
 from reslens.tasks.data.source import DataSource
 from reslens.tasks.data.table import (
@@ -23,6 +22,7 @@ from reslens.tasks.data.table import (
     phrase_table,
     refusal,
 )
+from reslens.tasks.data.values import TOO_LONG
 
 _SEPARATORS = ",;\t|"
 _NUMBER = re.compile(r"-?\d[\d.,]*")

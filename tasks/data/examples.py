@@ -10,7 +10,12 @@ from typing import Any
 import pyarrow as pa
 
 from reslens.storage.records import EXAMPLES
-from reslens.tasks.data.cells import (
+from reslens.tasks.data.answer_key import AnswerKey, Choices, read_choices
+from reslens.tasks.data.columns import fold, wants_answers
+from reslens.tasks.data.conversations import read_conversation, read_response
+from reslens.tasks.data.source import DataSource
+from reslens.tasks.data.table import SourceTable, refusal
+from reslens.tasks.data.values import (
     CellError,
     accepted_answers,
     label_of,
@@ -18,11 +23,6 @@ from reslens.tasks.data.cells import (
     split_last_word,
     tidy,
 )
-from reslens.tasks.data.choices import AnswerKey, Choices, read_choices
-from reslens.tasks.data.columns import fold, wants_answers
-from reslens.tasks.data.conversations import read_conversation, read_response
-from reslens.tasks.data.source import DataSource
-from reslens.tasks.data.table import SourceTable, refusal
 
 _BATCH_ROWS = 8192
 _GROUP_CHARACTERS = 60

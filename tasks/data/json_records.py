@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any
 
-from reslens.tasks.data.cells import TOO_DEEP, CellError
 from reslens.tasks.data.columns import chosen_columns, roles_named
 from reslens.tasks.data.conversations import is_turn
 from reslens.tasks.data.source import DataSource
@@ -18,6 +17,7 @@ from reslens.tasks.data.table import (
     phrase_table,
     refusal,
 )
+from reslens.tasks.data.values import TOO_DEEP, CellError
 
 Records = Iterable[tuple[int, Any]]
 

@@ -6,11 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from reslens.tasks.data.cells import CellError, label_of, tidy
 from reslens.tasks.data.columns import fold
 from reslens.tasks.data.formats import open_table
 from reslens.tasks.data.source import DataSource
 from reslens.tasks.data.table import SourceTable, check_columns, listing, refusal
+from reslens.tasks.data.values import CellError, label_of, tidy
 
 _KEY = "example_id"
 _WHOLE = re.compile(r"(\d{1,18})(?:\.0+)?")

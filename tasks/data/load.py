@@ -9,7 +9,6 @@ import pyarrow.compute as pc
 from reslens.core.errors import InputError
 from reslens.core.escaping import visible
 from reslens.tasks.data.built_in import built_in_table
-from reslens.tasks.data.cells import tidy
 from reslens.tasks.data.columns import (
     ColumnError,
     assign_roles,
@@ -22,6 +21,7 @@ from reslens.tasks.data.examples import build_examples, other_columns
 from reslens.tasks.data.formats import open_table
 from reslens.tasks.data.source import BUILT_IN, DataSource
 from reslens.tasks.data.table import SourceTable, check_columns, refusal
+from reslens.tasks.data.values import tidy
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,10 @@ from typing import Any
 import openpyxl
 
 from reslens.core.errors import InputError, first_line
-from reslens.tasks.data.cells import scalar_text
 from reslens.tasks.data.delimited import Row, find_header, grid_table
 from reslens.tasks.data.source import DataSource
 from reslens.tasks.data.table import HEADER_ROWS, MAX_WORKBOOK_BYTES, SourceTable, choose, refusal
+from reslens.tasks.data.values import scalar_text
 
 _LAST_ROW = 1_048_576  # of Excel's grid
 _DIGITS = re.compile(r"(0+)(?:\.(0+))?(%?)")  # number formats such as 000, 0.00 and 0%

@@ -77,7 +77,8 @@ def locate_model(
     if files.is_folder and any(
         files.find(w + end) for w in _WEIGHTS for end in ("", ".index.json")
     ):
-        return replace(files, base=files)  # its hash covers both
+        # Its hash covers both, but is also that of runs whose reslens ignored the adapter.
+        return replace(files, revision=f"{files.revision}+{files.revision}", base=files)
     name = str(adapter.get("base_model_name_or_path") or "")
     base_revision = pinned[2] if pinned else adapter.get("revision")
     try:

@@ -5,8 +5,8 @@ import string
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from reslens.tasks.data.cells import CellError, spelled, tidy
 from reslens.tasks.data.table import listing
+from reslens.tasks.data.values import CellError, spelled, tidy
 
 _MARKED = re.compile(r"\(?(\w)[.):]?")  # A, (A), A. or A)
 _INDEX = re.compile(r"(\d{1,6})(?:\.0)?")
