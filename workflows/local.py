@@ -87,8 +87,8 @@ class InProcess:
     def map(
         self,
         job: Workload,
-        task: Callable[[Any, Shard], T],
-        shards: Sequence[Shard],
+        task: Callable[[Any, Any], T],
+        shards: Sequence[Any],
         keep: bool = False,
     ) -> Iterator[list[T]]:
         try:

@@ -47,8 +47,8 @@ class Executor(Protocol):
     def map(
         self,
         job: Workload,
-        task: Callable[[Any, Shard], T],
-        shards: Sequence[Shard],
+        task: Callable[[Any, Any], T],
+        shards: Sequence[Any],
         keep: bool = False,
     ) -> Iterator[list[T]]:
         """`task(replica, shard)` for each shard, exactly once, as they finish.
