@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from reslens.cli.signature import Db, Detector, DryRun, Json, with_options
 from reslens.core.errors import InputError
-from reslens.core.imports import importing_quickly
+from reslens.core.imports import import_arrow_without_pandas, importing_quickly
 from reslens.core.options import (
     DEFAULT_MODEL,
     GENERATE_OPTIONS,
@@ -88,6 +88,7 @@ def _sweep(
     json: bool,
 ) -> None:
     with importing_quickly():
+        import_arrow_without_pandas()
         from reslens.cli.summary import show_results
         from reslens.workflows.sweep import Sweep, run_sweep
 
