@@ -21,8 +21,7 @@ from transformers import AutoModel, AutoTokenizer, GPT2Config, GPT2LMHeadModel
 
 import reslens
 from benchmarks import workloads
-from benchmarks.measure import RESLENS, run_command, spread, timed
-from benchmarks.memory import _megabytes as megabytes
+from benchmarks.measure import RESLENS, megabytes, run_command, spread, timed
 from benchmarks.workloads import MODEL
 from reslens.tasks.lens import fitted_plan as plan
 from reslens.tasks.lens.engine import Engine

@@ -25,6 +25,11 @@ def spread(seconds: Sequence[float]) -> str:
     return f"{statistics.median(seconds):.2f} s ({min(seconds):.2f} to {max(seconds):.2f})"
 
 
+def megabytes(field: str) -> float:
+    """Of this process, by a field of /proc/self/status such as VmRSS."""
+    return int(Path("/proc/self/status").read_text().split(f"{field}:")[1].split()[0]) / 1024
+
+
 def matrix_rate(device: str = "cpu", dtype: str = "float32") -> float:
     """FLOP/s of a large product: the median of several, as the contenders' times are."""
     import torch

@@ -10,12 +10,9 @@ from pathlib import Path
 import torch
 from transformers import GPT2Config, GPT2LMHeadModel
 
+from benchmarks.measure import megabytes
 from reslens.tasks.forward.sizes import MEGABYTE
 from reslens.tasks.lens.engine import Engine
-
-
-def _megabytes(field: str) -> float:
-    return int(Path("/proc/self/status").read_text().split(f"{field}:")[1].split()[0]) / 1024
 
 
 @torch.inference_mode()
@@ -27,10 +24,10 @@ def rise(vocabulary: int, layers: int, prompts: int, work_memory: int) -> float:
     rng = random.Random(0)
     sequences = [tuple(rng.choices(range(1000), k=512)) for _ in range(prompts)]
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-    before = _megabytes("VmRSS")
+    before = megabytes("VmRSS")
     for _, group in engine.regroup((r for _, r in engine.residuals(sequences)), prompts):
         engine.read(group, [[0]] * len(group))
-    return _megabytes("VmHWM") - before
+    return megabytes("VmHWM") - before
 
 
 def main() -> None:

@@ -2,6 +2,7 @@
 
 import io
 import math
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -98,7 +99,8 @@ def _draw_tracks(figure: Figure, grid: Grid, at: int) -> None:
     label(right, f"Rank after “{after}”", "Layer", "Rank (1 is the top)")
     names = [fonts.fit(name, 7.5, 1.2) for name in tracked_labels(grid)]
     for index in range(len(names)):
-        line = {"color": SERIES[index % len(SERIES)], "ls": _DASHES[index % len(_DASHES)]}
+        line: dict[str, Any] = {"color": SERIES[index % len(SERIES)]}
+        line["ls"] = _DASHES[index % len(_DASHES)]
         left.plot(np.exp(-grid.nats[at, :, index + 1]), clip_on=False, **line)
         right.plot(grid.ranks[at, :, index + 1], clip_on=False, **line)
     left.set_ylim(0, None)

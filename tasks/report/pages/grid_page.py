@@ -34,7 +34,7 @@ def _view(grid: Grid, shading: cells.Shading, most_cells: int) -> Markup:
 
     def listed(values: Any) -> Any:
         rounded = values[kept.start :].astype(float).round(4)
-        return np.where(np.isnan(rounded), None, rounded).tolist()
+        return np.ma.masked_where(np.isnan(rounded), rounded).tolist()
 
     tokens = [index[token] for token in grid.token_ids[kept.start :]]
     tops = np.vectorize(index.get)(grid.top_ids[kept.start :]).tolist()
