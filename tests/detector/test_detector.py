@@ -259,6 +259,8 @@ def test_any_value_in_any_field_is_refused_or_gives_probabilities(saved, data, v
     key = data.draw(st.sampled_from(sorted(json.loads(saved.read_text()))))
     try:
         loaded = Detector.load(edited(saved, lambda document: document.update({key: value})))
+        # As before every use. A file may name fewer features than its depth has.
+        loaded.check(loaded.model, loaded.model_revision, RUN.info.n_layers, loaded.settings)
     except InputError:
         return
     detections = replace(loaded, threshold=None).score_answers(RUN.rows)
