@@ -17,8 +17,9 @@ for _name in ("RESLENS_DB", "RAY_ADDRESS", "NO_COLOR", "FORCE_COLOR"):
 
 
 def pytest_collection_modifyitems(items):
-    """The slowest file first, so that the other process does the rest meanwhile."""
-    items.sort(key=lambda item: item.path.name != "test_faults.py")
+    """The slowest files first, so that neither process is left with one at the end."""
+    slowest = ("test_faults.py", "test_cluster.py", "test_main_job.py", "test_released.py")
+    items.sort(key=lambda item: item.path.name not in (*slowest, "test_tour.py"))
 
 
 def pytest_unconfigure():

@@ -13,15 +13,7 @@ from reslens.cli import device, grade, judge, launch, lenses, sql, stored
 from reslens.core.errors import InputError, ReslensError, refuse_windows
 from reslens.core.terminal import StandardErrorHandler, note
 
-app = typer.Typer(
-    help="See when a language model is unsure, by reading its prediction after every layer.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-)
-for _command in (
+_COMMANDS = (
     launch.run,
     launch.generate,
     lenses.inspect,
@@ -37,9 +29,7 @@ for _command in (
     stored.merge,
     stored.delete,
     device.check,
-):
-    # A query may begin with "-- a comment".
-    app.command(context_settings={"ignore_unknown_options": _command is sql.sql})(_command)
+)
 
 
 def _show_version(asked: bool) -> None:
@@ -48,13 +38,32 @@ def _show_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _options(
     version: Annotated[
         bool, typer.Option("--version", callback=_show_version, help="Show the version.")
     ] = False,
 ) -> None:
     pass
+
+
+def make_app(asked: str = "") -> typer.Typer:
+    """With every command, or just the one that is asked for: building all takes a while."""
+    app = typer.Typer(
+        help="See when a language model is unsure, by reading its prediction after every layer.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    )
+    app.callback()(_options)
+    for command in [c for c in _COMMANDS if c.__name__.replace("_", "-") == asked] or _COMMANDS:
+        # A query may begin with "-- a comment".
+        app.command(context_settings={"ignore_unknown_options": command is sql.sql})(command)
+    return app
+
+
+app = make_app()
 
 
 def main() -> None:
@@ -68,7 +77,8 @@ def main() -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     try:
         refuse_windows()
-        app([_decoded(argument) for argument in sys.argv[1:]])
+        words = [_decoded(argument) for argument in sys.argv[1:]]
+        make_app(*words[:1])(words)
     except ReslensError as error:
         note(f"error: {error}")
         sys.exit(error.exit_code)
