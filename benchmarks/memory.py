@@ -1,4 +1,4 @@
-"""Memory beyond the weights, for 64 prompts of 512 tokens, as vocabulary and depth grow.
+"""Memory beyond the weights, for one long answer, and for prompts of 512 tokens as models grow.
 
 python -m benchmarks.memory
 """
@@ -8,9 +8,11 @@ import random
 from pathlib import Path
 
 import torch
-from transformers import GPT2Config, GPT2LMHeadModel
+from transformers import AutoTokenizer, GPT2Config, GPT2LMHeadModel
 
 from benchmarks.measure import megabytes
+from benchmarks.workloads import MODEL
+from reslens import Lens
 from reslens.tasks.forward.sizes import MEGABYTE
 from reslens.tasks.lens.engine import Engine
 
@@ -30,7 +32,21 @@ def rise(vocabulary: int, layers: int, prompts: int, work_memory: int) -> float:
     return megabytes("VmHWM") - before
 
 
+def rise_for_given_answer(tokens: int) -> float:
+    """With GPT-2's shape, but a longer context, and the default --work-memory."""
+    tokenizer = AutoTokenizer.from_pretrained(MODEL)
+    lens = Lens(GPT2LMHeadModel(GPT2Config(n_positions=2048)).eval(), tokenizer)
+    lens.score("A", ["word"])
+    Path("/proc/self/clear_refs").write_text("5")
+    before = megabytes("VmRSS")
+    assert lens.score("A", [" word" * tokens])["n_tokens"][0].as_py() == tokens
+    return megabytes("VmHWM") - before
+
+
 def main() -> None:
+    with multiprocessing.get_context("spawn").Pool(1) as fresh:
+        found = fresh.apply(rise_for_given_answer, [2000])
+    print(f"a given answer of 2,000 tokens: {found:.0f} MB", flush=True)
     cases = [(8_000, 4, 64, 512), (256_000, 4, 64, 512), (256_000, 48, 64, 512)]
     cases += [(256_000, 4, 640, 512), (256_000, 4, 640, 64)]
     print("vocabulary  layers  prompts  --work-memory  rise in MB")

@@ -19,13 +19,13 @@ from unittest.mock import patch
 
 import torch
 import usage
-from reslens.workflows.hardware import Node
-from reslens.workflows.local_ray import local_ray
 from tokenizers import ByteLevelBPETokenizer
 from transformers import GPT2Config, GPT2LMHeadModel, PreTrainedTokenizerFast
 
 import reslens
 from reslens.storage.writer import Writer
+from reslens.workflows.hardware import Node
+from reslens.workflows.local_ray import local_ray
 
 NUMBERS = ["one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten"]
 NUMBERS += ["eleven", "twelve", "thirteen", "fourteen", "fifteen", "sixteen", "seventeen"]
