@@ -18,9 +18,12 @@ _RESPELLED = [
     for pattern, replacement in (
         (r"(?<=\d)(?=[¼-¾⅐-⅞])", " "),
         (rf"(?<=\d)(?=[{_SUPERSCRIPT}])(?<![{_SUPERSCRIPT}])", "^"),
-        (r"(?<=\d)(?:[\u00a0\u2009\u202f]|\{,\}|\\,)(?=\d{3}(?!\d))", ","),
+        (r"(?<=\d)(?:[\u00a0\u2009\u202f]|\{,\}|\\,|,\\!)(?=\d{3}(?!\d))", ","),
+        (r"(?:\\?sqrt|√) ?[{(]([\d.]+)[})]", r"√\1"),
+        (r"\\pi\b", "π"),
+        (r"(?<=\d) (?=√|π\b)", ""),
         (r"(?<=\d)(?=\\[dt]?frac)", " "),
-        (r"\\[dt]?frac\{(-?[\d.]+)\}\{([\d.]+)\}", r"\1/\2"),
+        (r"\\[dt]?frac\{(-?[\d.√π]+)\}\{([\d.√π]+)\}", r"\1/\2"),
         (r"\^\{(-?\d+)\}", r"^\1"),
         (r"\\(?=[$%])|[™®\u200b\ufe0f]", ""),
     )
@@ -35,11 +38,13 @@ _NUMBER = re.compile(
     rf"""(?: {_START} (?<![-)\]%°$€£]) (?P<sign> - | \+ | minus\ | negative\ ) )?
     (?: (?P<currency> {_CURRENCY} ) \ ? (?P<late_sign> - )? | {_START} (?<!\d\.) (?<!\^) (?<!\^-) )
     (?: (?P<parts> \d+ (?: (?::\d+)+ | (?:\.\d+){{2,}} ) )  # a time, a ratio or a version
-      | (?P<decade> (?:\d\d)? \d0 ) ['’]?s\b
+      | (?P<decade> \d\d\d0 ) ['’]?s\b
+      | (?P<irrational> [\d./]{{0,20}} [√π] (?: [./]? [\d√π] )* ) (?![^\W\d])  # 2√3, π/2
       | (?<![(\[]) (?<!\d,) (?P<comma> \d+,\d\d? | 0,\d+ ) (?!,?\d)  # 3,5 but not 1,2,3 or (3,5)
       | (?<!\d/) (?: (?P<whole> \d{{1,3}} ) \ (?=\d+/\d) )?
         (?P<over> {_DECIMAL} ) \ ?/\ ? (?P<under> {_DECIMAL} ) (?!/?\d)  # but not a date
-      | (?P<plain> {_DECIMAL} ) (?: \^ (?P<power> -?\d+ ) )?
+      | (?: (?P<times> {_DECIMAL} ) \ ? (?: [x×*·⋅] | \\times | \\cdot ) \ ? (?=10\^-?\d) )?
+        (?P<plain> {_DECIMAL} ) (?: \^ (?P<power> -?\d+ ) )?
     )
     (?: (?:st|nd|rd|th)\b | \ ? (?P<unit> [%°] | {_CURRENCY}(?!\d) ) )?""",
     re.VERBOSE | re.IGNORECASE,
@@ -47,7 +52,7 @@ _NUMBER = re.compile(
 
 
 class Number(NamedTuple):
-    value: Fraction | tuple[object, ...]  # a tuple where it is no quantity, as 3:30 or the 1990s
+    value: Fraction | tuple[object, ...]  # a tuple where it is no fraction, as 3:30, 1990s or √2
     unit: str | None  # a currency sign, % or °
 
 
@@ -83,12 +88,15 @@ def _value(found: re.Match[str]) -> Fraction | tuple[object, ...]:
         return (sign, ":" in parts, *map(_quantity, re.split("[:.]", parts)))
     if found["decade"]:
         return ("decade", found["decade"])
+    if found["irrational"]:
+        return (sign, found["irrational"])
     if found["comma"]:
         return sign * _quantity(found["comma"].replace(",", "."))
     if found["under"]:
         over, under = _quantity(found["over"]), _quantity(found["under"])
         return sign * (_quantity(found["whole"] or "0") + over / under) if under else (sign, over)
     base, power = _quantity(found["plain"]), _quantity(found["power"] or "1")
+    times = sign * _quantity(found["times"] or "1")
     if power == 1 or (base and abs(power) <= 400):
-        return sign * Fraction(base ** int(power))
-    return (sign, base, power)
+        return times * Fraction(base ** int(power))
+    return (times, base, power)

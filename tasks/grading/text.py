@@ -15,7 +15,9 @@ _ARTICLES = {"a", "an", "the"}
 _ACCENTS = re.compile("[\u0300-\u0337\u0339-\u036f\u05b0-\u05bc\u064b-\u0652]")
 _UNMARKED = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "ı": "i", "æ": "ae", "œ": "oe"})
 _EMPHASIS = re.compile(r"(?<![\w*])(\*+)(?=\S)([^*\n]+)\1")
-_JOINT = re.compile(r"(?<=[^\W\d_])[-'’.&/_·](?=\w)")  # U.S., Spider-Man, F-16
+# U.S., Spider-Man and F-16. A script without spaces has none before a negative number either.
+_JOINT = re.compile(rf"(?<=[^\W\d_])(?!(?<=[{UNSPACED}{HANGUL}])[-.]\d)[-'’.&/_·](?=\w)")
+_UNIT_LETTER = re.compile(r"(?:(?<=\d)|(?<=°) ?)[A-Za-z]\b")  # 3D, 100°C
 # The sign that ends C#, C++, B♭, A* or the blood group O- is part of its word.
 _SIGNED = re.compile(r"(\b[^\W\d_]\w*[#+♯♭]+|\b[a-z]\*|\b(?:ab|[a-fo])-)(?=[^\w*-])")
 _WORD = re.compile(rf"[{UNSPACED}]|[{HANGUL}]+|[^\s{UNSPACED}{HANGUL}]+")
@@ -47,12 +49,13 @@ def holds(reply: str, answer: str) -> bool:
         return "A" not in answer and lone in (said[:1], said[-1:])
     # Split at its apostrophe, "I'd" would hold the letter D.
     is_letter = len(lone) == 1 and isinstance(lone[0], str) and len(lone[0]) == 1
+    reply = _UNIT_LETTER.sub("", reply) if is_letter else reply
     return any(_in_a_row(reply, answer, joined) for joined in (True, is_letter))
 
 
 def _in_a_row(reply: str, answer: str, joined: bool) -> bool:
     wanted = _words(answer, joined)
-    ignored = _ARTICLES - {*wanted[-1:], "a" if _LETTER_A.search(answer) else ""}
+    ignored = _ARTICLES - {*wanted[-1:], "a" if _has_letter_a(answer, reply) else ""}
     said, wanted = (
         tuple(word for word in words if word not in ignored)
         for words in (_words(reply, joined), wanted)
@@ -61,6 +64,15 @@ def _in_a_row(reply: str, answer: str, joined: bool) -> bool:
     return bool(wanted) and any(
         all(map(_is_word, said[at : at + len(wanted)], wanted)) for at in starts
     )
+
+
+def _has_letter_a(answer: str, reply: str) -> bool:
+    """That of "A string" could be an article, but not where the reply says "E string"."""
+    if opening := re.match(r"\s*A (\w+)", answer):
+        rival = rf"(?<![\w'’°])[B-HJ-Z] (?i:{opening[1]})\b"
+        if re.search(rival, reply):
+            return True
+    return bool(_LETTER_A.search(answer))
 
 
 def _is_word(said: Word, wanted: Word) -> bool:
