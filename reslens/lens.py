@@ -25,6 +25,7 @@ from reslens.core.options import (
     taking,
 )
 from reslens.storage.records import Rows, StoredRun
+from reslens.tasks.data.values import CellError, tidy
 from reslens.tasks.detector.detector import (
     Detector,
     DetectorLike,
@@ -176,6 +177,7 @@ class Lens:
         rows = _examples(prompts, response=responses, answers=answers, choices=choices)
         if choices is not None and any(row.get("response") is not None for row in rows):
             raise InputError("give responses or choices, not both")
+        rows = [_tidied(row) for row in rows]
         asked, checked = parse_options(_SCORING, **options), as_detector(detector)
         asked = replace(
             asked,
@@ -247,5 +249,16 @@ def _examples(prompts: Any, **columns: Any) -> list[dict[str, Any]]:
     return rows
 
 
+def _tidied(row: dict[str, Any]) -> dict[str, Any]:
+    """As a data set's row is read, which leaves conversations and responses as they were logged."""
+    try:
+        lists = {n: [tidy(t) or "" for t in row[n]] for n in ("answers", "choices") if n in row}
+        return row | lists | ({} if "messages" in row else {"prompt": tidy(row["prompt"]) or ""})
+    except CellError as error:
+        raise InputError(str(error)) from None
+
+
 def _listed(given: Any) -> list[Any]:
+    if hasattr(given, "columns"):  # it would give its columns' names
+        raise InputError("give one column of a table, not the table")
     return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]

@@ -116,8 +116,15 @@ def _shortest(value: float) -> float:
     return next((c for c in candidates if _FLOAT.pack(c) == _FLOAT.pack(value)), value)
 
 
+def _from_json(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:  # DuckDB allows more, such as nan
+        return text
+
+
 _READERS: dict[str, Callable[[Any], Any]] = {
-    "JSON": json.loads,
+    "JSON": _from_json,
     "FLOAT": _shortest,
     "FLOAT[]": lambda values: [value and _shortest(value) for value in values],
 }

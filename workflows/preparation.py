@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 from dataclasses import replace
 from typing import Any
 
@@ -25,6 +26,7 @@ from reslens.tasks.prompts.template import Template, UnfilledError
 from reslens.workflows.job import Data, Job, Model
 
 _CHARACTERS_IN_A_TOKEN = 5
+_log = logging.getLogger(__name__)
 
 
 def make_job(kind: str, model: Model, data: Data, options: Options, dataset: Any = None) -> Job:
@@ -37,6 +39,8 @@ def make_job(kind: str, model: Model, data: Data, options: Options, dataset: Any
     asked = replace(options, response_column="") if data.holds("response") else options
     chosen = choose_method(kind, asked)
     options = chosen.settle(options, model.facts.context_length)
+    if asked.max_new_tokens and not options.max_new_tokens and not chosen.free_text:
+        _log.warning("--max-new-tokens is ignored, as no reply is written; --match text writes one")
     _check(options, model, data)
     system = Template.of(options.system or "", data.columns, data.extra_columns).unescaped()
     settings = Settings.within(options, system=system or None)
@@ -60,6 +64,8 @@ def make_job(kind: str, model: Model, data: Data, options: Options, dataset: Any
         identities |= encoder.chat.recorded if encoder.chat else {}
     except InputError as error:
         raise InputError(f"{model.files.name}: {error}") from error
+    if asked.max_new_tokens and method.new_tokens:
+        _check_room(encoder, model, data)
 
     characters = pc.sum(pc.utf8_length(data.table["prompt"])).as_py() or 0
     answers = pc.sum(pc.utf8_length(data.table["response"])).as_py() or 0
@@ -101,6 +107,18 @@ def _check(options: Options, model: Model, data: Data) -> None:
             )
 
 
+def _check_room(encoder: PromptEncoder, model: Model, data: Data) -> None:
+    """A length of reply that leaves room for no prompt is refused. One long prompt is skipped."""
+    reasons = []
+    for batch in data.table.to_batches(64):
+        reasons += [one.reason or "" for one in encoder.encode(batch.to_pylist())]
+        if not all(reasons):
+            return
+    if cause := next((reason for reason in reasons if "--max-new-tokens" in reason), None):
+        advice = f"lower --max-new-tokens, which leaves {model.files.name} room for no prompt"
+        raise InputError(f"{advice}. The first is {cause}")
+
+
 def _template(options: Options, data: Data) -> Template | None:
     """One that no row can fill is refused. A single such row is skipped later."""
     if options.template is None:
@@ -127,13 +145,12 @@ def _shots(options: Options, dataset: Any) -> list[Shot]:
     if own and dataset is None:
         raise InputError("--shots needs --shots-from here")
     dataset = dataset if own else options.shots_from
-    source = DataSource.within(options, dataset=dataset, needs_answers=True)
+    source = DataSource.within(options, dataset=dataset, as_shots=True, unlabelled=False)
     source = replace(source, limit=options.shots, split=options.shots_split or options.split)
-    if not own:  # worked examples have answers, whatever the examples after them have
-        source = replace(source, unlabelled=False, response_column=None, label_column=None)
-        source = replace(source, group_column=None)
     try:
         found = load_examples(source)
+        for warning in () if own and not options.unlabelled else found.warnings:
+            _log.warning("--shots: %s", warning)
         data = Data(found.name, found.table, found.digest, found.columns, found.extra_columns)
         if len(data.table) < options.shots:
             raise InputError(f"{data.name} has only {len(data.table)} rows")

@@ -34,7 +34,7 @@ class Group:
     @classmethod
     def within(cls, options: "Group", **more: Any) -> Self:
         """This group's part of a larger record."""
-        return cls(**{n: getattr(options, n) for n in names_of(cls) if n not in more}, **more)
+        return cls(**{n: getattr(options, n) for n in names_of(cls) if n in DECLARED} | more)
 
 
 def names_of(*groups: type[Group] | str) -> list[str]:

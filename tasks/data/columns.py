@@ -134,13 +134,14 @@ def _check_distinct(roles: Mapping[str, str]) -> None:
 
 def _check_complete(columns: Sequence[str], roles: Mapping[str, str], source: DataSource) -> None:
     missing = [] if roles.keys() & {"prompt", "text", "messages"} else ["prompt"]
-    if wants_answers(source) and not roles.keys() & {"answer", "text", "label"}:
+    answering = {"answer", "text", *(("response", "messages") if source.as_shots else ("label",))}
+    if wants_answers(source) and not roles.keys() & answering:
         missing.append("answer")
     if not missing:
         return
     hint = "choose with --prompt-column and --answer-column, "
     hint += "or --text-column to predict a text's last word"
-    if not wants_answers(source) or "label" in roles:
+    if not wants_answers(source) or ("label" in roles and "prompt" in missing):
         hint = "choose it with --prompt-column or --messages-column"
     elif missing == ["answer"]:
         hint = "choose it with --answer-column"
@@ -168,7 +169,10 @@ def column_warnings(
             f"the column {answer!r} is taken as the true answer. If it holds a model's answers, "
             "name it with --response-column; if it is the truth, --answer-column says so"
         )
-    listed = _lists_choices([column for column in columns if column not in roles.values()])
+    free = [column for column in columns if column not in roles.values()]
+    if "messages" in map(fold, free) and not source.prompt_column and "messages" not in roles:
+        found.append("its conversations are not read; --messages-column messages reads them")
+    listed = _lists_choices(free)
     if answer and listed and not source.answer_column and "choices" not in roles:
         found.append(
             f"{answer!r} is read as text; to score the choices in {listed!r}, give --choices-column"

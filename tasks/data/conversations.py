@@ -1,6 +1,7 @@
 """Conversations and given answers. Neither is tidied, since that would change their tokens."""
 
 import json
+from contextlib import suppress
 from typing import Any
 
 from reslens.tasks.data.table import listing
@@ -35,8 +36,11 @@ def read_conversation(value: Any, column: str) -> tuple[list[Turn], str | None]:
     return turns, answer
 
 
-def read_response(value: Any, column: str) -> str:
+def read_response(value: Any, column: str, has_lists: bool) -> str:
     """A text, the assistant's turn, or a completion as OpenAI's API returns it."""
+    if isinstance(value, str) and not has_lists:
+        with suppress(CellError):
+            value = found if _is_logged(found := spelled(value, column, "")) else value
     for key in ("choices", "message"):
         if isinstance(value, dict) and key in value:
             value = value[key]
@@ -46,6 +50,18 @@ def read_response(value: Any, column: str) -> str:
         raise CellError(f"{column!r} holds a list where one response is needed")
     where = repr(column)
     return _turn(value, where)["content"] if is_turn(value) else _content(value, where)
+
+
+def _is_logged(value: Any) -> bool:
+    """Whether a cell spells a turn or a completion. Any other JSON is what the model said."""
+    match value:
+        case {"role": "assistant", "content": _} | {"from": "gpt", "value": _}:
+            return True
+        case {"choices": [{"finish_reason": _, "text": _}, *_]}:
+            return True
+        case {"choices": [inner, *_]} | {"message": inner} | [inner]:
+            return _is_logged(inner)
+    return False
 
 
 def _parsed(value: Any) -> Any:

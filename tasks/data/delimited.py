@@ -26,6 +26,7 @@ from reslens.tasks.data.values import TOO_LONG
 
 _SEPARATORS = ",;\t|"
 _NUMBER = re.compile(r"-?\d[\d.,]*")
+_NUMBERS = re.compile(rf"{COLUMN_NUMBER.pattern}(,{COLUMN_NUMBER.pattern})*", re.ASCII)
 _NO_SEPARATOR = "\x1f"  # for a single column, whose commas need no quotes
 
 Row = tuple[int, list[str]]  # the line or row number, and the cells
@@ -144,10 +145,12 @@ def find_header(top: Sequence[Row], source: DataSource) -> Header | None:
     """The row of `top` that names the columns, below any title. None if all are empty."""
     chosen = chosen_columns(source)
     header = _best_header(top, chosen)
-    by_name = {role: name for role, name in chosen.items() if not COLUMN_NUMBER.fullmatch(name)}
-    if header is None or by_name == chosen:
+    numbered = {role for role, name in chosen.items() if _NUMBERS.fullmatch(name)}
+    by_name = {role: name for role, name in chosen.items() if role not in numbered}
+    if header is None or not numbered:
         return header
-    if set(chosen.values()) <= set(header.cells) and not (len(chosen) == 1 and _is_prose(header)):
+    names = {*by_name.values(), *(n for role in numbered for n in chosen[role].split(","))}
+    if names <= set(header.cells) and not (len(names) == 1 and _is_prose(header)):
         return header  # the numbers are the columns' names
     if (named := _best_header(top, by_name)) and (named.roles or by_name):
         return named

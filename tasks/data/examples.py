@@ -104,7 +104,8 @@ def _examples(
             cells = {role: tidied[at] for role, at in places.items() if tidied[at]}
             _read_question(example, cells, roles, source, table.has_lists)
             if "messages" in cells or "response" in cells:
-                _read_log(example, {role: row[places[role]] for role in cells}, roles)
+                logged = {role: row[places[role]] for role in cells}
+                _read_log(example, logged, roles, table.has_lists)
         except CellError as error:
             raise refusal(table.name, str(error), place, table.unit) from error
         example.group = example.group or group_of(example.prompt)
@@ -136,9 +137,11 @@ def _read_question(
         example.choices = read_choices(cells["choices"], roles["choices"])
 
 
-def _read_log(example: _Example, logged: dict[str, Any], roles: Mapping[str, str]) -> None:
+def _read_log(
+    example: _Example, logged: dict[str, Any], roles: Mapping[str, str], has_lists: bool
+) -> None:
     if "response" in logged:
-        example.response = read_response(logged["response"], roles["response"])
+        example.response = read_response(logged["response"], roles["response"], has_lists)
     if "messages" not in logged:
         return
     turns, closing = read_conversation(logged["messages"], roles["messages"])

@@ -19,14 +19,17 @@ _WHOLE = re.compile(r"(\d{1,18})(?:\.0+)?")
 def read_keyed(given: Any, what: str, run_id: str, known: Collection[int]) -> SourceTable:
     """A file or a table in memory, which is then called `what`.
 
-    The columns are all but example_id. A row is its example's id, then its tidied cells: each is
-    a text, None where it is empty, or a list or an object. An unknown or repeated id is refused.
+    The columns are all but example_id and run_id. A row is its example's id, then its tidied
+    cells: each is a text, None where it is empty, or a list or an object. An unknown or repeated
+    id is refused.
     """
     is_file = isinstance(given, str | Path)
     table = open_table(DataSource(dataset=Path(given) if is_file else given, prompt_column=_KEY))
     table = table if is_file else replace(table, name=what)
     check_columns(table)
     key = _place(table, _KEY)
+    of_run = [at for at, column in enumerate(table.columns) if fold(column) == "run_id"]
+    others = [at for at in range(len(table.columns)) if at not in (key, *of_run)]
 
     def rows() -> Iterator[tuple[int, list[Any]]]:
         seen = set()
@@ -37,16 +40,18 @@ def read_keyed(given: Any, what: str, run_id: str, known: Collection[int]) -> So
                 raise refusal(table.name, str(error), place, table.unit) from error
             if not any(cells):
                 continue
-            written = str(cells.pop(key) or "")
+            if named := [str(cells[at]) for at in of_run if cells[at] not in (None, run_id)]:
+                cause = f"its run_id is {listing(named)}, not {run_id}; drop that column to use it"
+                raise refusal(table.name, cause, place, table.unit)
+            written = str(cells[key] or "")
             example_id = int(found[1]) if (found := _WHOLE.fullmatch(written)) else None
             if example_id in seen or example_id not in known:
                 cause = "comes twice" if example_id in seen else f"is not in run {run_id}"
                 raise refusal(table.name, f"{_KEY} {listing([written])} {cause}", place, table.unit)
             seen.add(example_id)
-            yield place, [example_id, *cells]
+            yield place, [example_id, *(cells[at] for at in others)]
 
-    others = [column for at, column in enumerate(table.columns) if at != key]
-    return replace(table, columns=others, rows=rows())
+    return replace(table, columns=[table.columns[at] for at in others], rows=rows())
 
 
 def read_labels(given: Any, means: str, run_id: str, known: Collection[int]) -> dict[int, bool]:

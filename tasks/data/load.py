@@ -14,6 +14,7 @@ from reslens.tasks.data.columns import (
     assign_roles,
     chosen_columns,
     column_warnings,
+    fold,
     named_column,
     wants_answers,
 )
@@ -47,16 +48,20 @@ def load_examples(source: DataSource) -> Examples:
     name = os.fspath(given) if isinstance(given, str | os.PathLike) else "dataset"
     built_in = isinstance(given, str) and given in BUILT_IN
     if built_in:
+        if (source.response_column or source.choices_column) and not source.as_shots:
+            raise refusal(name, "has no given answers and no choices")
         source = DataSource(dataset=name, limit=source.limit, needs_answers=wants_answers(source))
         # Without answers the phrases are still cut, or the prompt would give its ending away.
         table, roles = _with_roles(built_in_table(name), DataSource(dataset=name))
     else:
-        table, roles = _with_roles(open_table(source), source)
+        table = open_table(source)
+        source = _fitted_to(table, source) if source.as_shots else source
+        table, roles = _with_roles(table, source)
     rows, digest = build_examples(table, roles, source)
     has_responses = "response" in roles or rows["response"].null_count < len(rows)
-    if "label" in roles and not has_responses:
-        cause = "--label-column judges given answers; name their column with --response-column"
-        raise refusal(table.name, cause)
+    if "label" in roles and not (has_responses or source.as_shots):
+        options = "--response-column, or conversations that end with them with --messages-column"
+        raise refusal(table.name, f"--label-column judges given answers; name them with {options}")
     warnings = column_warnings(table.columns, roles, source) + _row_warnings(rows, roles, source)
     hint = "its answers look like worked solutions; --match number grades by their last number"
     return Examples(
@@ -72,6 +77,16 @@ def load_examples(source: DataSource) -> Examples:
         if _share(rows, r"####\s*\S+\s*$|\S.*\\boxed\{") > 0.5
         else None,
     )
+
+
+def _fitted_to(table: SourceTable, source: DataSource) -> DataSource:
+    """Shots need not be logged, labelled or grouped, whatever the examples after them are."""
+    present = {fold(column) for column in table.columns}
+    if fold(source.response_column or "") not in present:
+        source = replace(source, response_column=None)
+    if fold(source.label_column or "") not in present:
+        source = replace(source, label_column=None, label_means="correct")
+    return replace(source, group_column=None)
 
 
 def _with_roles(table: SourceTable, source: DataSource) -> tuple[SourceTable, dict[str, str]]:

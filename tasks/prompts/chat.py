@@ -1,6 +1,7 @@
 """A model's chat template: conversations as text, and what it shows of how a turn ends."""
 
 import datetime
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -20,6 +21,8 @@ _FIXED_DATE = (
     )
     + " }}{%- endmacro -%}"
 )
+# Not one that is quoted, or stands as a word inside a sentence.
+_BARE_END = re.compile(rf"(?:{THOUGHT}(?= *\n)|(?<![ `'\"]){THOUGHT})\s*")
 _MARK = "RESLENSANSWER"
 _HELLO = [{"role": "user", "content": "Hello"}]
 
@@ -111,10 +114,10 @@ def said(text: str) -> dict[str, str]:
 
 def split_thought(response: str) -> tuple[str, str]:
     """A logged response as its thinking, with the white space after it, and its answer."""
-    # Where the template opens the block, a log has only its end, which then closes a line.
-    if not response.lstrip().startswith(THINK) and f"{THOUGHT}\n" not in response:
-        return "", response
-    answer = response.partition(THOUGHT)[2].lstrip()
+    if response.lstrip().startswith(THINK):
+        answer = response.partition(THOUGHT)[2].lstrip()
+    else:  # where the template opens the block, a log has only its end
+        answer = response[end.end() :] if (end := _BARE_END.search(response)) else response
     return response[: len(response) - len(answer)], answer
 
 

@@ -64,6 +64,11 @@ class Encoded(NamedTuple):
 class Shot(NamedTuple):
     turns: Turns  # its question, after any earlier turns
     answer: str
+    setting: Sequence[str] = ()  # its system turns and choices
+
+    def repeats_in(self, turns: Turns, example: Example) -> bool:
+        same_question = _without_system(turns) == self.turns
+        return same_question and {*self.setting} <= {*_setting(turns, example)}
 
 
 class _Texts(NamedTuple):
@@ -105,7 +110,7 @@ class PromptEncoder:
     ) -> None:
         self._tokenizer, self.method, self._settings = tokenizer, method, method.settings
         self._context_length, self._vocabulary = context_length, vocabulary
-        self._template, self._shots = template, [shot.turns for shot in shots]
+        self._template, self._shots = template, shots
         self.chat: Chat | None = None
         asked = [(shot.turns[-1]["content"], shot.answer) for shot in shots]
         self._preamble = "".join(f"{q}{self._joined(q, answer)}\n\n" for q, answer in asked)
@@ -133,7 +138,7 @@ class PromptEncoder:
     def _texts(self, example: Example) -> _Texts:
         try:
             turns = turns_of(example, self._template)
-            if self._shots and _without_system(turns) in self._shots:
+            if any(shot.repeats_in(turns, example) for shot in self._shots):
                 return _Texts("", [], [], reason="it is one of the shots")
             text = self.chat.asking(turns) if self.chat else self._preamble + turns[-1]["content"]
             response = self.method.response(example)
@@ -267,12 +272,18 @@ def shots_of(rows: Sequence[Example], template: Template | None) -> list[Shot]:
         answer = next(iter(row["answers"]), response) or ""
         if not row["prompt"].strip() or not answer.strip():
             raise InputError(f"example {row['example_id']} lacks a prompt or a correct answer")
-        shots.append(Shot(_without_system(turns_of(row, template)), answer.strip(" \t")))
+        turns = turns_of(row, template)
+        shots.append(Shot(_without_system(turns), answer.strip(" \t"), _setting(turns, row)))
     return shots
 
 
 def _without_system(turns: Turns) -> Turns:
     return [turn for turn in turns if turn["role"] != "system"]
+
+
+def _setting(turns: Turns, example: Example) -> list[str]:
+    system = [turn["content"] for turn in turns if turn["role"] == "system"]
+    return [*system, *(example.get("choices") or ())]
 
 
 def _next_question(template: Template | None, shots: Sequence[Shot]) -> str:

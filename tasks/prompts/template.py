@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from reslens.core.errors import InputError
+from reslens.tasks.data.values import CellError, spelled
 
 _FIELD = re.compile(r"\{\{([^{}]+)\}\}|\{([^{}]+)\}")
 _STEP = re.compile(r"\.(\w+)|\[['\"]?([^\[\]'\"]+)['\"]?\]")
@@ -80,7 +81,7 @@ class Template:
                 return found[0]
             try:
                 cell = self._cell(example, *path)
-            except (LookupError, TypeError, ValueError):
+            except (LookupError, TypeError, ValueError, CellError):
                 raise UnfilledError(f"--template's {{{field}}} is not in this row") from None
             if cell is None or isinstance(cell, str):
                 return cell or ""
@@ -100,9 +101,11 @@ class Template:
                 cell = example["answers"] if steps else next(iter(example["answers"]), "")
             case "prompt":
                 cell = example["prompt"].rstrip(" \t")
+            case "choices":  # they are a list of texts by now, whatever held them
+                cell, steps = example["choices"], tuple(step for step in steps if step != "text")
             case _:
                 cell = example[role]
         for step in steps:
-            cell = json.loads(cell) if isinstance(cell, str) else cell  # a list in a CSV cell
+            cell = spelled(cell, name, "") if isinstance(cell, str) else cell  # as in a CSV cell
             cell = cell[int(step)] if isinstance(cell, list) else cell[step]
         return cell

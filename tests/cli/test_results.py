@@ -68,6 +68,7 @@ def test_json_holds_any_result(cli, database):
     row = {"a": 0.1, "a_1": None, "b": 1.5, "c": "2020-01-02", "d": [{"x": 1}]}
     assert cli("sql", query, "--json").json() == [row]
     assert cli("sql", "SELECT 1 WHERE false", "--json").json() == []
+    assert cli("sql", "SELECT 'nan'::JSON AS odd", "--json").json() == [{"odd": "nan"}]
 
 
 @pytest.mark.parametrize(

@@ -117,3 +117,19 @@ def test_arc_easy_loads_with_its_index_from_0(shared):
     table = load(path, **CHOOSE).table
     assert table["expected_choice"].to_pylist() == [record["gold"] for record in records]
     assert table["choices"].to_pylist() == [record["choices"] for record in records]
+
+
+def test_a_table_without_a_header_has_its_choices_chosen_by_number(save):
+    path = save("mmlu.csv", "Find the degree.,0,4,2,6,B\nFind the index.,8,2,24,120,C\n")
+    options = {"prompt_column": "1", "choices_column": "2,3,4,5", "answer_column": "6"}
+    assert column("choices", path, **options) == [["0", "4", "2", "6"], ["8", "2", "24", "120"]]
+    assert column("answers", path, **options) == [["4"], ["24"]]
+
+
+def test_numbers_that_are_the_columns_names_are_taken_as_names(save):
+    path = save("named.csv", "question,answer,1,2\nWhich?,B,red,blue\n")
+    assert column("choices", path, choices_column="1,2") == [["red", "blue"]]
+
+
+def test_a_built_in_set_has_no_choices():
+    assert "no choices" in refused("idioms", choices_column="choices")

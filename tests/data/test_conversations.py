@@ -168,3 +168,21 @@ def test_the_cities_load_with_their_labels(shared):
         expected = [(r["city"], r["country"], r["label"] == "1", []) for r in csv.DictReader(file)]
     rows = examples.table.select(["prompt", "response", "label", "answers"]).to_pylist()
     assert [tuple(row.values()) for row in rows] == expected
+
+
+@pytest.mark.parametrize("spell", [json.dumps, repr])
+def test_a_cell_may_spell_a_completion_and_other_json_is_the_answer(save, spell):
+    turn = {"role": "assistant", "content": "Me"}
+    logged = [turn, [turn], {"id": "x", "choices": [{"index": 0, "message": turn}]}]
+    logged.append({"choices": [{"text": "Me", "finish_reason": "stop"}]})
+    said = [{"role": "admin", "content": "Me"}, {"choices": ["a", "b"]}, {"message": "hi"}]
+    cells = [spell(one) for one in logged + said]
+    table = pd.DataFrame({"prompt": "Who?", "response": cells, "label": 1})
+    path = save("logs.csv", table.to_csv(index=False))
+    assert column("response", path, **GIVEN) == ["Me"] * len(logged) + cells[len(logged) :]
+
+
+def test_conversations_beside_a_prompt_are_not_passed_over_in_silence():
+    rows = [{"prompt": "Hi", "messages": WHOLE, "label": 1}]
+    assert "--messages-column" in load(rows, unlabelled=True).warnings[0]
+    assert "--messages-column" in refused(rows, label_column="label")

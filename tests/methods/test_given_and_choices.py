@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from transformers import AutoConfig, AutoModelForSequenceClassification
@@ -165,3 +166,11 @@ def test_an_entailment_model_must_hold_both_ways(tmp_path):
 def test_score_refuses_what_does_not_go_together(arguments, cause):
     with pytest.raises(InputError, match=cause):
         LENS.score(["the cat"], **arguments)
+
+
+def test_score_tidies_a_prompt_as_a_run_does_and_takes_no_whole_table():
+    untidy, tidy = LENS.score([" cafe\u0301\xa0is\r\nthe", "café is\nthe"], ["cat"] * 2).to_pylist()
+    assert (untidy["prompt"], untidy["prompt_tokens"]) == (tidy["prompt"], tidy["prompt_tokens"])
+    assert untidy["cross_entropy"] == pytest.approx(tidy["cross_entropy"])
+    with pytest.raises(InputError, match="one column"):
+        LENS.score(pd.DataFrame({"q": ["the", "a"], "a": ["cat", "dog"]}), ["cat", "dog"])

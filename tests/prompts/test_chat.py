@@ -102,12 +102,25 @@ def test_what_the_template_rejects_is_named():
 
 @pytest.mark.parametrize(
     ("response", "said"),
-    [("fox<|end|>\n", "fox"), ("use </think> here", None), ("a dog</think>\n\nfox", "fox")],
+    [
+        ("fox<|end|>\n", "fox"),
+        ("use </think> here", None),
+        ("use `</think>` here", None),
+        ("a dog</think>\n\nfox", "fox"),
+        ("a dog</think>fox", "fox"),
+    ],
 )
 def test_a_logs_marks_are_not_part_of_the_answer(response, said):
     tokenizer = chat_tokenizer()
     found = encode(encoder(tokenizer, response_column="r"), turns("a"), response)
     assert found.said == tokenizer.decode(found.continuation_ids[0]) == (said or response)
+
+
+def test_the_space_after_thinking_belongs_to_the_answers_first_token():
+    tokenizer = chat_tokenizer()
+    found = encode(encoder(tokenizer, response_column="r"), turns("a"), "a dog\n</think> fox")
+    assert (found.thinking, found.said) == ("a dog", "fox")
+    assert tokenizer.decode(found.continuation_ids[0]) == " fox"
 
 
 def test_a_given_answers_samples_follow_the_open_question():

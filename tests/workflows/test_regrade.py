@@ -144,6 +144,7 @@ def test_what_cannot_be_graded_is_refused_and_stores_nothing(tmp_path):
         (labels((0, 1), (6, 1)), f"labels, record 2: example_id '6' is not in run {OLD}"),
         (labels((0, 1), (0, 0)), "record 2: example_id '0' comes twice"),
         (labels((0, "maybe")), "record 1: 'label' holds 'maybe'"),
+        ({"labels": [{"run_id": "f" * 12, "example_id": 0, "label": 1}]}, f"not {OLD}"),
         (labels((0, None)), "no label for any answer"),
         ({"labels": [{"example_id": 0, "correct": 1}]}, "needs one column 'label'"),
         ({"labels": "judge/labels"}, "no such file"),
