@@ -32,11 +32,9 @@ TEXT = "The Eiffel Tower is in Paris, and great minds think alike."
 def fit(given: argparse.Namespace) -> None:
     """The whole command, beside transformers' blocks alone: loaded, and without the head."""
     model, tokenizer = AutoModel.from_pretrained(MODEL), AutoTokenizer.from_pretrained(MODEL)
-    held = plan.held_out_tokens(given.tokens)
-    ids = plan.first_tokens(
-        [given.text.read_text()], tokenizer, len(tokenizer), given.tokens + held
-    )
-    batches, _ = plan.cut_spans(ids, held, tokenizer.bos_token_id, model.config.n_positions)
+    count = given.tokens + plan.FOLLOWING_TOKENS
+    ids = plan.first_tokens([given.text.read_text()], tokenizer, len(tokenizer), count)
+    batches, _ = plan.cut_spans(ids, given.tokens, tokenizer.bos_token_id, model.config.n_positions)
 
     @torch.inference_mode()
     def forward() -> None:

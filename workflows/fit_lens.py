@@ -108,7 +108,7 @@ def check_fit(model: PathLike, dataset: Any, out: PathLike | None, options: Opti
     tokenizer = sharding_tokenizer(files, facts, chat=False)
     texts = running_text(DataSource.within(options, dataset=dataset, needs_answers=False))
     held = plan.held_out_tokens(wanted)
-    ids = plan.first_tokens(texts, tokenizer, facts.vocabulary, wanted + held)
+    ids = plan.first_tokens(texts, tokenizer, facts.vocabulary, wanted + plan.FOLLOWING_TOKENS)
     if len(ids) < (needed := least + plan.held_out_tokens(least)):
         cause = f"{needs} {needed:,}: {least:,} to fit, and the rest to hold out"
         raise InputError(f"too little text: it has {len(ids):,} tokens, and {cause}")
@@ -117,9 +117,10 @@ def check_fit(model: PathLike, dataset: Any, out: PathLike | None, options: Opti
         _log.warning(
             "the text is enough to fit %s tokens, not %s", f"{len(ids) - held:,}", f"{wanted:,}"
         )
-    batches, spans = plan.cut_spans(ids, held, facts.bos_token_id, facts.context_length)
+    fitted = min(wanted, len(ids) - held)
+    batches, spans = plan.cut_spans(ids, fitted, facts.bos_token_id, facts.context_length)
     loaded = Model(files, facts, tokenizer)
-    return Fit(loaded, options, len(ids) - held, 1, path, batches, spans, held, facts.n_layers)
+    return Fit(loaded, options, fitted, 1, path, batches, spans, held, facts.n_layers)
 
 
 def with_room(fit: Fit) -> Fit:

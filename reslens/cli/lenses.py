@@ -44,7 +44,7 @@ def fit_lens(
         say_json(vars(fitted) | {"kl": fitted.kl.to_pylist()})
         return
     say(f"Fitted to {fitted.tokens:,} tokens, with {fitted.held_out_tokens:,} more held out.")
-    say("KL to the final layer on those, in nats; expect more on other subjects.\n")
+    say("KL to the final layer on those, in nats; expect more on other kinds of text.\n")
     rows = (row.values() for row in fitted.kl.to_pylist())
     shown = [[layer, *(f"{value:10.3f}" for value in values)] for layer, *values in rows]
     say_table(["layer", "logit lens", "fitted lens", "standard error"], shown)

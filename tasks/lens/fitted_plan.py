@@ -20,6 +20,7 @@ _BATCH_TOKENS = 1024
 # Prompts are mostly short, but a lens that has seen no late position reads those badly.
 _SPAN_LENGTHS = (1024, 256, 64)
 _HELD_OUT_SPANS, _HELD_OUT_LENGTH = 16, 256
+FOLLOWING_TOKENS = 2**16  # that the held-out spans are spread over
 _CHARACTERS = 2**16  # tokenized at once
 
 
@@ -51,9 +52,13 @@ def first_tokens(texts: Iterable[str], tokenizer: Any, vocabulary: int, count: i
 
 
 def cut_spans(
-    ids: Sequence[int], held_out: int, start: int | None, context: int | None
+    ids: Sequence[int], fitted: int, start: int | None, context: int | None
 ) -> tuple[list[Batch], Batch]:
-    """Batches to fit, and spans from all over the text to hold out. Each opens with `start`."""
+    """Batches of the first `fitted` tokens, and spans from all over the rest to hold out.
+
+    Each opens with `start`. Spans from within the fitted text would flatter a lens, and a small
+    one most.
+    """
     opening = int(start is not None)
     longest = context or _BATCH_TOKENS
 
@@ -62,10 +67,10 @@ def cut_spans(
             np.reshape(tokens, (rows, -1)), [(0, 0), (opening, 0)], constant_values=start or 0
         )
 
-    parts = np.array_split(np.array(ids), min(_HELD_OUT_SPANS, held_out // 16))
+    rest, held_out = np.array(ids[:fitted]), min(held_out_tokens(fitted), len(ids) - fitted)
+    parts = np.array_split(np.array(ids[fitted:]), min(_HELD_OUT_SPANS, held_out // 16))
     each = held_out // len(parts)
     held = spans([part[-each:] for part in parts], len(parts))[:, :longest]
-    rest = np.concatenate([part[:-each] for part in parts])
     batches, lengths = [], itertools.cycle(_SPAN_LENGTHS)
     while len(rest):
         length = min(min(next(lengths), longest) - opening, len(rest))

@@ -156,9 +156,9 @@ def test_the_sums_of_a_70b_model_are_taken_in_groups_that_fit(folder, tmp_path, 
 @given(st.integers(288, 9000), st.sampled_from([None, -1]), st.sampled_from([None, 16, 300, 4096]))
 def test_each_token_is_fitted_or_held_out_and_never_both(count, start, context):
     held = plan.held_out_tokens(count * 8 // 9)
-    batches, spans = plan.cut_spans(range(count), held, start, context)
+    batches, spans = plan.cut_spans(range(count), count - held, start, context)
     fitted = [token for batch in batches for token in batch.ravel().tolist() if token != start]
-    assert fitted == sorted(set(fitted)) and count - held <= len(fitted) < count - held + 16
+    assert fitted == list(range(count - held))
     assert not set(fitted) & set(spans.ravel().tolist())
     assert len(spans) >= 2
     for batch in (*batches, spans):
