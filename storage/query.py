@@ -19,6 +19,7 @@ Result = tuple[list[str], Iterator[list[Any]]]  # the column names, and the rows
 
 _FLOAT = struct.Struct("f")
 _CATALOG = re.compile("duckdb_|information_schema|pg_|describe|show", re.IGNORECASE)
+_WRITING = re.compile("read-only mode|attached database")
 _CHUNK = 2**16  # characters
 _CHUNKS_AHEAD = 1024
 
@@ -103,7 +104,7 @@ def _answer(connection: Connection, sql: str) -> Iterator[Result]:
     except duckdb.Error as error:
         if is_damage(error):
             raise
-        if isinstance(error, duckdb.PermissionException) or "read-only mode" in str(error):
+        if isinstance(error, duckdb.PermissionException) or _WRITING.search(str(error)):
             raise InputError(
                 "`reslens sql` only reads this database; see `export`, `merge` and `delete`"
             ) from error

@@ -79,7 +79,7 @@ def test_json_holds_any_result(cli, database):
         ("", "empty"),
         ("DELETE FROM stored_layers", "only reads"),
         ("COPY runs TO 'out.csv'", "only reads"),
-        ("COPY runs TO 'results/results.duckdb' (USE_TMP_FILE false)", "attached database"),
+        ("COPY runs TO 'results/results.duckdb' (USE_TMP_FILE false)", "only reads"),
         (f"FROM read_text('{__file__}')", "only reads"),
     ],
 )
