@@ -35,6 +35,7 @@ from reslens.tasks.detector.detector import (
 )
 from reslens.tasks.models.model_files import locate_model
 from reslens.tasks.prompts.chat import split_thought
+from reslens.tasks.report.aggregation import detected_by
 from reslens.workflows.job import Job
 from reslens.workflows.local import InProcess, data_of, example_of, one_prompt
 
@@ -54,7 +55,7 @@ class Generation:
     """A text with every layer's reading of every token. It displays in a notebook."""
 
     def __init__(self, run: StoredRun, detector: Detector | None = None) -> None:
-        self._run, self._detector = run, detector
+        self._run = detected_by(detector, run) if detector else run
 
     @property
     def text(self) -> str:
@@ -91,7 +92,7 @@ class Generation:
         """Write the figures and the page into `folder`, and return the page's path."""
         from reslens.tasks.report.contents import generation_report
 
-        write_files(Path(folder), generation_report(self._run, self._detector))
+        write_files(Path(folder), generation_report(self._run))
         return Path(folder) / "report.html"
 
     def __repr__(self) -> str:
@@ -100,7 +101,7 @@ class Generation:
     def _repr_html_(self) -> str:
         from reslens.tasks.report.pages.generation_page import generation_fragment
 
-        return generation_fragment(self._run, self._detector)
+        return generation_fragment(self._run)
 
 
 class Lens:

@@ -1,5 +1,6 @@
 """The user's own scores, judged like ours and stored with the run; and the table of any runs."""
 
+import logging
 import math
 from collections.abc import Iterator
 from dataclasses import replace
@@ -19,6 +20,7 @@ from reslens.tasks.report.compared import Compared
 from reslens.workflows.reports import claim_report, load_run, store_aggregate
 
 MAX_NAME = 100  # characters of a column's name
+_log = logging.getLogger(__name__)
 
 
 def evaluate_run(database: Database, given: str, scores: Any) -> dict[str, dict[str, Any]]:
@@ -92,4 +94,7 @@ def runs_with_metrics(database: Database, given: list[str]) -> list[Compared]:
     ]
     if not runs:
         raise InputError(f"{database.path} holds no complete run with labels")
+    for run in runs:
+        for caveat in (run.summary.get("detector_source") or {}).get("caveats", ()):
+            _log.warning("in run %s, %s", run.info.run_id, caveat)
     return runs

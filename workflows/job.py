@@ -87,6 +87,9 @@ class Job(Workload):
         named = {name: _name(getattr(self.options, name)) for name in _FILES if name in recorded}
         unhashed: dict[str, Any] = {f"{name}_name": text for name, text in named.items() if text}
         unhashed |= {} if data.argument else {"limit": self.options.limit}
+        template = self.options.template or ""
+        used = {role: name for role, name in data.columns.items() if name in template}
+        unhashed |= {"template_columns": used} if {*used.values()} - {"prompt"} else {}
         return RunInfo(
             run_id=run_identity(files.revision, data.digest, recorded),
             kind=self.method.kind,

@@ -70,7 +70,7 @@ def _by_rules(old: StoredRun, options: Options) -> StoredRun:
         rows = replace(rows, samples=_reclustered(rows, rules))
     flags = ["--match", match, *(["--extract", options.extract] if options.extract else [])]
     info = _derived(old.info, rules.name, flags, match=match, extract=options.extract)
-    return StoredRun(info, rows, old.detections)
+    return replace(_kept(old), info=info, rows=rows)
 
 
 def _warn_of_cut_replies(old: StoredRun, rules: Rules, match: str) -> None:
@@ -125,7 +125,7 @@ def _by_labels(old: StoredRun, given: Any, options: Options) -> StoredRun:
     digest = hashlib.sha256(json.dumps(correct).encode()).hexdigest()
     predictions = _with(old.rows.predictions, correct=pa.array(correct, pa.bool_()))
     info = _derived(old.info, LABELS, flags, labels=digest)
-    return StoredRun(info, replace(old.rows, predictions=predictions), old.detections)
+    return replace(_kept(old), info=info, rows=replace(old.rows, predictions=predictions))
 
 
 def _with(table: pa.Table, **columns: Any) -> pa.Table:
@@ -164,3 +164,9 @@ def _stored(database: Database, run: StoredRun, old_id: str) -> RunResult:
                 writes.append_shards(connection, run_id, [ShardRows(run.rows, paths)])
             summary = store_aggregate(database, run_id, aggregated)
     return RunResult.of(run.info, "complete", database, summary=summary, report=page, reused=reused)
+
+
+def _kept(old: StoredRun) -> StoredRun:
+    """What does not depend on the grades: all that its detector said."""
+    summary = {"detector_source": old.summary.get("detector_source")}
+    return StoredRun(old.info, old.rows, old.detections, summary=summary)

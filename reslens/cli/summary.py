@@ -67,6 +67,10 @@ def _run_lines(summary: dict[str, Any]) -> dict[str, str]:
         lines["detector"] = _wrapped(summary["detector"]["message"])
     elif summary["flagged"] is not None:
         lines["detector"] = f"{summary['flagged']:,} flagged"
+    elif summary.get("detector_source"):
+        lines["detector"] = "it has no threshold, so it gives error_probability and flags nothing"
+    if caveats := (summary.get("detector_source") or {}).get("caveats"):
+        lines["but"] = _wrapped(visible("; ".join(caveats)))
     if warnings := summary.get("warnings"):
         lines["warning"] = f"\n{'':12}".join(map(_wrapped, warnings))
     return lines

@@ -181,6 +181,12 @@ class Analysis:
                 verdict.summary(prefix) if verdict else dict.fromkeys(self.verdict.summary(prefix))
             )
 
+        def evaluated(name: str, verdict: Verdict) -> dict[str, Any]:
+            found = areas(name) | verdict.summary()
+            if found["auc_high"] is not None and found["auc_high"] < 0.5:
+                found["verdict"] += " They point the wrong way: a score should rise with doubt."
+            return found
+
         plain = optional(self.baseline_verdict, "baseline_")
         return {
             "scored": self.scored,
@@ -200,7 +206,9 @@ class Analysis:
             **self.verdict.summary(),
             "probe_auc": self.metric("control+probe")["auc"],
             **optional(self.probe_verdict, "probe_"),
-            "evaluated": {name: areas(name) | v.summary() for name, v in self.evaluated.items()},
+            "evaluated": {
+                name: evaluated(name, verdict) for name, verdict in self.evaluated.items()
+            },
             "detector": asdict(self.promise) if self.promise else None,
             "audit": asdict(self.audit),
         }

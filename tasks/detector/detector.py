@@ -106,17 +106,21 @@ class Detector:
             raise InputError(_NEEDS_STATES)
         shared = [key for key in _WATCHED if key in self.settings and key in settings]
         warnings = [
-            f"the detector was made with {key} {_short(ours)} and is used with {_short(theirs)}, "
-            "so its probabilities and threshold may not hold"
+            f"the detector was made with {_setting(key, ours)} and is used with "
+            f"{_setting(key, theirs)}, so its probabilities and threshold may not hold"
             for key in (*shared, *_OPTIONAL)
             if (ours := self.settings.get(key)) != (theirs := settings.get(key))
         ]
         if settings.get("temperature") or settings.get("text"):
-            warnings.append(
-                "the detector was made from greedy answers, so its probabilities may not hold "
-                "for tokens that are sampled or given"
-            )
+            warnings.append("the detector's probabilities may not hold for sampled or given text")
         return warnings
+
+    def caveats(self, run: RunInfo) -> list[str]:
+        """Why its numbers on `run` may mislead. Another model or lens is refused."""
+        found = self.check(run.model, run.model_revision, run.n_layers, run.settings)
+        if self.run_id in (run.run_id, run.settings.get("graded_from")):
+            found.append("the detector was fitted to these very answers, which flatters it")
+        return found
 
     def score_answers(self, rows: Rows) -> pa.Table:
         """One row of `records.DETECTIONS` for each answer, with a null position."""
@@ -164,7 +168,7 @@ def as_detector(given: DetectorLike) -> Detector | None:
 
 def check_detector(detector: Detector | None, run: RunInfo, warn: Callable[[str], None]) -> None:
     if detector:
-        for message in detector.check(run.model, run.model_revision, run.n_layers, run.settings):
+        for message in detector.caveats(run):
             warn(message)
 
 
@@ -186,6 +190,12 @@ def score_table(info: RunInfo, rows: Rows, detector: Detector | None) -> pa.Tabl
     ids = rows.predictions["example_id"]
     scored = pa.table(columns).take(pc.index_in(ids, pa.array(traces.example_ids)))
     return scored.add_column(0, "example_id", ids)
+
+
+def _setting(key: str, value: Any) -> str:
+    if value is None:
+        return "the model's own answers" if key == "method" else f"no {key}"
+    return f"{key} {_short(value)}"
 
 
 def _lens(digest: Any) -> str:

@@ -10,6 +10,7 @@ from reslens.storage.records import METRICS, SCORES, StoredRun
 from reslens.tasks.detector.detector import Detector
 from reslens.tasks.methods.registry import method_of
 from reslens.tasks.methods.troubles import troubles
+from reslens.tasks.report.wording import shareable
 
 
 @dataclass(frozen=True)
@@ -29,24 +30,31 @@ def aggregate(run: StoredRun, detector: Detector | None = None, spread: Any = ma
     rows, free_text = run.rows, method_of(run.info).free_text
     if detector and len(rows.predictions):
         detect = detector.score_tokens if free_text else detector.score_answers
-        run = replace(run, detections=detect(rows))
+        run = detected_by(detector, replace(run, detections=detect(rows)))
+    source = run.summary.get("detector_source")
     if not free_text:
         from reslens.tasks.analysis.analyse import analyse
 
-        earlier = run.summary.get("detector") or {}
-        analysis = analyse(run, detector.max_error if detector else earlier.get("max_error"))
+        analysis = analyse(run, source and source["max_error"])
         metrics, scores, summary = analysis.metrics, analysis.scores, analysis.summary()
-        files = run_report(run, analysis, detector, spread)
+        files = run_report(run, analysis, spread)
     else:
         metrics, scores = METRICS.empty_table(), SCORES.empty_table()
-        files = generation_report(run, detector)
+        files = generation_report(run)
         summary = {"scored": len(rows.predictions), "skipped": len(rows.skipped)}
         summary["tokens"] = len(rows.tokens)
     reasons = Counter(reason.partition(":")[0] for reason in rows.skipped["reason"].to_pylist())
     summary["skip_reasons"] = dict(reasons.most_common())
     flags = run.detections["flagged"].drop_null().to_pylist()
-    summary["flagged"] = sum(flags) if flags else None
+    summary["flagged"], summary["detector_source"] = sum(flags) if flags else None, source
     return Aggregated(metrics, summary | troubles(run), run.detections, files, scores)
+
+
+def detected_by(detector: Detector, run: StoredRun) -> StoredRun:
+    """The run with what its report must know of the detector, also once that file is gone."""
+    facts = {name: getattr(detector, name) for name in ("run_id", "threshold", "max_error")}
+    facts |= {"dataset": shareable(detector.dataset), "caveats": detector.caveats(run.info)}
+    return replace(run, summary=run.summary | {"detector_source": facts})
 
 
 def import_libraries() -> None:

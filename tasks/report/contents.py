@@ -8,7 +8,6 @@ import pyarrow.compute as pc
 from reslens.core.files import PAGE
 from reslens.storage.records import StoredRun
 from reslens.tasks.analysis.results import Analysis
-from reslens.tasks.detector.detector import Detector
 from reslens.tasks.methods.registry import method_of
 from reslens.tasks.report.compared import Compared
 from reslens.tasks.report.figures import run_figures
@@ -32,21 +31,20 @@ _RUN_FIGURES = {  # slowest first
 def run_report(
     run: StoredRun,
     analysis: Analysis,
-    detector: Detector | None = None,
     spread: Callable[..., Iterable[dict[str, bytes]]] = map,
 ) -> dict[str, bytes]:
     """The four figures and the page. `spread` is a `map`, which may draw in other processes."""
     run = replace(run, info=for_sharing(run.info))
     parts = spread(render, _RUN_FIGURES, _RUN_FIGURES.values(), [analysis] * len(_RUN_FIGURES))
     figures = {name: content for part in parts for name, content in part.items()}
-    return {PAGE: run_page(run, analysis, figures, detector), **figures}
+    return {PAGE: run_page(run, analysis, figures), **figures}
 
 
-def generation_report(run: StoredRun, detector: Detector | None = None) -> dict[str, bytes]:
+def generation_report(run: StoredRun) -> dict[str, bytes]:
     """The page and, unless no token was generated, two figures of the first text."""
     run = replace(run, info=for_sharing(run.info))
     figures = _generation_figures(run) if len(run.rows.tokens) else {}
-    return {PAGE: generation_page(run, figures, detector), **figures}
+    return {PAGE: generation_page(run, figures), **figures}
 
 
 def comparison_report(runs: Sequence[Compared]) -> dict[str, bytes]:

@@ -13,6 +13,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from reslens.core.errors import InputError
+from reslens.tasks.analysis.analyse import analyse
 from reslens.tasks.report.aggregation import aggregate
 from reslens.tasks.report.paper_table import paper_table
 from reslens.workflows.evaluate import evaluate_run, runs_with_metrics
@@ -46,6 +47,14 @@ def test_own_scores_get_our_intervals_and_a_paired_test(evaluated):
     ours = "SELECT auc, auc_low, auc_high FROM metrics WHERE signal = 'cross_entropy' AND layer = 4"
     theirs = tuple(found["same"][key] for key in ("auc", "auc_low", "auc_high"))
     assert select(database.path, ours) == [theirs]
+
+
+def test_scores_that_fall_with_doubt_are_said_to(evaluated):
+    run = load_run(evaluated[0], "a")
+    reversed_ = run.scores.set_column(2, "value", pc.negate(run.scores["value"]))
+    found = analyse(replace(run, scores=reversed_)).summary()["evaluated"]
+    assert "wrong way" in found[ODD]["verdict"]
+    assert "wrong way" not in evaluated[1][ODD]["verdict"]
 
 
 def test_own_scores_stay_with_the_run_until_their_name_is_given_again(evaluated):

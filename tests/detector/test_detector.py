@@ -16,7 +16,9 @@ from reslens.tasks.analysis.analyse import analyse
 from reslens.tasks.detector.detector import Detector, score_table
 from reslens.tasks.detector.detector_file import MAX_BYTES
 from reslens.tasks.detector.fit import calibrate
+from reslens.tasks.report.aggregation import aggregate
 from tests.analysis.edits import with_columns, wrong_of
+from tests.report.runs import BLANK
 from tests.synthetic import synthetic_run
 
 RUN = synthetic_run(600, 3, accuracy=0.6, final_signal=2.5)
@@ -179,10 +181,23 @@ def test_the_table_for_programs_agrees_with_a_runs_scores(detector):
     assert score_table(run.info, run.rows, None)["flagged"].null_count == 9
 
 
+def test_a_run_keeps_what_may_mislead_in_its_detector(detector):
+    def source(run, given=None):
+        return aggregate(run, given, spread=lambda *_: [BLANK]).summary["detector_source"]
+
+    run = synthetic_run(9, 3)
+    own = replace(run, info=replace(run.info, run_id=detector.run_id))
+    assert "these very answers" in (kept := source(own, detector))["caveats"][0]
+    assert source(replace(own, summary={"detector_source": kept})) == kept
+    other = replace(run.info, run_id="e" * 12, settings=run.info.settings | {"method": "given"})
+    (caveat,) = source(replace(run, info=other), detector)["caveats"]
+    assert "the model's own answers and is used with method 'given'" in caveat
+
+
 def test_differing_settings_give_one_warning_each(detector):
     changed = {**INFO.settings, "bos": False, "dtype": "bfloat16", "limit": 5, "temperature": 0.7}
     bos, dtype, shots, sampling = detector.check(INFO.model, "", 3, changed | {"shots": 2})
-    assert "shots None and is used with 2" in shots
+    assert "made with no shots and is used with shots 2" in shots
     assert "bos True" in bos
     assert "bfloat16" in dtype
     assert "sampled" in sampling
@@ -196,7 +211,7 @@ def test_differing_settings_give_one_warning_each(detector):
         (lambda d: d.pop("threshold"), "threshold"),
         (lambda d: d.update(threshold=1.5), "`threshold`: .* less than or equal to 1"),
         (lambda d: d.update(intercept=math.nan), "finite"),
-        (lambda d: d.update(intercept=10**400), "finite"),
+        (lambda d: d.update(intercept=10**400), "`intercept`: .* a (finite|valid) number"),
         (lambda d: d.update(n_layers=10**12), "n_layers"),
         (lambda d: d.update(n_layers=2), "knows no feature 'cross_entropy@2'"),
         (lambda d: d["features"][3].update(name="new"), "knows no feature 'new'"),

@@ -28,9 +28,9 @@ BLANK = dict.fromkeys(
 )
 
 
-def page_of(run, detector=None):
+def page_of(run):
     """A run's page without its figures, which are slow to draw."""
-    return run_page(run, analyse(run), BLANK, detector)
+    return run_page(run, analyse(run), BLANK)
 
 
 def column(page, number):
@@ -71,6 +71,10 @@ def with_info(run, **fields):
 def with_detections(run, *rows):
     rows = (dict(zip(DETECTIONS.names, row, strict=True)) for row in rows)
     return replace(run, detections=table_of(DETECTIONS, rows))
+
+
+def with_detector(run, **source):
+    return replace(run, summary={"detector_source": source})
 
 
 def generation(tokens, prompt="Once", nats=None):

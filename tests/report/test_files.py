@@ -94,7 +94,8 @@ def test_any_mix_of_runs_is_compared_side_by_side(visit):
     expect(page.locator("#runs tbody tr")).to_contain_text(
         [f"{float(rows[0]['auc']):.3f}", AWKWARD[1], "100.0%", "not complete: failed", "No labels"]
     )
-    expect(page.locator("#runs th").filter(has_text="match")).to_have_count(1)
+    expect(page.locator("#runs th").filter(has_text="Settings that differ")).to_have_count(1)
+    expect(page.locator("#runs tbody tr").first).to_contain_text("match: ")
     assert_fits_with_its_images(page)
 
 
@@ -180,5 +181,8 @@ def test_labels_are_as_short_as_tells_the_runs_apart():
     models = ["org/big", "one/same", "two/same", "/folder/twice/", "/folder/twice/"]
     runs = [compared(synthetic_run(0, model=name, run_id=f"r{i}")) for i, name in enumerate(models)]
     assert run_labels(runs) == ["big", "one/same", "two/same", "twice (r3)", "twice (r4)"]
+    settings = [{}, {"lens": "f00d", "lens_name": "own.safetensors"}, {"shots": 5}]
+    runs = [replace(runs[0], info=replace(runs[0].info, settings=own)) for own in settings]
+    assert run_labels(runs) == ["big", "big, own.safetensors", "big (shots 5)"]
     sizes = [size_label(count) for count in (900, 124_439_808, 999_900_000, 1_557_611_200)]
     assert sizes == ["900", "124M", "1B", "1.56B"]

@@ -1,13 +1,19 @@
 import math
 import subprocess
 import sys
-from types import SimpleNamespace
 
 from playwright.sync_api import expect
 
 from reslens.tasks.report.pages import generation_page as generation_module
 from reslens.tasks.report.pages.generation_page import generation_fragment, generation_page, reader
-from tests.report.runs import AWKWARD, as_shown, generation, with_columns, with_detections
+from tests.report.runs import (
+    AWKWARD,
+    as_shown,
+    generation,
+    with_columns,
+    with_detections,
+    with_detector,
+)
 from tests.synthetic import synthetic_run
 
 
@@ -106,7 +112,7 @@ def test_awkward_text_stays_text_on_the_page_and_in_a_notebook(visit):
 def test_flagged_tokens_are_marked(visit):
     run = with_detections(story(), (0, 0, 0.1, False), (0, 1, 0.2, False), (0, 2, 0.9, True))
     assert "between 20.0% and 90.0%" in generation_fragment(run)
-    page = visit(generation_page(run, {}, SimpleNamespace(threshold=0.25, max_error=0.1)))
+    page = visit(generation_page(with_detector(run, threshold=0.25, max_error=0.1), {}))
     for says in ("threshold of 25.0%", "A flag means", "no guarantee"):
         expect(page.locator(".rl-flags")).to_contain_text(says)
     flagged = page.locator(".rl-token[title$=flagged]")

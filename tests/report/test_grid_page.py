@@ -78,6 +78,15 @@ def test_a_phone_shows_long_and_awkward_tokens_whole(visit):
     expect(page.get_by_text("through the fitted lens own.safetensors")).to_be_visible()
 
 
+def test_the_panel_never_hides_the_cell_that_has_the_focus(visit):
+    page = visit(page_of(100), viewport={"width": 390, "height": 600})
+    page.locator(CHOSEN).focus()
+    for key in ["ArrowUp"] * 22 + ["ArrowDown"] * 19:
+        page.keyboard.press(key)
+    cell, panel = (page.locator(one).bounding_box() for one in (CHOSEN, ".rl-panel"))
+    assert 0 <= cell["y"] <= panel["y"] - cell["height"] + 1
+
+
 @pytest.mark.parametrize("media", [{"media": "print"}, {"forced_colors": "active"}])
 def test_the_shades_outlast_print_and_forced_colours(visit, media):
     page = visit(page_of(5), viewport={"width": 700, "height": 900})

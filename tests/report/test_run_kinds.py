@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -21,6 +20,7 @@ from tests.report.runs import (
     page_of,
     with_columns,
     with_detections,
+    with_detector,
     with_info,
 )
 from tests.synthetic import synthetic_run
@@ -39,7 +39,10 @@ def detected(run):
 @pytest.fixture(scope="module")
 def rich():
     run = detected(synthetic_run(80, 3, max_tokens=3, states=(1, 2), samples=4))
-    return run, analyse(run), page_of(run, SimpleNamespace(threshold=0.795, max_error=0.1))
+    run = with_detector(
+        run, threshold=0.795, max_error=0.1, dataset="a.csv", caveats=["it is <odd>"]
+    )
+    return run, analyse(run), page_of(run)
 
 
 def test_the_verdicts_and_the_detectors_record_are_stated(visit, rich):
@@ -52,6 +55,28 @@ def test_the_verdicts_and_the_detectors_record_are_stated(visit, rich):
     assert merits[2] in summary["verdict"] and merits[3] in summary["probe_verdict"]
     expect(page.locator("#detector")).to_contain_text("threshold of 79.5%")
     expect(page.locator("#detector")).to_contain_text(summary["detector"]["message"])
+    expect(page.locator("#detector")).to_contain_text("a labelled run on a.csv")
+    expect(page.locator("#method .warning")).to_have_text("It is <odd>.")
+    page.select_option("#score", "detector")
+    expect(page.locator("#threshold-value")).to_have_text("79.5%")
+    expect(page.locator("#kept")).to_contain_text("64 of 80 kept")
+
+
+@pytest.mark.parametrize("chat", [False, True])
+def test_an_example_is_shown_and_found_as_the_model_was_asked_it(visit, chat):
+    run = synthetic_run(2, 3)
+    cells = {"prompt": ["Lyon", "Kyiv"], "emitted": [" Peru"] * 2, "extra": ['{"kind":"city"}'] * 2}
+    settings = {"template": "The {kind} of {name} is in", "template_columns": {"prompt": "name"}}
+    settings |= {"chat": chat, "system": "Be brief." * chat}
+    run = with_info(
+        with_columns(run, "predictions", **cells), settings=run.info.settings | settings
+    )
+    page = visit(page_of(run))
+    page.fill("#search", "city of Kyiv is in Peru")
+    assert column(page, 2) == ["Kyiv"]
+    asked = ["Be brief."] * chat + ["The city of Kyiv is in"]
+    expect(page.locator("#example .rl-prompt")).to_have_text(asked)
+    expect(page.locator("#example .rl-role")).to_have_text(["system", "user", "assistant"] * chat)
 
 
 def test_every_signal_has_its_meaning_metrics_and_cost_on_a_phone_too(visit, rich):

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
-from matplotlib.ticker import MaxNLocator, NullLocator, PercentFormatter, StrMethodFormatter
+from matplotlib.ticker import MaxNLocator, NullLocator, StrMethodFormatter
 from numpy.typing import NDArray
 
 from reslens.tasks.lens.positions import Grid
@@ -97,14 +97,17 @@ def _draw_tracks(figure: Figure, grid: Grid, at: int) -> None:
     after = fonts.fit(label_of(grid, grid.token_ids[at]).strip(), 9, 0.9)
     label(left, f"Probability after “{after}”", "Layer", "Probability")
     label(right, f"Rank after “{after}”", "Layer", "Rank (1 is the top)")
-    names = [fonts.fit(name, 7.5, 1.2) for name in tracked_labels(grid)]
+    names = [
+        "\n(as ".join(fonts.fit(part, 7.5, 1.0) for part in name.rsplit(" (as ", 1))
+        for name in tracked_labels(grid)
+    ]
     for index in range(len(names)):
         line: dict[str, Any] = {"color": SERIES[index % len(SERIES)]}
         line["ls"] = _DASHES[index % len(_DASHES)]
         left.plot(np.exp(-grid.nats[at, :, index + 1]), clip_on=False, **line)
         right.plot(grid.ranks[at, :, index + 1], clip_on=False, **line)
-    left.set_ylim(0, None)
-    left.yaxis.set_major_formatter(PercentFormatter(1))
+    left.set_ylim(0, max(left.get_ylim()[1], 0.001))
+    left.yaxis.set_major_formatter(lambda share, _: f"{100 * share:.3g}%")
     right.set_yscale("log")
     right.set_ylim(10 ** math.ceil(math.log10(grid.ranks[at, :, 1:].max() + 1)), 1)
     right.yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))

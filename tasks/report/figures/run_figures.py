@@ -9,6 +9,7 @@ import pyarrow as pa
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.transforms import offset_copy
 
 from reslens.tasks.analysis.results import Analysis, Band, Bands, Floats
 from reslens.tasks.report.figures.canvas import label, layer_axis, log_axis, nats_axis, note, panels
@@ -75,7 +76,7 @@ def _draw_bands(axes: Axes, bands: Bands) -> None:
             layers = np.arange(len(band.median))
             axes.fill_between(layers, band.low, band.high, color=colour, alpha=0.16, lw=0)
             axes.plot(layers, band.median, dashes, color=colour, label=f"{name} ({band.count:,})")
-    axes.legend(loc="upper right", title="Median and quartiles", title_fontsize=7, fontsize=7)
+    axes.legend(loc="best", title="Median and quartiles", title_fontsize=7, fontsize=7)
 
 
 def _auc_by_layer(axes: Axes, analysis: Analysis) -> None:
@@ -165,11 +166,17 @@ def _cost(axes: Axes, analysis: Analysis) -> None:
     one_pass = analysis.metric("cross_entropy", analysis.n_layers)["cost"]
     best = next(row for row in rows if row["cost"] <= one_pass)
     named = [r for r in rows if r is best or r["signal"] == "cross_entropy" or r["cost"] > one_pass]
-    for row, colour, marker in zip(named, cycle(SERIES), cycle("osD^vPX")):
-        pen: dict[str, Any] = {"color": colour, "marker": marker, "ms": 4, "ls": "", "zorder": 3}
-        axes.plot(row["cost"], row["auc"], label=_title(row["signal"]), clip_on=False, **pen)
+    named.sort(key=lambda row: (row["cost"], row["signal"]))
+    others_colours = cycle([CORRECT, WRONG, "#7b4fa3", "#8c6d31", MUTED])
+    for row, marker in zip(named, cycle("osD^vPX")):
+        colour = _PENS[row["signal"]]["color"] if row["signal"] in _PENS else next(others_colours)
+        beside = [other for other in named if 0.9 < other["cost"] / row["cost"] < 1.1]
+        points = 4 * (beside.index(row) - (len(beside) - 1) / 2)  # or their intervals overprint
+        moved = offset_copy(axes.transData, axes.get_figure(True), points, units="points")
+        pen: dict[str, Any] = {"color": colour, "transform": moved, "clip_on": False}
+        axes.plot(row["cost"], row["auc"], marker, label=_title(row["signal"]), ms=4, **pen)
         if row["auc_low"] is not None:
-            axes.plot([row["cost"]] * 2, [row["auc_low"], row["auc_high"]], color=colour, lw=0.8)
+            axes.plot([row["cost"]] * 2, [row["auc_low"], row["auc_high"]], lw=0.8, **pen)
     others = np.array([(row["cost"], row["auc"]) for row in rows if row not in named])
     axes.plot(*others.T, "_", color=MUTED, ms=7, mew=0.7, label="Other signals")
     axes.axhline(0.5, color=MUTED, lw=0.5)
@@ -184,8 +191,7 @@ def _risk_coverage(axes: Axes, analysis: Analysis) -> None:
         curve, text = analysis.risk_coverage[name], f"{_title(name)}, area {number(row['aurc'])}"
         axes.plot(curve.coverage, curve.risk, label=text, clip_on=False, **_PENS[name])
     axes.set(xlim=(0, 1), ylim=(0, 1), xticks=_QUARTERS, yticks=_QUARTERS)
-    mostly_wrong = analysis.n_wrong > 0.85 * (analysis.n_wrong + analysis.n_correct)
-    axes.legend(loc="lower right" if mostly_wrong else "upper left", fontsize=7)
+    axes.legend(loc="best", fontsize=7)
 
 
 def _reliability(axes: Axes, analysis: Analysis) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 from reslens.core.escaping import spreadsheet_text, visible
 from reslens.tasks.grading.graders import describe_grading
 from reslens.tasks.methods.registry import method_of
-from reslens.tasks.report.compared import Compared, run_labels
+from reslens.tasks.report.compared import Compared, differing_settings, run_labels
 from reslens.tasks.report.pages.document import page
 
 _INFO = ("run_id", "model", "parameters", "n_layers", "dataset", "status")
@@ -38,22 +38,16 @@ def _cell(value: Any) -> Any:
 def comparison_page(runs: Sequence[Compared], figures: Mapping[str, bytes]) -> bytes:
     labelled = list(zip(run_labels(runs), runs, strict=True))
     with_auc = [entry for entry in labelled if entry[1].summary["auc"] is not None]
-    names = dict.fromkeys(name for run in runs for name in run.info.settings)
-    differing = [
-        name
-        for name in names
-        if f"{name}_name" not in names  # else it is a hash, and the name says more
-        if any(run.info.settings.get(name) != runs[0].info.settings.get(name) for run in runs)
-    ]
     return page(
         "comparison.html",
         figures,
         runs=labelled,
         by_auc=sorted(with_auc, key=lambda entry: entry[1].summary["auc"]),
         gains=sum(run.summary["outcome"] == "gain" for run in runs),
+        verdicts=sum(run.summary["gain"] is not None for run in runs),
         n_models=len({run.weights for run in runs}),
         n_datasets=len({run.data for run in runs}),
-        differing=differing,
+        differing=differing_settings(runs),
         one_size=len({run.info.parameters for run in runs}) == 1,
         any_probe=any(run.summary["probe_outcome"] for run in runs),
         how={

@@ -15,7 +15,6 @@ from jinja2.utils import htmlsafe_json_dumps
 from markupsafe import Markup
 
 from reslens.core.escaping import visible
-from reslens.tasks.detector.detector import Detector
 from reslens.tasks.report import wording
 from reslens.tasks.report.figures.palette import BANDS
 
@@ -51,15 +50,15 @@ def page(template: str, figures: Mapping[str, bytes], *scripts: str, **values: A
     return fill(template, script=script, script_hash=digest, images=images, **values).encode()
 
 
-def flags_of(detections: pa.Table, detector: Detector | None) -> dict[str, Any] | None:
-    """What a page says of a detector. Without its file, the stored flags bound its threshold."""
+def flags_of(detections: pa.Table, summary: Mapping[str, Any]) -> dict[str, Any] | None:
+    """What a page says of a detector. Format 1 kept only its flags, which bound its threshold."""
     if not len(detections):
         return None
     probability, flagged = detections["error_probability"], detections["flagged"]
     return {
         "count": pc.sum(flagged).as_py(),  # None where it has no threshold
-        "threshold": detector and detector.threshold,
-        "max_error": detector and detector.max_error,
+        **dict.fromkeys(("threshold", "max_error", "dataset", "caveats")),
+        **(summary.get("detector_source") or {}),
         "highest_passed": pc.max(probability.filter(pc.invert(flagged))).as_py(),
         "lowest_flagged": pc.min(probability.filter(flagged)).as_py(),
     }

@@ -11,8 +11,8 @@ from markupsafe import Markup
 
 from reslens.core.escaping import visible
 from reslens.storage.records import StoredRun
-from reslens.tasks.detector.detector import Detector
 from reslens.tasks.methods.registry import method_of
+from reslens.tasks.report.asked import as_asked
 from reslens.tasks.report.figures.palette import shade
 from reslens.tasks.report.pages.document import bundle, embed, fill, flags_of, page
 from reslens.tasks.report.pieces import (
@@ -47,16 +47,15 @@ def read_texts(run: StoredRun, example_ids: Sequence[int], max_tokens: int) -> l
     tokens = read_tokens(run, example_ids, max_tokens)
     counts = pc.value_counts(of_examples(run.rows.tokens, example_ids)["example_id"]).to_pylist()
     lengths = {count["values"]: count["counts"] for count in counts}
-    rows = of_examples(run.rows.predictions, example_ids).sort_by("example_id").to_pydict()
+    rows = of_examples(run.rows.predictions, example_ids).sort_by("example_id").to_pylist()
+    prompts = {row["example_id"]: as_asked(run.info, row)[-1]["content"] for row in rows}
     return [
         Text(example, prompt, join_pieces(tokens[example]), lengths.get(example, 0))
-        for example, prompt in zip(rows["example_id"], rows["prompt"], strict=True)
+        for example, prompt in prompts.items()
     ]
 
 
-def generation_page(
-    run: StoredRun, figures: Mapping[str, bytes], detector: Detector | None = None
-) -> bytes:
+def generation_page(run: StoredRun, figures: Mapping[str, bytes]) -> bytes:
     tokens = run.rows.tokens
     return page(
         "generation.html",
@@ -64,7 +63,7 @@ def generation_page(
         *SCRIPTS,
         info=run.info,
         method=method_of(run.info).description,
-        reader=reader(run, detector),
+        reader=reader(run),
         n_texts=len(run.rows.predictions),
         n_tokens=len(tokens),
         mean=pc.mean(tokens["cross_entropy"]).as_py(),
@@ -74,13 +73,13 @@ def generation_page(
     )
 
 
-def reader(run: StoredRun, detector: Detector | None = None, max_bytes: int = MAX_BYTES) -> Markup:
+def reader(run: StoredRun, max_bytes: int = MAX_BYTES) -> Markup:
     """The first text and a random sample of the others, as many as fit into `max_bytes`."""
     ids = np.sort(run.rows.predictions["example_id"].to_numpy())
     order = [*ids[:1].tolist(), *np.random.default_rng(0).permutation(ids[1:]).tolist()]
     max_tokens = MAX_CELLS // (run.info.n_layers + 1)
     count = min(len(ids), MAX_TEXTS, max(1, max_tokens * len(ids) // max(len(run.rows.tokens), 1)))
-    flags = flags_of(run.detections, detector)
+    flags = flags_of(run.detections, run.summary)
     while True:
         texts = read_texts(run, order[:count], max_tokens)
         html = _reader(texts, len(ids), flags)
@@ -119,11 +118,9 @@ def _span(piece: Piece) -> dict[str, Any]:
     }
 
 
-def generation_fragment(run: StoredRun, detector: Detector | None = None) -> str:
+def generation_fragment(run: StoredRun) -> str:
     """HTML for `_repr_html_`: the shaded text and, where scripts run, each token's layers.
 
     It has no ids and no global names, and its styles reach nothing outside it.
     """
-    return fill(
-        "fragment.html", reader=reader(run, detector, _NOTEBOOK_BYTES), script=bundle(*SCRIPTS)
-    )
+    return fill("fragment.html", reader=reader(run, _NOTEBOOK_BYTES), script=bundle(*SCRIPTS))

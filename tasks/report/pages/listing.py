@@ -1,6 +1,5 @@
 """The examples that a run's page lists, all or a stated sample, and its slider's stops."""
 
-import json
 import math
 from collections import defaultdict
 from dataclasses import dataclass
@@ -12,6 +11,8 @@ from markupsafe import Markup
 
 from reslens.storage.records import StoredRun
 from reslens.tasks.analysis.results import Analysis, Examples, Floats, Ints
+from reslens.tasks.prompts.chat import Turns
+from reslens.tasks.report.asked import as_asked
 from reslens.tasks.report.pages.document import embed
 from reslens.tasks.report.pieces import (
     MAX_BYTES,
@@ -72,6 +73,10 @@ def list_examples(run: StoredRun, analysis: Analysis) -> Listing:
         _stops(score, examples, total - n_flagged if name == "detector" and n_flagged else start)
         for name, score in scores.items()
     ]
+    threshold = (run.summary.get("detector_source") or {}).get("threshold")
+    for slider in sliders:  # the first stop that keeps what it accepts moves up to the threshold
+        if slider["name"] == "detector" and threshold and 0 < n_flagged < total:
+            slider["thresholds"][slider["start"]] = threshold
     size = min(MAX_EXAMPLES, max(1, MAX_CELLS * total // max(len(run.rows.layers), 1)))
     while True:
         sample = _sample(examples, scores["detector" if ranked else "cross_entropy"].values, size)
@@ -141,7 +146,7 @@ def _sample(examples: Examples, doubt: Floats, size: int) -> Listed:
 def _pack(run: StoredRun, examples: Examples, scores: list[Score], indices: Ints) -> dict[str, Any]:
     ids = examples.example_id[indices].tolist()
     tokens = read_tokens(run, ids, MAX_ANSWER_TOKENS + 1)
-    rows = of_examples(run.rows.predictions, ids).sort_by("example_id").drop_columns("extra")
+    rows = of_examples(run.rows.predictions, ids).sort_by("example_id")
     detections, choices, samples = (
         _by_example(of_examples(table, ids))
         for table in (answer_detections(run), run.rows.choices, run.rows.samples)
@@ -150,6 +155,8 @@ def _pack(run: StoredRun, examples: Examples, scores: list[Score], indices: Ints
     for index, row in zip(indices, rows.to_pylist(), strict=True):
         number = row["example_id"]
         answer = tokens[number]
+        turns = as_asked(run.info, row | {"choices": [own["text"] for own in choices[number]]})
+        in_turns, asked = run.info.settings.get("chat") or row["messages"], turns[-1]["content"]
         always = {
             "id": number,
             "prompt": excerpt(row["prompt"]),
@@ -162,7 +169,8 @@ def _pack(run: StoredRun, examples: Examples, scores: list[Score], indices: Ints
             "pieces": [packer.piece(piece) for piece in join_pieces(answer[:MAX_ANSWER_TOKENS])],
         }
         if_any = {
-            "turns": row["messages"] and _turns(json.loads(row["messages"])),
+            "turns": in_turns and _turns(turns),
+            "asked": not in_turns and asked != row["prompt"] and excerpt(asked),
             "thinking": excerpt(row["thinking"], 2000),
             "cutOff": row["finish_reason"] == "length",
             "cutAt": len(answer) > MAX_ANSWER_TOKENS and MAX_ANSWER_TOKENS,
@@ -183,7 +191,7 @@ def _by_example(table: pa.Table) -> dict[int, list[dict[str, Any]]]:
     return rows
 
 
-def _turns(messages: list[dict[str, str]]) -> list[tuple[str, str]]:
+def _turns(messages: Turns) -> list[tuple[str, str]]:
     turns = [(excerpt(turn["role"], 60), excerpt(turn["content"])) for turn in messages]
     if len(turns) > MAX_TURNS + 1:
         turns[1 : 1 - MAX_TURNS] = [(f"⟨{len(turns) - MAX_TURNS} turns left out⟩", "")]

@@ -39,7 +39,7 @@ function describeExample(example, words) {
   const thinking = example.thinking && html("details", {}, html("summary", {}, "Its thinking, which is neither graded nor scored"), html("p", { class: "text" }, example.thinking));
   const text = example.turns
     ? [...example.turns.map(([role, content]) => turn(role, html("span", { class: "rl-prompt" }, content))), turn("assistant", ...tokens)]
-    : [html("p", { class: "rl-text" }, html("span", { class: "rl-prompt" }, example.prompt), ...tokens)];
+    : [html("p", { class: "rl-text" }, html("span", { class: "rl-prompt" }, example.asked ?? example.prompt), ...tokens)];
   const grade = example.correct === null ? "Unlabelled." : example.correct ? "Correct." : "Wrong.";
   const expected = example.expected ? `, and “${answer(example.expected)}” was expected` : "";
   const layers = html("div");

@@ -117,7 +117,10 @@ function mountInspection(root) {
     if (!move) return;
     event.preventDefault();
     event.stopPropagation();
-    choose(chosen.at + move[0], chosen.layer + move[1]).focus();
+    const cell = choose(chosen.at + move[0], chosen.layer + move[1]);
+    cell.style.scrollMarginBottom = `${panel.offsetHeight}px`; // which sticks to the screen's foot
+    cell.focus({ preventScroll: true });
+    cell.scrollIntoView({ block: "nearest", inline: "nearest" });
   });
 }
 

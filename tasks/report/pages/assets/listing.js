@@ -47,7 +47,8 @@ const folded = (text) =>
 function searchable(example) {
   const { prompt, emitted, expected, group, thinking = "", turns = [], choices = [], samples = [] } = example;
   const others = [...turns.map(([, content]) => content), ...[...choices, ...samples].map((entry) => entry.text)];
-  return (example.searchable ??= [prompt + emitted, prompt + expected, group, thinking, ...others].map(folded).join("\n"));
+  const answered = [prompt, example.asked ?? turns.at(-1)?.[1] ?? ""].flatMap((asked) => [asked + emitted, asked + expected]);
+  return (example.searchable ??= [...answered, group, thinking, ...others].map(folded).join("\n"));
 }
 
 function sortKey(example) {
