@@ -27,6 +27,7 @@ from reslens.workflows.reports import load_run
 GPT2 = "openai-community/gpt2"
 SMOL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 FITTED = "gpt2, fitted lens"
+PUBLIC = ("epie", "known_1000", "cities")  # GPT-2's data sets, but for the bundled one
 LENS_TOKENS = 12_000
 DRAWS = 5  # of each kind of made-up labels
 QUESTION_SIGNALS = (
@@ -41,6 +42,7 @@ def planned(inputs: Path, lens: Path) -> dict[Key, dict[str, Any]]:
     """The options of each run."""
     data: dict[str, dict[str, Any]] = {
         "epie": {"dataset": "epie"},
+        "idioms": {"dataset": "idioms"},
         "known_1000": {
             "dataset": inputs / "known_1000/known_1000.json",
             "group_column": "relation_id",
@@ -65,7 +67,7 @@ def planned(inputs: Path, lens: Path) -> dict[Key, dict[str, Any]]:
     }
     data["half of known_1000"] = data["known_1000"] | {"limit": 600}
     wanted = {
-        GPT2: ("epie", "known_1000", "cities"),
+        GPT2: (*PUBLIC, "idioms"),
         SMOL: ("half of known_1000", "wikidata_qa"),
     }
     runs = {
@@ -73,7 +75,7 @@ def planned(inputs: Path, lens: Path) -> dict[Key, dict[str, Any]]:
         for model, names in wanted.items()
         for name in names
     }
-    return runs | {(FITTED, n): {"model": GPT2, "lens": lens, **data[n]} for n in wanted[GPT2][:2]}
+    return runs | {(FITTED, n): {"model": GPT2, "lens": lens, **data[n]} for n in PUBLIC[:2]}
 
 
 def show(title: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
@@ -153,7 +155,7 @@ def questions(analysis: Analysis) -> None:
 
 def carry_over(runs: dict[Key, StoredRun], analyses: dict[Key, Analysis]) -> None:
     def rows() -> Iterator[list[Any]]:
-        own = {data: run for (model, data), run in runs.items() if model == "gpt2"}
+        own = {data: runs["gpt2", data] for data in PUBLIC}
         for source, run in own.items():
             plain = replace(run, rows=replace(run.rows, states=STATES.empty_table()))
             detectors = [calibrate(each).detector for each in (plain, run)]

@@ -31,14 +31,12 @@ def megabytes(field: str) -> float:
 
 
 def matrix_rate(device: str = "cpu", dtype: str = "float32") -> float:
-    """FLOP/s of a large product: the median of several, as the contenders' times are."""
+    """FLOP/s of a large product, by the library that reslens uses for it."""
     import torch
 
-    size = 2048 if device == "cpu" else 8192
-    left = torch.randn(size, size, device=device, dtype=getattr(torch, dtype))
-    out = torch.empty_like(left)
-    times = [timed(lambda: torch.mm(left, left.T, out=out)[0, 0].item()) for _ in range(8)]
-    return 2 * size**3 / statistics.median(times[1:])
+    from reslens.tasks.lens import proof
+
+    return proof.matrix_rate(torch.device(device), getattr(torch, dtype))
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from torch import Tensor
 from reslens.tasks.lens.engine import Engine
 from reslens.tasks.lens.fitted_file import Floats, LensFile, another_model
 from reslens.tasks.lens.readout import Readout
+from reslens.tasks.models.products import linear
 
 
 class FittedMaps:
@@ -26,7 +27,7 @@ class FittedMaps:
                 continue
             weight, bias = self._maps[layer]
             inputs = normalised(states) if self._to_head else states
-            mapped = torch.nn.functional.linear(inputs.to(weight), weight, bias)
+            mapped = linear(inputs.to(weight), weight, bias)
             layers.append(mapped if self._to_head else readout.features(mapped))
         return torch.stack(layers, 1)
 

@@ -17,6 +17,7 @@ from reslens.tasks.lens.fused import sum_fused
 from reslens.tasks.lens.reading import Reading, read_lens
 from reslens.tasks.lens.tiles import Summer, sum_tiles
 from reslens.tasks.models.blocks import Stack, vocabulary_of
+from reslens.tasks.models.products import linear
 from reslens.tasks.models.rounding import EXACT, difference
 from reslens.tasks.prompts.encoding import Tokens
 
@@ -132,9 +133,9 @@ def matrix_rate(device: torch.device, dtype: torch.dtype) -> float:
     """FLOPs a second in a large product: the median of several."""
     size = 8192 if device.type == "cuda" else 2048 if dtype == torch.float32 else 512
     square = torch.randn(size, size, device=device, dtype=dtype)
-    out, seconds = torch.empty_like(square), []
+    seconds = []
     for _ in range(7):
         start = time.perf_counter()
-        torch.mm(square, square.T, out=out)[0, 0].item()
+        linear(square, square)[0, 0].item()
         seconds.append(time.perf_counter() - start)
     return 2 * size**3 / sorted(seconds)[3]

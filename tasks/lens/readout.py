@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from reslens.tasks.models.blocks import Stack, UnsupportedModelError, residual_of
+from reslens.tasks.models.products import by_onednn, linear
 
 _TINY, _HUGE = 2.0**-12, 2.0**30
 # On a CPU, few rows times a whole vocabulary reach about half the rate of a square product.
@@ -25,6 +26,8 @@ def unembed(features: Tensor, weight: Tensor, out: Tensor | None = None) -> Tens
 
     Rounding the product to half precision would make many a top token tie with the next.
     """
+    if by_onednn(weight):
+        return linear(features, weight)
     if weight.dtype == torch.float32 and (not weight.is_cpu or len(features) > _FEW_ROWS):
         return torch.mm(features, weight.T, out=out)
     nvidia = weight.is_cuda and torch.version.cuda

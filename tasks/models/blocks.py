@@ -11,6 +11,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from reslens.core.errors import InputError
 from reslens.tasks.models import rounding
+from reslens.tasks.models.products import FastProducts, by_onednn
 
 Select = Callable[[Tensor], Tensor]  # (batch, sequence, width) -> (position, width)
 _LENGTH_NAMES = ("max_position_embeddings", "max_seq_len", "seq_length", "max_target_positions")
@@ -101,6 +102,7 @@ class Stack:
         self.device: torch.device = model.get_input_embeddings().weight.device
         self.dtype: torch.dtype = model.dtype
         self.tolerance = rounding.tolerance(self.dtype, self.device)
+        self._by_onednn = any(map(by_onednn, self.blocks.parameters()))
         accepted = inspect.signature(model.forward).parameters
         self.takes_positions = "position_ids" in accepted
         names = ("cache", "past_key_values", "cache_params")
@@ -124,6 +126,8 @@ class Stack:
         if cache is not None:
             inputs[str(self.cache_argument)] = cache
         with ExitStack() as hooks, suppress(_LastBlockDone), sdpa_kernel(_ATTENTION):
+            if self._by_onednn:
+                hooks.enter_context(FastProducts())
             hooks.enter_context(
                 self.blocks[0].register_forward_pre_hook(before_first, with_kwargs=True)
             )
