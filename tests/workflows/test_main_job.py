@@ -12,11 +12,12 @@ import psutil
 import pytest
 import ray
 from sklearn.metrics import roc_auc_score
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import reslens
 from tests.stored import select
 from tests.tiny import save_tiny, tiny_model, tiny_tokenizer
-from tests.twin import greedy
+from tests.twin import greedy, layer_logits
 from tests.workflows.harness import RESLENS, alive, family_of
 
 GPT2 = "openai-community/gpt2"
@@ -27,6 +28,15 @@ def command(*words):
     done = subprocess.run([*RESLENS, *map(str, words), "--json"], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
+
+
+def tied_ranks(prompt, layer):
+    """The emitted token's rank in float64, and those of any token within 2e-5 of it."""
+    tokenizer = AutoTokenizer.from_pretrained(GPT2)
+    model = AutoModelForCausalLM.from_pretrained(GPT2).double()
+    logits = layer_logits(model, [tokenizer.bos_token_id, *tokenizer.encode(prompt)])[0][:, -1]
+    above = logits[layer] - logits[layer, logits[-1].argmax()]
+    return range(int((above > 2e-5).sum()) + 1, int((above > -2e-5).sum()) + 1)
 
 
 @pytest.fixture(scope="module")
@@ -66,7 +76,14 @@ def test_every_row_of_the_poster_run_equals_the_reference(poster, shared_data):
         assert list(row[:5]) == list(known.values())[:5]
         assert row[6:] == pytest.approx([float(known[name]) for name in MEASURES], abs=5e-3)
         # Deep in the vocabulary, neighbours lie closer than float32 can tell.
-        assert row[5] == pytest.approx(int(known["rank"]), rel=5e-3)
+        if row[5] != pytest.approx(int(known["rank"]), rel=5e-3):
+            assert row[5] in tied_ranks(known["prompt"], int(known["layer"])), known
+
+
+def test_only_a_tie_in_float64_excuses_another_rank(poster):
+    ((prompt,),) = select(poster["db"], "SELECT prompt FROM predictions WHERE example_id = 244")
+    assert tied_ranks(prompt, 2) == range(16, 18)  # 3e-6 apart
+    assert tied_ranks("just in", 1) == range(124, 125)
 
 
 def test_a_detector_from_the_run_flags_its_answers_and_refuses_another_model(poster, tmp_path):
