@@ -12,7 +12,10 @@ settings.load_profile("seeded")
 _scratch = tempfile.TemporaryDirectory(prefix="reslens-tests-")
 os.environ["RESLENS_CACHE"] = f"{_scratch.name}/cache"
 os.environ["HF_MODULES_CACHE"] = f"{_scratch.name}/modules"
-for _name in ("RESLENS_DB", "RAY_ADDRESS", "NO_COLOR", "FORCE_COLOR"):
+# Test processes share the cores, so a thread that spins while it waits takes another's time.
+os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
+os.environ["OPENBLAS_THREAD_TIMEOUT"] = "4"
+for _name in ("RESLENS_DB", "RAY_ADDRESS", "NO_COLOR", "FORCE_COLOR", "PYTHONDONTWRITEBYTECODE"):
     os.environ.pop(_name, None)
 
 
