@@ -10,22 +10,20 @@ from numpy.typing import NDArray
 
 from reslens.storage.tables import ALTERNATIVES, HALVES, TABLES
 
-# A data set, whatever its source.
+# A data set in transit. `Example` in tasks/data/example.py says what each column holds.
 EXAMPLES = pa.schema(
     [
-        ("example_id", pa.int64()),  # counts the source's non-empty data rows from 0
-        ("prompt", pa.string()),  # before any template; "" where the cell was empty
-        ("answers", pa.list_(pa.string())),  # the accepted answers; [] where there is none
-        ("group_id", pa.string()),  # never null
-        ("extra", pa.string()),  # the source's other columns, as one JSON object
-        (
-            "messages",
-            pa.string(),
-        ),  # JSON of the turns before the answer
-        ("response", pa.string()),  # the given answer
-        ("label", pa.bool_()),  # true is correct, null unlabelled
-        ("choices", pa.list_(pa.string())),  # [] where there are none
-        ("expected_choice", pa.int32()),  # `answers` then holds its text
+        ("example_id", pa.int64()),
+        ("prompt", pa.string()),
+        ("answers", pa.list_(pa.string())),
+        ("group_id", pa.string()),
+        ("extra", pa.string()),
+        ("messages", pa.string()),
+        ("response", pa.string()),
+        ("label", pa.bool_()),
+        ("choices", pa.list_(pa.string())),
+        ("expected_choice", pa.int32()),
+        ("skip_reason", pa.string()),
     ]
 )
 

@@ -73,7 +73,7 @@ def build_examples(
                 cause = "a text holds half of a Unicode surrogate pair, as from a cut emoji"
                 raise refusal(table.name, cause, one.place, table.unit) from error
             extra = "{" + ",".join(map(str.__add__, keys, one.others)) + "}"
-            yield example_id, one.prompt, one.answers, one.group, extra, *rest
+            yield example_id, one.prompt, one.answers, one.group, extra, *rest, None
 
     examples = _examples(table, roles, source)
     if "choices" in roles and "answer" in roles:

@@ -1,0 +1,33 @@
+"""One example, whatever its source. Between processes it travels as a row of Arrow."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from reslens.storage.records import EXAMPLES
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Example:
+    example_id: int  # counts the source's non-empty data rows from 0
+    prompt: str  # before any template; "" where the cell was empty
+    answers: Sequence[str] = ()  # the accepted answers
+    group_id: str = ""
+    extra: str = "{}"  # the source's other columns, as one JSON object
+    messages: str | None = None  # JSON of the turns before the answer
+    response: str | None = None  # the given answer
+    label: bool | None = None  # true is correct, and None unlabelled
+    choices: Sequence[str] = ()
+    expected_choice: int | None = None  # `answers` then holds its text
+    skip_reason: str | None = None  # why the source's row cannot be scored
+
+
+def examples_of(table: pa.Table | pa.RecordBatch) -> list[Example]:
+    return [Example(**row) for row in table.select(EXAMPLES.names).to_pylist()]
+
+
+def examples_table(examples: Iterable[Example]) -> pa.Table:
+    listed = list(examples)
+    columns = {name: [getattr(example, name) for example in listed] for name in EXAMPLES.names}
+    return pa.table(columns, EXAMPLES)
