@@ -1,0 +1,1 @@
+"""More about answers that exist: samples, hidden states and P(True)."""

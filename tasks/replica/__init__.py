@@ -1,0 +1,1 @@
+"""One model at work: reading, decoding, memory, and answers as rows."""
