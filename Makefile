@@ -1,14 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PARALLEL := -n 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: run test lint bench findings floors install
+.PHONY: run test quick lint bench findings floors floor-pins install
 
 # The whole job, small: GPT-2 on the bundled idioms. ARGS adds options.
 run: install
 	@$(BIN)/reslens run --model openai-community/gpt2 --dataset idioms $(ARGS)
 
 test: install
-	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(BIN)/pytest $(PARALLEL) $(ARGS)
+
+# The tests that need no Ray, browser or download.
+quick: install
+	$(BIN)/pytest $(PARALLEL) --quick $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .
@@ -25,7 +30,10 @@ findings: install
 
 # The tests, with each dependency at the lowest version that pyproject.toml allows.
 floors: .venv-floors/installed
-	.venv-floors/bin/pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
+	.venv-floors/bin/pytest $(PARALLEL) $(ARGS)
+
+floor-pins:
+	@sed -n '/^dependencies/,/^]/s/^ *"\([^>]*\)>=\([0-9.]*\).*/\1==\2/p' pyproject.toml
 
 install: .venv/installed
 
@@ -35,10 +43,9 @@ install: .venv/installed
 	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]'
 	@touch $@
 
-.venv-floors/installed: pyproject.toml
+.venv-floors/installed: pyproject.toml .venv/installed
 	$(PYTHON) -m venv --clear .venv-floors
-	sed -n '/^dependencies/,/^]/s/^ *"\([^>]*\)>=\([0-9.]*\).*/\1==\2/p' $< > .venv-floors/floors.txt
-	.venv-floors/bin/pip install --quiet -r .venv-floors/floors.txt -e '.[dev]'
+	$(MAKE) --silent floor-pins | $(BIN)/uv pip install --quiet --python .venv-floors -r - -e '.[dev]'
 	@touch $@
 
 # The peers have their own environment, since they need other versions than ours.

@@ -19,10 +19,25 @@ for _name in ("RESLENS_DB", "RAY_ADDRESS", "NO_COLOR", "FORCE_COLOR", "PYTHONDON
     os.environ.pop(_name, None)
 
 
-def pytest_collection_modifyitems(items):
-    """The slowest files first, so that neither process is left with one at the end."""
-    slowest = ("test_faults.py", "test_cluster.py", "test_main_job.py", "test_released.py")
-    items.sort(key=lambda item: item.path.name not in (*slowest, "test_tour.py"))
+# A test that uses one of these needs Ray, a browser or a download.
+_SLOW_FIXTURES = {"shared_bench", "on_ray", "browser", "hub_model"}
+# These go first, so that neither process is left with one at the end.
+_SLOWEST_FILES = {"test_faults.py", "test_cluster.py", "test_main_job.py", "test_tour.py"}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="no Ray, browser or download")
+
+
+def pytest_collection_modifyitems(config, items):
+    items.sort(key=lambda item: item.path.name not in _SLOWEST_FILES)
+    if config.getoption("--quick"):
+        config.hook.pytest_deselected(items=[item for item in items if not _is_quick(item)])
+        items[:] = filter(_is_quick, items)
+
+
+def _is_quick(item):
+    return not item.get_closest_marker("slow") and _SLOW_FIXTURES.isdisjoint(item.fixturenames)
 
 
 def pytest_unconfigure():

@@ -108,6 +108,7 @@ def test_a_detector_from_the_run_flags_its_answers_and_refuses_another_model(pos
         assert reslens.calibrate(poster["run_id"], db=db, max_error=0.001).threshold is None
 
 
+@pytest.mark.slow
 def test_a_sweep_from_python_goes_on_after_a_failure_and_leaves_nothing_behind(tmp_path, capsys):
     good, broken = save_tiny(tmp_path / "good"), save_tiny(tmp_path / "broken", seed=1)
     (broken / "model.safetensors").write_bytes(b"cut off")
@@ -138,6 +139,7 @@ def test_a_sweep_from_python_goes_on_after_a_failure_and_leaves_nothing_behind(t
     assert found == list(zip(prompts, rows["topic"], said, strict=True))
 
 
+@pytest.mark.slow
 def test_many_prompts_generate_on_ray_what_each_does_alone(tmp_path):
     model, db = save_tiny(tmp_path / "tiny"), tmp_path / "results.duckdb"
     (tmp_path / "prompts.txt").write_text("the cat sat\na dog\nthe river\n")
