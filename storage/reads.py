@@ -1,5 +1,6 @@
 """A run's records, back from the database."""
 
+from collections.abc import Sequence
 from dataclasses import fields
 from typing import Any
 
@@ -25,6 +26,19 @@ def info_of(entry: dict[str, Any]) -> RunInfo:
 def done_examples(connection: Connection, run_id: str) -> set[int]:
     query = f"SELECT example_id FROM ({done_query()}) WHERE run_id = ?"
     return {row[0] for row in connection.execute(query, [run_id]).fetchall()}
+
+
+def skipped_examples(connection: Connection, run_id: str, reasons: Sequence[str]) -> list[int]:
+    """The ids of the examples whose reason for being skipped starts with one of `reasons`."""
+    query = """SELECT DISTINCT example_id
+               FROM stored_skipped, unnest($2::VARCHAR[]) AS reasons(opening)
+               WHERE run_id = $1 AND starts_with(reason, opening) ORDER BY example_id"""
+    return [row[0] for row in connection.execute(query, [run_id, list(reasons)]).fetchall()]
+
+
+def count_skipped(connection: Connection, run_id: str, reasons: Sequence[str]) -> int:
+    """How many rows `writes.forget_skipped` would remove."""
+    return len(skipped_examples(connection, run_id, reasons))
 
 
 def tokens_without_embedding(connection: Connection, run_id: str) -> list[int]:

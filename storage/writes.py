@@ -15,6 +15,7 @@ import psutil
 import pyarrow as pa
 
 from reslens.storage.database import Connection, Database
+from reslens.storage.reads import skipped_examples
 from reslens.storage.records import Rows, RunInfo, ShardRows
 from reslens.storage.schema import literal
 from reslens.storage.tables import EXAMPLE_TABLES, HALVES, TABLES
@@ -163,6 +164,50 @@ def stop_run(connection: Connection, run_id: str, status: str, error: str | None
 def forget_run(connection: Connection, run_id: str) -> None:
     for name in TABLES:
         connection.execute(f"DELETE FROM stored_{name} WHERE run_id = ?", [run_id])
+
+
+def forget_skipped(connection: Connection, run_id: str, reasons: Sequence[str]) -> int:
+    """Remove the skipped rows whose reason starts with one of `reasons`, and say how many.
+
+    The run then lacks those examples, so it resumes as an interrupted one does.
+    """
+    example_ids = skipped_examples(connection, run_id, reasons)
+    if not example_ids:
+        return 0
+    connection.execute(
+        "DELETE FROM stored_skipped WHERE run_id = ? AND example_id IN (SELECT unnest(?))",
+        [run_id, example_ids],
+    )
+    _free_ledger_keys(connection, run_id, example_ids)
+    connection.execute(
+        "UPDATE stored_runs SET status = 'interrupted', finished_at = NULL "
+        "WHERE run_id = ? AND status = 'complete'",
+        [run_id],
+    )
+    return len(example_ids)
+
+
+def _free_ledger_keys(connection: Connection, run_id: str, example_ids: list[int]) -> None:
+    """Let new shards start at these examples.
+
+    The old shards' entries also say how their other examples ran. That moves to a negative key,
+    which no shard can have.
+    """
+    removed = connection.execute(
+        "DELETE FROM stored_ledger WHERE run_id = ? AND first_example_id IN (SELECT unnest(?)) "
+        "RETURNING forward_paths",
+        [run_id, example_ids],
+    ).fetchall()
+    forward_paths: set[str] = set()
+    for (shard_paths,) in removed:
+        forward_paths.update(shard_paths)
+    if forward_paths:
+        connection.execute(
+            """INSERT INTO stored_ledger
+               SELECT $1, least(coalesce(min(first_example_id), 0), 0) - 1, $2
+               FROM stored_ledger WHERE run_id = $1""",
+            [run_id, sorted(forward_paths)],
+        )
 
 
 def replace_table(connection: Connection, run_id: str, name: str, table: pa.Table) -> None:

@@ -1,11 +1,14 @@
 """One example, whatever its source. Between processes it travels as a row of Arrow."""
 
+import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
 
 from reslens.storage.records import EXAMPLES
+
+_GROUP_CHARACTERS = 60
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -31,3 +34,11 @@ def examples_table(examples: Iterable[Example]) -> pa.Table:
     listed = list(examples)
     columns = {name: [getattr(example, name) for example in listed] for name in EXAMPLES.names}
     return pa.table(columns, EXAMPLES)
+
+
+def group_of(prompt: str, conversation: str | None = None) -> str:
+    """Equal prompts share a group. Of several turns, `conversation` is all of them as JSON."""
+    if len(prompt) <= _GROUP_CHARACTERS and not conversation:
+        return prompt
+    whole = (conversation or prompt).encode(errors="replace")
+    return f"{prompt[:40]}… {hashlib.sha256(whole).hexdigest()[:16]}"

@@ -13,6 +13,7 @@ from reslens.storage.records import EXAMPLES
 from reslens.tasks.data.answer_key import AnswerKey, Choices, read_choices
 from reslens.tasks.data.columns import fold, wants_answers
 from reslens.tasks.data.conversations import read_conversation, read_response
+from reslens.tasks.data.example import group_of as group_of
 from reslens.tasks.data.source import DataSource
 from reslens.tasks.data.table import SourceTable, refusal
 from reslens.tasks.data.values import (
@@ -25,7 +26,6 @@ from reslens.tasks.data.values import (
 )
 
 _BATCH_ROWS = 8192
-_GROUP_CHARACTERS = 60
 _FURTHER_ROLES = ("messages", "response", "label", "choices")
 _to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
@@ -180,11 +180,3 @@ def _with_expected_choices(
         example.expected_choice = at
         example.answers = [] if at is None else [example.choices.texts[at]]
         yield example
-
-
-def group_of(prompt: str, conversation: str | None = None) -> str:
-    """Equal prompts share a group. Of several turns, `conversation` is all of them as JSON."""
-    if len(prompt) <= _GROUP_CHARACTERS and not conversation:
-        return prompt
-    whole = (conversation or prompt).encode(errors="replace")
-    return f"{prompt[:40]}… {hashlib.sha256(whole).hexdigest()[:16]}"

@@ -14,8 +14,8 @@ from reslens import InputError, ReslensError
 from reslens.storage import database as database_module
 from reslens.storage import schema, writes
 from reslens.storage.database import Database, database_path
-from reslens.storage.reads import read_run, read_table, tokens_without_embedding
-from reslens.storage.records import STATES, column_of, matrix_of
+from reslens.storage.reads import count_skipped, read_run, read_table, tokens_without_embedding
+from reslens.storage.records import SKIPPED, STATES, ShardRows, column_of, matrix_of, table_of
 from reslens.storage.tables import TABLES, VIEWS
 from reslens.storage.writes import Writer
 from tests.stored import a_run, format_1, held_open, part, select, store
@@ -86,6 +86,43 @@ def test_each_emitted_token_has_one_embedding_whichever_shards_bring_it(path):
         writes.append_shards(connection, run_id, [part(RUN, []), part(RUN, [])])
         assert read_table(connection, run_id, "embeddings") == RUN.rows.embeddings
         assert tokens_without_embedding(connection, run_id) == []
+
+
+def test_examples_whose_skips_are_forgotten_can_be_scored_again(path):
+    run_id = RUN.info.run_id
+    first, second, third, *rest = RUN.rows.predictions["example_id"].to_pylist()
+    retried = ["the model runs out of memory", "it kept killing its replica"]
+
+    def shard(scored, reasons, forward_path):
+        rows = [{"example_id": key, "prompt": "p", "reason": why} for key, why in reasons.items()]
+        skipped = table_of(SKIPPED, rows)
+        return ShardRows(replace(part(RUN, scored).rows, skipped=skipped), (forward_path,))
+
+    reasons = {first: f"{retried[0]}: 9 GB", second: retried[1], third: f"not {retried[0]}"}
+    database = store(path, a_run(run_id="b" * 12))
+    with database.writing() as connection:
+        writes.begin_run(connection, RUN.info)
+        for either_run in (run_id, "b" * 12):
+            writes.append_shards(connection, either_run, [shard([], {10**6: retried[0]}, "packed")])
+        writes.append_shards(connection, run_id, [shard(rest, reasons, "padded")])
+        connection.execute("UPDATE stored_runs SET status = 'complete'")
+    with database.reading() as connection:
+        assert count_skipped(connection, run_id, retried) == 3
+        assert count_skipped(connection, run_id, []) == 0
+    with database.writing() as connection:
+        assert writes.forget_skipped(connection, run_id, retried) == 3
+        writes.append_shards(connection, run_id, [shard([second], {first: retried[1]}, "packed")])
+        assert writes.forget_skipped(connection, run_id, retried) == 1
+        writes.append_shards(connection, run_id, [part(RUN, [first]), part(RUN, [first])])
+        assert writes.forget_skipped(connection, run_id, retried) == 0
+        stored = read_run(connection, RUN.info).rows
+        assert count_skipped(connection, "b" * 12, retried) == 1
+    assert stored.predictions["example_id"].to_pylist() == [first, second, *rest]
+    assert stored.skipped["example_id"].to_pylist() == [third]
+    assert select(path, "SELECT status, forward_path FROM runs ORDER BY run_id") == [
+        ("interrupted", "packed+padded"),
+        ("complete", "packed"),
+    ]
 
 
 def test_format_1_reads_as_it_will_once_written_to_and_only_writing_changes_it(path):
