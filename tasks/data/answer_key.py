@@ -14,12 +14,12 @@ _TEXT, _LETTER = "a choice's text", "a choice's letter"
 _FROM = ("an index from 0", "an index from 1")
 
 
-class Choices(NamedTuple):
+class ChoiceList(NamedTuple):
     texts: Sequence[str] = ()
     marks: Sequence[str] = ()  # the letters or numbers that the source gives them, if any
 
 
-def read_choices(value: Any, column: str) -> Choices:
+def read_choices(value: Any, column: str) -> ChoiceList:
     """From a tidied cell: texts, texts beside or with their labels, or texts by letter."""
     if isinstance(value, str):
         value = tidy(spelled(value, column, '["a", "b"]'))
@@ -31,7 +31,7 @@ def read_choices(value: Any, column: str) -> Choices:
     elif isinstance(value, list) and all(isinstance(one, dict) and "text" in one for one in value):
         value, marks = [one["text"] for one in value], [one.get("label") for one in value]
     if value is None:
-        return Choices()
+        return ChoiceList()
     if not isinstance(value, list) or any(isinstance(one, list | dict) for one in value):
         raise CellError(f'{column!r} holds no list of choices such as ["a", "b"]')
     if marks and len(marks) != len(value):
@@ -41,7 +41,7 @@ def read_choices(value: Any, column: str) -> Choices:
     if None in value:
         raise CellError(f"choice {value.index(None) + 1} of {column!r} is empty")
     marks = [_mark(str(mark)) for mark in marks[: len(value)]] if all(marks) else ()
-    return Choices([text.strip() for text in value], marks)
+    return ChoiceList([text.strip() for text in value], marks)
 
 
 def _mark(text: str) -> str:
@@ -56,7 +56,7 @@ class AnswerKey:
         self._column = column
         self._readings: dict[str, list[int | None]] = {way: [] for way in (_TEXT, _LETTER, *_FROM)}
 
-    def add(self, answers: list[str], choices: Choices) -> None:
+    def add(self, answers: Sequence[str], choices: ChoiceList) -> None:
         if len(answers) > 1:
             raise CellError(f"{self._column!r} holds {len(answers)} answers where one is needed")
         ways = list(self._readings)
@@ -74,7 +74,7 @@ class AnswerKey:
     def is_settled(self, rows: int) -> bool:
         return len({tuple(places[:rows]) for places in self._readings.values()}) == 1
 
-    def places(self, rows: int) -> list[int | None]:
+    def expected_choices(self, rows: int) -> list[int | None]:
         """The expected choice of each of the first `rows` rows."""
         if not self.is_settled(rows):
             raise CellError(
@@ -84,7 +84,7 @@ class AnswerKey:
         return next(iter(self._readings.values()))[:rows]
 
 
-def _places(answer: str, choices: Choices) -> dict[str, int | None]:
+def _places(answer: str, choices: ChoiceList) -> dict[str, int | None]:
     """Which choice an answer names, in each way that it can be read."""
     texts, marks = choices
     found: dict[str, int | None] = {}

@@ -94,7 +94,8 @@ def _table(name: str, schema: pa.Schema, batches: Iterable[Any]) -> SourceTable:
         except (pa.ArrowException, OSError, ValueError, KeyError) as error:
             raise refusal(name, f"its rows cannot be read ({first_line(error)})") from error
 
-    return SourceTable(name, [column.strip() for column in columns], enumerate(rows(), 1), "row")
+    headings = [column.strip() for column in columns]
+    return SourceTable(name, headings, enumerate(rows(), 1), "row", pads_objects=True)
 
 
 def _values(column: Any, feature: Any) -> list[Any]:

@@ -4,12 +4,15 @@ import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import lru_cache
 
+from reslens.tasks.data.paths import CellPath, parse_path, template_paths
 from reslens.tasks.data.source import DataSource
 from reslens.tasks.data.table import listing
 
 ROLES = ("prompt", "answer", "text", "group", "messages", "response", "label", "choices")
+PROMPT_ROLES = frozenset({"prompt", "text", "messages"})
 COLUMN_NUMBER = re.compile(r"[1-9]\d?", re.ASCII)
 
 Ranks = Sequence[Sequence[str]]
@@ -26,21 +29,30 @@ _USUAL: dict[str, Ranks] = {
     "group": (("group", "group_id"),),
     "messages": (("messages",), ("conversation", "conversations")),
 }
-# Options that exclude each other. "none" is --unlabelled.
-_EITHER = (
-    ("text", "prompt"),
-    ("text", "answer"),
-    ("messages", "prompt"),
-    ("messages", "text"),
-    ("choices", "response"),
-    ("choices", "label"),
-    ("none", "answer"),
-    ("none", "label"),
+_EXCLUSIVE_OPTIONS = (
+    ("--text-column", "--prompt-column"),
+    ("--text-column", "--answer-column"),
+    ("--messages-column", "--prompt-column"),
+    ("--messages-column", "--text-column"),
+    ("--choices-column", "--response-column"),
+    ("--choices-column", "--label-column"),
+    ("--unlabelled", "--answer-column"),
+    ("--unlabelled", "--label-column"),
 )
 
 
 class ColumnError(Exception):
     """The columns do not settle the roles. The caller knows the file and adds it."""
+
+
+@dataclass(frozen=True)
+class RoleCandidates:
+    """The columns among which roles are given out."""
+
+    columns: Sequence[str]  # the source's own, as every error lists them
+    derived: Sequence[str] = ()  # the paths and lists of columns that options name
+    empty: Sequence[str] = ()  # passed over whatever their names, as no row has a value there
+    nested: Sequence[str] = ()  # passed over as they hold the objects that the template reads
 
 
 @lru_cache(4096)
@@ -62,43 +74,122 @@ def wants_answers(source: DataSource) -> bool:
 def roles_named(cells: Sequence[str], chosen: Mapping[str, str]) -> int:
     """For how many roles, the group aside, a row has a name: the sign of a header."""
     names = {fold(cell) for cell in cells if len(cell) < 500}
-    return sum(
-        fold(chosen[role]) in names
-        if role in chosen
-        else any(name in names for rank in _USUAL.get(role, ()) for name in rank)
-        for role in ROLES
-        if role != "group"
-    )
+    count = 0
+    for role in ROLES:
+        if role != "group" and not names.isdisjoint(_names_for(role, chosen.get(role))):
+            count += 1
+    return count
 
 
-def assign_roles(columns: Sequence[str], source: DataSource) -> dict[str, str]:
-    """Role to column. One of `prompt`, `messages` and `text` is always among them."""
+@lru_cache(256)
+def _names_for(role: str, chosen_name: str | None) -> frozenset[str]:
+    if chosen_name is None:
+        return frozenset().union(*_USUAL.get(role, ()))
+    path = parse_path(chosen_name) or CellPath(chosen_name)
+    return frozenset({fold(chosen_name), fold(path.column)})
+
+
+def find_column(columns: Sequence[str], name: str, option: str) -> str | None:
+    """The column of that name, in any letter case, or else of that number, from 1."""
+    if name in columns:
+        return name
+    alike = [column for column in columns if fold(column) == fold(name)]
+    if alike:
+        return _only(alike, "column", option)
+    if COLUMN_NUMBER.fullmatch(name) and int(name) <= len(columns):
+        return columns[int(name) - 1]
+    return None
+
+
+def named_path(columns: Sequence[str], name: str, option: str) -> CellPath:
+    """The column that an option names, and the way into its cells if it names one."""
+    if column := find_column(columns, name, option):
+        return CellPath(column)
+    path = parse_path(name)
+    if path and (column := find_column(columns, path.column, option)):
+        return CellPath(column, path.steps)
+    message = f"no column {name!r} for {option}; the columns are {listing(columns)}"
+    if name.isdecimal():
+        message += ", and their numbers start at 1"
+    raise ColumnError(message)
+
+
+def check_options(source: DataSource) -> None:
+    given = {f"--{role}-column" for role in chosen_columns(source)}
+    if source.unlabelled:
+        given.add("--unlabelled")
+    for first, second in _EXCLUSIVE_OPTIONS:
+        if first in given and second in given:
+            raise ColumnError(f"give {first} or {second}, not both")
+    if source.label_means == "wrong" and source.label_column is None:
+        raise ColumnError("--label-means says what the labels mean; name them with --label-column")
+    if source.answer_separator == "":
+        raise ColumnError("--answer-separator is empty; give what stands between two answers")
+
+
+def assign_roles(candidates: RoleCandidates, source: DataSource) -> dict[str, str]:
+    """Role to column. Without any of PROMPT_ROLES, the template's fields make the prompt."""
     chosen = chosen_columns(source)
-    _check_options(chosen, source)
-    roles = {role: named_column(columns, name, f"--{role}-column") for role, name in chosen.items()}
-    free = [column for column in columns if column not in roles.values()]
+    roles = {}
+    for role, name in chosen.items():
+        if name in candidates.derived:
+            roles[role] = name
+        else:
+            roles[role] = named_path(candidates.columns, name, f"--{role}-column").column
+    taken = {*roles.values(), *candidates.empty, *candidates.nested}
+    free = [column for column in candidates.columns if column not in taken]
     if not source.needs_answers:
         roles.pop("answer", None)
     _check_distinct(roles)
-    roles |= _usual(free, "group") if "group" not in roles else {}
+    if "group" not in roles:
+        roles |= _usual(free, "group")
+    if PROMPT_ROLES.isdisjoint(roles):
+        roles |= _usual_prompt(free, candidates, source)
+
     # A text is cut before its last word only where nothing else is asked of it.
-    cuts = wants_answers(source) and not roles.keys() & {"response", "label", "choices"}
-    if not roles.keys() & {"prompt", "text", "messages"}:
-        roles |= (
-            _usual(free, "prompt")
-            or _usual(free, "text")
-            or _usual(free, "messages")
-            or _usual(free, "prompt", [["context"]])
-        )
-    if wants_answers(source) and "answer" not in roles and not (cuts and "text" in chosen):
+    cuts_text = wants_answers(source) and not roles.keys() & {"response", "label", "choices"}
+    if wants_answers(source) and "answer" not in roles and not (cuts_text and "text" in chosen):
         roles |= _usual_answer(free, roles)
-    if "text" in roles and (not cuts or "answer" in roles):
+    if "text" in roles and (not cuts_text or "answer" in roles):
         text = roles.pop("text")
         # Beside a label or an output, a text may as well be a sentence to complete.
-        if not cuts or "answer" in chosen or fold(roles["answer"]) in _ANSWERS:
+        if not cuts_text or "answer" in chosen or fold(roles["answer"]) in _ANSWERS:
             roles["prompt"] = text
-    _check_complete(columns, roles, source)
+    _check_complete(candidates, roles, source)
     return roles
+
+
+def prompt_fields(
+    columns: Sequence[str], roles: Mapping[str, str], source: DataSource
+) -> list[CellPath]:
+    """What stands for the prompt where no column does: the template's fields that ask."""
+    paths = template_paths(source.template, columns)
+    if not PROMPT_ROLES.isdisjoint(roles) or any(path.column not in columns for path in paths):
+        return []
+    outcomes = {roles.get("answer"), roles.get("response"), roles.get("label")}
+    return [path for path in paths if path.column not in outcomes]
+
+
+def column_of_choices(columns: Sequence[str]) -> str | None:
+    for column in columns:
+        if fold(column) in ("choices", "options", "endings"):
+            return column
+    return None
+
+
+def _usual_prompt(
+    free: Sequence[str], candidates: RoleCandidates, source: DataSource
+) -> dict[str, str]:
+    try:
+        role = _usual(free, "prompt") or _usual(free, "text") or _usual(free, "messages")
+    except ColumnError:
+        if prompt_fields(candidates.columns, {}, source):
+            return {}
+        raise
+    role = role or _usual(free, "prompt", [["context"]])
+    if not role and "custom_id" in free:  # a batch's input file
+        return _usual(free, "messages", [["body", "params"]])
+    return role
 
 
 def _usual_answer(free: Sequence[str], roles: Mapping[str, str]) -> dict[str, str]:
@@ -113,99 +204,74 @@ def _usual_answer(free: Sequence[str], roles: Mapping[str, str]) -> dict[str, st
     return _usual(free, "answer")
 
 
-def _check_options(chosen: Mapping[str, str], source: DataSource) -> None:
-    given = {role: f"--{role}-column" for role in chosen}
-    given |= {"none": "--unlabelled"} if source.unlabelled else {}
-    for first, second in _EITHER:
-        if first in given and second in given:
-            raise ColumnError(f"give {given[first]} or {given[second]}, not both")
-    if source.label_means == "wrong" and "label" not in chosen:
-        raise ColumnError("--label-means says what the labels mean; name them with --label-column")
-    if source.answer_separator == "":
-        raise ColumnError("--answer-separator is empty; give what stands between two answers")
-
-
 def _check_distinct(roles: Mapping[str, str]) -> None:
-    seen: dict[str, str] = {}
+    role_of: dict[str, str] = {}
     for role, column in roles.items():
-        if role != "group" and seen.setdefault(column, role) != role:
-            raise ColumnError(f"--{seen[column]}-column and --{role}-column name the same column")
+        if role == "group":
+            continue
+        if column in role_of:
+            options = f"--{role_of[column]}-column and --{role}-column"
+            raise ColumnError(f"{options} name the same column")
+        role_of[column] = role
 
 
-def _check_complete(columns: Sequence[str], roles: Mapping[str, str], source: DataSource) -> None:
-    missing = [] if roles.keys() & {"prompt", "text", "messages"} else ["prompt"]
-    answering = {"answer", "text", *(("response", "messages") if source.as_shots else ("label",))}
-    if wants_answers(source) and not roles.keys() & answering:
+def _check_complete(
+    candidates: RoleCandidates, roles: Mapping[str, str], source: DataSource
+) -> None:
+    columns = candidates.columns
+    missing = []
+    if PROMPT_ROLES.isdisjoint(roles) and not prompt_fields(columns, roles, source):
+        _check_template(columns, source)
+        missing.append("prompt")
+    answering = {"answer", "text"} | ({"response", "messages"} if source.as_shots else {"label"})
+    if wants_answers(source) and answering.isdisjoint(roles):
         missing.append("answer")
     if not missing:
         return
-    hint = "choose with --prompt-column and --answer-column, "
-    hint += "or --text-column to predict a text's last word"
-    if not wants_answers(source) or ("label" in roles and "prompt" in missing):
-        hint = "choose it with --prompt-column or --messages-column"
-    elif missing == ["answer"]:
-        hint = "choose it with --answer-column"
-        if roles.keys() & {"response", "messages"}:
-            hint += ", or with --label-column one that says whether each given answer is correct"
-        elif "choices" not in roles and _lists_choices(columns):
-            hint += ", and the choices with --choices-column"
-        elif "messages" in map(fold, columns):
-            hint += ", or read the conversations with --messages-column"
-        hint += "; --unlabelled runs without answers"
-    raise ColumnError(f"no {' or '.join(missing)} column among {listing(columns)}; {hint}")
+    cause = f"no {' or '.join(missing)} column among {listing(columns)}"
+    if candidates.empty:
+        cause += f", as no row has a value in {listing(candidates.empty)}"
+    raise ColumnError(f"{cause}; {_remedy(missing, columns, roles, source)}")
 
 
-def _lists_choices(columns: Sequence[str]) -> str | None:
-    return next((one for one in columns if fold(one) in ("choices", "options", "endings")), None)
+def _check_template(columns: Sequence[str], source: DataSource) -> None:
+    for path in template_paths(source.template, columns):
+        if path.column != "prompt" and path.column not in columns:
+            message = f"no column {path.column!r} for --template"
+            raise ColumnError(f"{message}; the columns are {listing(columns)}")
 
 
-def column_warnings(
-    columns: Sequence[str], roles: Mapping[str, str], source: DataSource
-) -> list[str]:
-    """Where the names alone may have given a column the wrong role."""
-    answer, found = roles.get("answer"), []
-    if answer and not source.answer_column and fold(answer) in ("response", "output", "completion"):
-        found.append(
-            f"the column {answer!r} is taken as the true answer. If it holds a model's answers, "
-            "name it with --response-column; if it is the truth, --answer-column says so"
+def _remedy(
+    missing: Sequence[str], columns: Sequence[str], roles: Mapping[str, str], source: DataSource
+) -> str:
+    if "prompt" in missing:
+        if "custom_id" in columns and ("response" in columns or "result" in columns):
+            return "a batch's output holds no prompts, so join it to the input by custom_id"
+        if not wants_answers(source) or "label" in roles:
+            return "choose it with --prompt-column or --messages-column"
+        return (
+            "choose with --prompt-column and --answer-column, "
+            "or --text-column to predict a text's last word"
         )
-    free = [column for column in columns if column not in roles.values()]
-    if "messages" in map(fold, free) and not source.prompt_column and "messages" not in roles:
-        found.append("its conversations are not read; --messages-column messages reads them")
-    listed = _lists_choices(free)
-    if answer and listed and not source.answer_column and "choices" not in roles:
-        found.append(
-            f"{answer!r} is read as text; to score the choices in {listed!r}, give --choices-column"
-        )
-    return found
-
-
-def named_column(columns: Sequence[str], name: str, option: str) -> str:
-    """The column of that name, in any letter case, or else of that number, from 1."""
-    if name in columns:
-        return name
-    if found := _only(
-        [column for column in columns if fold(column) == fold(name)], "column", option
-    ):
-        return found
-    if COLUMN_NUMBER.fullmatch(name) and int(name) <= len(columns):
-        return columns[int(name) - 1]
-    counted = ", and their numbers start at 1" if name.isdecimal() else ""
-    raise ColumnError(
-        f"no column {name!r} for {option}; the columns are {listing(columns)}{counted}"
-    )
+    remedy = "choose it with --answer-column"
+    if roles.keys() & {"response", "messages"}:
+        remedy += ", or with --label-column one that says whether each given answer is correct"
+    elif "choices" not in roles and column_of_choices(columns):
+        remedy += ", and the choices with --choices-column"
+    elif "messages" in map(fold, columns):
+        remedy += ", or read the conversations with --messages-column"
+    return f"{remedy}; --unlabelled runs without answers"
 
 
 def _usual(columns: Sequence[str], role: str, ranks: Ranks = ()) -> dict[str, str]:
     for rank in ranks or _USUAL[role]:
-        if found := _only([one for one in columns if fold(one) in rank], role, f"--{role}-column"):
-            return {role: found}
+        matches = [column for column in columns if fold(column) in rank]
+        if matches:
+            return {role: _only(matches, role, f"--{role}-column")}
     return {}
 
 
-def _only(candidates: Sequence[str], role: str, option: str) -> str | None:
-    if len(candidates) > 1:
-        raise ColumnError(
-            f"each of {listing(candidates)} could be the {role}; choose with {option}"
-        )
-    return candidates[0] if candidates else None
+def _only(matches: Sequence[str], role: str, option: str) -> str:
+    if len(matches) > 1:
+        raise ColumnError(f"each of {listing(matches)} could be the {role}; choose with {option}")
+    return matches[0]

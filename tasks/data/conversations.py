@@ -1,103 +1,123 @@
-"""Conversations and given answers. Neither is tidied, since that would change their tokens."""
+"""A logged conversation: a list of turns, or the request that holds one."""
 
-import json
-from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
-from reslens.tasks.data.table import listing
-from reslens.tasks.data.values import CellError, JsonText, scalar_text, spelled
+from reslens.tasks.data.log_values import UnreadableRowError, logged_value
+from reslens.tasks.data.responses import check_answer
+from reslens.tasks.data.turns import (
+    LoggedTurn,
+    Turn,
+    is_turn,
+    is_typed_part,
+    read_message,
+    read_turns,
+)
+from reslens.tasks.data.values import CellError, spelled
 
-Turn = dict[str, str]  # role and content
-
-_ROLES = {role: role for role in ("system", "developer", "user", "assistant", "tool")}
-_ROLES |= {"human": "user", "gpt": "assistant", "ai": "assistant", "model": "assistant"}
+# A request's key for its turns, and for the system prompt that it keeps apart from them.
+SYSTEM_KEYS = {"messages": "system", "input": "instructions"}
+_BATCH_KEYS = ("body", "params")  # under which OpenAI's and Anthropic's batches hold a request
 _EXAMPLE = '[{"role": "user", "content": "…"}]'
 
 
-def is_turn(value: Any) -> bool:
-    """OpenAI's shape, or ShareGPT's."""
-    return isinstance(value, dict) and ("role" in value or {"from", "value"} <= value.keys())
+@dataclass(frozen=True)
+class Conversation:
+    turns: list[LoggedTurn]  # before the answer
+    answer: LoggedTurn | None  # if the assistant speaks last
+    defines_tools: bool
+
+    @property
+    def question(self) -> str:
+        """The user's last turn."""
+        return next(turn.text for turn in reversed(self.turns) if turn.role == "user")
+
+    def for_template(self) -> list[Turn]:
+        return [turn.for_template() for turn in self.turns]
 
 
 def read_conversation(value: Any, column: str) -> tuple[list[Turn], str | None]:
     """The turns before the answer, and the answer if the assistant speaks last."""
-    if isinstance(value, str):
-        value = spelled(value, column, _EXAMPLE)
-    if not isinstance(value, list | tuple):
-        raise CellError(f"{column!r} holds no list of turns such as {_EXAMPLE}")
-    turns = [_turn(one, f"turn {n} of {column!r}") for n, one in enumerate(value, 1)]
-    answer = turns.pop()["content"] if turns and turns[-1]["role"] == "assistant" else None
-    if answer is not None and isinstance(
-        thought := _parsed(value[-1]).get("reasoning_content"), str
-    ):
-        answer = f"<think>\n{thought}\n</think>\n\n{answer}" if thought else answer
-    if not any(turn["role"] == "user" for turn in turns):
-        raise CellError(f"{column!r} holds no turn of the user")
-    return turns, answer
+    conversation = conversation_of(logged_value(value), column)
+    response = conversation.answer.as_response() if conversation.answer else None
+    return conversation.for_template(), response
 
 
-def read_response(value: Any, column: str, has_lists: bool) -> str:
-    """A text, the assistant's turn, or a completion as OpenAI's API returns it."""
-    if isinstance(value, str) and not has_lists:
-        with suppress(CellError):
-            value = found if _is_logged(found := spelled(value, column, "")) else value
-    for key in ("choices", "message"):
-        if isinstance(value, dict) and key in value:
-            value = value[key]
-        if isinstance(value, list) and len(value) == 1 and not _is_text_part(value[0]):
-            value = _parsed(value[0])
-    if isinstance(value, list) and not all(map(_is_text_part, value)):
-        raise CellError(f"{column!r} holds a list where one response is needed")
-    where = repr(column)
-    return _turn(value, where)["content"] if is_turn(value) else _content(value, where)
+def conversation_of(value: Any, column: str) -> Conversation:
+    request = _request(value, column)
+    turns_key = "messages" if request.get("messages") is not None else "input"
+    turns = read_turns(_entries(request, turns_key, column), column)
+    turns = _system_turns(request.get(SYSTEM_KEYS[turns_key]), column) + turns
+    answer = None
+    if turns and turns[-1].role == "assistant":
+        answer = turns.pop()
+        check_answer(answer, f"the last turn of {column!r}")
+    if not any(turn.role == "user" for turn in turns):
+        raise UnreadableRowError("no turn of the user", f"{column!r} holds none")
+    if request.get("previous_response_id"):
+        detail = f"{column!r} continues a response that only the API has stored"
+        raise UnreadableRowError("earlier turns are missing", detail)
+    return Conversation(turns, answer, bool(request.get("tools") or request.get("functions")))
 
 
-def _is_logged(value: Any) -> bool:
-    """Whether a cell spells a turn or a completion. Any other JSON is what the model said."""
-    match value:
-        case {"role": "assistant", "content": _} | {"from": "gpt", "value": _}:
-            return True
-        case {"choices": [{"finish_reason": _, "text": _}, *_]}:
-            return True
-        case {"choices": [inner, *_]} | {"message": inner} | [inner]:
-            return _is_logged(inner)
-    return False
-
-
-def _parsed(value: Any) -> Any:
-    return json.loads(value) if isinstance(value, JsonText) else value
-
-
-def _turn(value: Any, where: str) -> Turn:
-    value = _parsed(value)
-    if not is_turn(value):
-        raise CellError(f"{where} is no object with a role and a content")
-    speaker = str(value.get("role", value.get("from")))
-    if not (role := _ROLES.get(speaker.strip().casefold())):
-        raise CellError(f"{where} has the role {listing([speaker])}; use system, user or assistant")
-    if any(_parsed(value.get(key)) for key in ("tool_calls", "function_call")):
-        raise CellError(f"{where} calls a tool, and only text can be read")
-    content = _parsed(value.get("content", value.get("value")))
-    if content is None and (content := value.get("refusal")) is None:
-        raise CellError(f"{where} has no content")
-    return {"role": role, "content": _content(content, where)}
-
-
-def _is_text_part(part: Any) -> bool:
-    part = _parsed(part)
-    if not isinstance(part, dict) or not isinstance(part.get("text"), str):
+def is_request(value: Any) -> bool:
+    """Whether this is what a client sends to a chat API."""
+    if not isinstance(value, dict):
         return False
-    return part.get("type") in (None, "text", "input_text", "output_text")
+    messages = value.get("messages")
+    if isinstance(messages, list) and messages and is_turn(messages[0]):
+        return True
+    return "model" in value and "input" in value
 
 
-def _content(value: Any, where: str) -> str:
-    if not isinstance(value, list | dict):
-        return scalar_text(value)
-    texts = []
-    for part in map(_parsed, value if isinstance(value, list) else [value]):
-        if not isinstance(part, str) and not _is_text_part(part):
-            kind = isinstance(part, dict) and part.get("type")
-            what = f"a part of the type {listing([str(kind)])}" if kind else "a part without text"
-            raise CellError(f"{where} holds {what}, and only text can be read")
-        texts.append(part if isinstance(part, str) else part["text"])
-    return "".join(texts)
+def _request(value: Any, column: str) -> dict[str, Any]:
+    if isinstance(value, str):
+        value = _spelled_turns(value, column)
+    if not isinstance(value, dict):
+        return {"messages": value}
+    for key in _BATCH_KEYS:
+        if isinstance(value.get(key), dict):
+            return dict(value[key])
+    return value
+
+
+def _entries(request: dict[str, Any], turns_key: str, column: str) -> list[Any]:
+    entries = request.get(turns_key)
+    if isinstance(entries, str) and turns_key == "input":
+        entries = _text_or_list(entries, column)
+        if isinstance(entries, str):  # the Responses API takes it as the user's turn
+            entries = [{"role": "user", "content": entries}]
+    if isinstance(entries, str):
+        entries = _spelled_turns(entries, column)
+    if not isinstance(entries, list | tuple):
+        detail = f"{column!r} holds no list of turns such as {_EXAMPLE}"
+        raise UnreadableRowError("not a conversation", detail)
+    return list(entries)
+
+
+def _text_or_list(text: str, column: str) -> str | list[Any]:
+    """Where an API takes a text or a list, a table's cell may spell the list."""
+    try:
+        entries = spelled(text, column, _EXAMPLE)
+    except CellError:
+        return text
+    if isinstance(entries, list) and any(is_turn(part) or is_typed_part(part) for part in entries):
+        return entries
+    return text
+
+
+def _spelled_turns(text: str, column: str) -> Any:
+    try:
+        return spelled(text, column, _EXAMPLE)
+    except CellError as error:
+        raise UnreadableRowError("not a conversation", str(error)) from None
+
+
+def _system_turns(system: Any, column: str) -> list[LoggedTurn]:
+    if not system:
+        return []
+    if isinstance(system, str):
+        system = _text_or_list(system, column)
+    if isinstance(system, list) and is_turn(system[0]):
+        return read_turns(system, column)
+    return read_message({"role": "system", "content": system}, f"the system prompt of {column!r}")

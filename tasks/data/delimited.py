@@ -34,7 +34,7 @@ Row = tuple[int, list[str]]  # the line or row number, and the cells
 
 @dataclass(frozen=True)
 class Header:
-    place: int
+    place: int  # its row, or its last line
     cells: list[str]
     roles: int  # for how many roles it has a name; 0 marks a guess, good only for a message
     rows_above: int  # how many rows of its own width lie right above it
@@ -63,22 +63,56 @@ def read_delimited(name: str, text: str, source: DataSource, may_be_plain: bool)
 
 def _sniff(text: str, source: DataSource) -> tuple[str, Header | None]:
     """The separator that makes the most convincing header, and that header."""
-    top = [line[:100_000] for line in islice(_lines_of(text), HEADER_ROWS)]
+    lines = [line[:100_000] for line in islice(_lines_of(text), HEADER_ROWS)]
     separators = _SEPARATORS
-    if declared := re.match(r'"?sep=(.)"?\n', text, re.IGNORECASE):  # a line that Excel obeys
-        separators, top[0] = declared[1].replace('"', ",").replace(" ", ","), ""
-    found = []
+    declared = re.match(r'"?sep=(.)"?\n', text, re.IGNORECASE)  # a line that Excel obeys
+    if declared:
+        separators = "," if declared[1] in '" ' else declared[1]
+        lines[0] = ""
+    best_separator, best_header, best_rank = ",", None, None
     for separator in separators:
-        # Line by line, so that a stray quote in a title cannot swallow the header.
-        cells = (next(csv.reader([ln], delimiter=separator, skipinitialspace=True)) for ln in top)
-        rows = list(enumerate(cells, 1))
-        if header := find_header(rows, source):
-            width = len(header.cells)
-            fitting = 0 if header.roles else sum(len(row) == width for _, row in rows)
-            found.append(
-                ((header.roles, width > 1, fitting, -header.place, width), separator, header)
-            )
-    return max(found, key=lambda one: one[0])[1:] if found else (",", None)
+        rows = _rows_line_by_line(lines, separator)
+        header = find_header(rows, source)
+        if header is None:
+            continue
+        header = _header_over_several_lines(header, lines, separator, source) or header
+        width = len(header.cells)
+        fitting_rows = 0 if header.roles else sum(len(cells) == width for _, cells in rows)
+        rank = (header.roles, width > 1, fitting_rows, -header.place, width)
+        if best_rank is None or rank > best_rank:
+            best_separator, best_header, best_rank = separator, header, rank
+    return best_separator, best_header
+
+
+def _rows_line_by_line(lines: Sequence[str], separator: str) -> list[Row]:
+    """So that a stray quote in a title cannot swallow the header."""
+    rows = []
+    for number, line in enumerate(lines, 1):
+        rows.append((number, next(csv.reader([line], delimiter=separator, skipinitialspace=True))))
+    return rows
+
+
+def _header_over_several_lines(
+    on_one_line: Header, lines: Sequence[str], separator: str, source: DataSource
+) -> Header | None:
+    """A header with a line break in a quoted heading, if it is as good as the best single line."""
+    if on_one_line.numbered:
+        return None
+    rows: list[Row] = []
+    start = 0
+    while start < len(lines):
+        reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True, strict=True)
+        with suppress(csv.Error):  # a stray quote costs only its own line
+            cells = next(reader)
+            rows.append((start + reader.line_num, cells))
+            start += reader.line_num - 1
+        start += 1
+    header = find_header(rows, source)
+    if header is None or not any("\n" in cell for cell in dict(rows).get(header.place, ())):
+        return None
+    if (header.roles, len(header.cells)) < (on_one_line.roles, len(on_one_line.cells)):
+        return None
+    return header
 
 
 def _is_table(text: str, separator: str, header: Header | None, source: DataSource) -> bool:

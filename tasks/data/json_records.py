@@ -2,12 +2,14 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any
 
 from reslens.tasks.data.columns import chosen_columns, roles_named
-from reslens.tasks.data.conversations import is_turn
+from reslens.tasks.data.conversations import is_request
+from reslens.tasks.data.paths import parse_path, template_paths
+from reslens.tasks.data.responses import is_api_response
 from reslens.tasks.data.source import DataSource
 from reslens.tasks.data.table import (
     MAX_COLUMNS,
@@ -17,7 +19,8 @@ from reslens.tasks.data.table import (
     phrase_table,
     refusal,
 )
-from reslens.tasks.data.values import TOO_DEEP, CellError
+from reslens.tasks.data.turns import is_turn
+from reslens.tasks.data.values import TOO_DEEP, CellError, JsonNumber
 
 Records = Iterable[tuple[int, Any]]
 
@@ -43,10 +46,12 @@ def _table(name: str, outer: Callable[[], Records], unit: str, source: DataSourc
     """Reads twice, first for the keys, so that the records are never all in memory."""
     chosen = chosen_columns(source)
 
+    in_template = {path.column for path in template_paths(source.template)}
+
     def read() -> Records:
-        return (
-            (place, row) for place, record in outer() for row in _inner(record, chosen) or [record]
-        )
+        for place, record in outer():
+            for row in _nested_examples(record, chosen, in_template) or [record]:
+                yield place, row
 
     filled = ((place, record) for place, record in read() if _is_filled(record))
     keys: dict[str, Any] = {}
@@ -68,17 +73,25 @@ def _table(name: str, outer: Callable[[], Records], unit: str, source: DataSourc
     return SourceTable(name, [key.strip() for key in keys], rows, unit)
 
 
-def _inner(record: Any, chosen: Mapping[str, str], depth: int = 0) -> list[dict[str, Any]]:
+def _nested_examples(
+    record: Any, chosen: Mapping[str, str], in_template: Collection[str], depth: int = 0
+) -> list[dict[str, Any]]:
     """The examples nested in a record that is none, each with the fields around it, as in SQuAD."""
     if not isinstance(record, dict) or depth > MAX_NESTING:
         return []
-    lists = [key for key, value in record.items() if _holds_records(value)]
-    if (depth or lists) and roles_named(list(record), chosen):
+    list_keys = [key for key, value in record.items() if _holds_records(value)]
+    if (depth or list_keys) and roles_named(list(record), chosen):
         return [record] if depth else []
-    for key in lists:
-        around = {other: value for other, value in record.items() if other != key}
-        if rows := [around | row for one in record[key] for row in _inner(one, chosen, depth + 1)]:
-            return rows
+    for list_key in list_keys:
+        if list_key in in_template:
+            continue
+        around = {key: value for key, value in record.items() if key != list_key}
+        examples = []
+        for child in record[list_key]:
+            for example in _nested_examples(child, chosen, in_template, depth + 1):
+                examples.append(around | example)
+        if examples:
+            return examples
     return []
 
 
@@ -92,6 +105,8 @@ def _is_filled(record: Any) -> bool:
 
 def _unwrap(name: str, whole: dict[str, Any], source: DataSource) -> list[Any]:
     """The records of a file that is a single object."""
+    if _is_one_example(whole, source):
+        return [whole]
     values, chosen = list(whole.values()), chosen_columns(source)
     if roles_named(list(whole), chosen):
         if all(isinstance(value, list) for value in values) and not _holds_records(values[0]):
@@ -114,6 +129,22 @@ def _unwrap(name: str, whole: dict[str, Any], source: DataSource) -> list[Any]:
     return [whole]
 
 
+def _is_one_example(whole: dict[str, Any], source: DataSource) -> bool:
+    """Whether its values are an example's own objects, and not records or whole columns."""
+    chosen = chosen_columns(source)
+    messages = whole.get(chosen.get("messages", ""))
+    response = whole.get(chosen.get("response", ""))
+    if is_request(messages) or is_api_response(response):
+        return True
+    paths = [parse_path(name) for name in chosen.values() if name not in whole]
+    for path in [*paths, *template_paths(source.template)]:
+        if path and path.steps:
+            cell = whole.get(path.column)
+            if isinstance(cell, dict) and path.steps[0] in cell:
+                return True
+    return False
+
+
 def _holds_records(value: Any) -> bool:
     return isinstance(value, list) and bool(value) and isinstance(value[0], dict)
 
@@ -129,8 +160,8 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 _DECODER = json.JSONDecoder(
     object_pairs_hook=_object,
-    parse_int=str,
-    parse_float=str,
+    parse_int=JsonNumber,
+    parse_float=JsonNumber,
     parse_constant=lambda word: None if word == "NaN" else word,
 )
 

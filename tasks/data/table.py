@@ -17,17 +17,21 @@ MAX_COLUMNS = 2_000
 HEADER_ROWS = 50  # how far down a table the header is looked for
 
 
+SourceRow = tuple[int, Sequence[Any]]  # where the row starts, and a value for each column
+
+
 @dataclass(frozen=True)
 class SourceTable:
     """Named columns and their rows, before any column has a role."""
 
     name: str  # as messages show it
     columns: Sequence[str]
-    rows: Iterable[tuple[int, Sequence[Any]]]  # where the row starts, and a value for each column
-    unit: str = "line"  # what that number counts
+    rows: Iterable[SourceRow]
+    unit: str = "line"  # what a row's place counts
     has_lists: bool = True  # False where a cell can only spell a list, as in CSV
     warnings: tuple[str, ...] = ()
     plain: bool = False  # one column of phrases, which the source gives no name
+    pads_objects: bool = False  # an object has null for each key that only other rows have
 
 
 def phrase_table(name: str, phrases: Iterable[tuple[int, Any]], unit: str = "line") -> SourceTable:

@@ -35,6 +35,23 @@ class JsonText(str):
     """A value inside a cell that its source stored as JSON. In `extra` it stays that text."""
 
 
+class JsonNumber(str):
+    """A number of JSON, kept as it was written."""
+
+    __slots__ = ()
+
+
+def is_filled(value: Any) -> bool:
+    """Whether a cell, tidied or not, holds anything. A list of empty values does not."""
+    if isinstance(value, list | tuple):
+        return any(isinstance(item, list | tuple | dict) or is_filled(item) for item in value)
+    if isinstance(value, dict):
+        return bool(value)
+    if isinstance(value, str):
+        return bool(value.strip(_SPACES + "\r\n"))
+    return tidy(value) is not None
+
+
 def tidy(value: Any, depth: int = 0) -> Any:
     """None if `value` is empty, else its text. Lists and objects keep their shape."""
     if isinstance(value, str):
@@ -90,6 +107,11 @@ def label_of(value: Any, column: str, means: str | None) -> bool | None:
     return _VERDICTS.get(word)
 
 
+def is_truth_value(label: str) -> bool:
+    """Whether a label is true or false, where a verdict would say what it means."""
+    return label.strip().casefold() in _TRUTH
+
+
 def accepted_answers(value: Any, column: str, has_lists: bool) -> list[str]:
     """The distinct answers in a tidied cell, in their order."""
     if isinstance(value, str):
@@ -114,7 +136,7 @@ def spelled(text: str, column: str, example: str) -> Any:
     """The list or object that a cell spells, as JSON or as Python and numpy print it."""
     if text.lstrip().startswith(("[", "{", "(")):
         with suppress(ValueError, RecursionError):
-            return json.loads(text, parse_int=str, parse_float=str, strict=False)
+            return json.loads(text, parse_int=JsonNumber, parse_float=JsonNumber, strict=False)
         literal = _NUMPY.sub(lambda found: (found[1] or "") + "," * bool(found[2]), text)
         unreadable = (SyntaxError, ValueError, TypeError, RecursionError, MemoryError)
         with suppress(*unreadable), warnings.catch_warnings(action="ignore"):

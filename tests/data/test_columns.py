@@ -172,7 +172,8 @@ def test_a_cell_may_spell_a_list_of_answers(save, cell, answers):
     ],
 )
 def test_json_answers_keep_their_spelling(save, value, answers):
-    assert pairs(save("a.jsonl", f'{{"prompt": "p", "answer": {value}}}')) == [("p", answers)]
+    lines = f'{{"prompt": "p", "answer": {value}}}\n{{"prompt": "q", "answer": "a"}}'
+    assert pairs(save("a.jsonl", lines)) == [("p", answers), ("q", ["a"])]
 
 
 def test_every_row_has_every_extra_key(save):

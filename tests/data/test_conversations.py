@@ -93,11 +93,16 @@ def test_a_log_that_is_partly_answered_gets_a_warning():
         ([{"role": "user", "content": "\ud83d"}], "surrogate"),
     ],
 )
-def test_what_cannot_be_read_is_refused_with_its_line(save, messages, cause):
+def test_what_cannot_be_read_is_skipped_and_refused_only_if_nothing_can(save, messages, cause):
     path = save("a.jsonl", json_lines([{"messages": ASKED}, {"messages": messages}]))
-    message = refused(path, unlabelled=True)
-    assert "a.jsonl, line 2: " in message
-    assert cause in message
+    examples = load(path, unlabelled=True)
+    readable, reason = examples.table["skip_reason"].to_pylist()
+    assert readable is None
+    assert cause in reason and reason.endswith("(line 2)")
+    assert "messages" not in reason.partition(":")[0]
+    assert "1 of 2 rows cannot be read" in examples.warnings[0]
+    assert cause in refused(path, unlabelled=True, as_shots=True)
+    assert cause in refused([{"messages": messages}], unlabelled=True)
 
 
 @pytest.mark.parametrize(
