@@ -31,7 +31,8 @@ def read_parquet(name: str, file: Any) -> SourceTable:
 
 def read_object(name: str, given: Any, source: DataSource) -> SourceTable:
     """A data set of `datasets`, a data frame, an Arrow table, or lists and dictionaries."""
-    if datasets := sys.modules.get("datasets"):  # or `given` cannot be one of its kinds
+    datasets = sys.modules.get("datasets")  # unless it is imported, `given` is none of its kinds
+    if datasets:
         if isinstance(given, datasets.DatasetDict | datasets.IterableDatasetDict):
             given = given[choose(name, "split", [str(split) for split in given], source.split)]
         if isinstance(given, datasets.Dataset | datasets.IterableDataset):
@@ -56,14 +57,16 @@ def read_batches(name: str, features: Any, batches: Iterator[pa.Table]) -> Sourc
     """The batches of a data set of `datasets`. A streamed one may not know its `features`."""
     if features:
         return _table(name, features.arrow_schema, batches)
-    if (first := next(batches, None)) is None:
+    first = next(batches, None)
+    if first is None:
         raise refusal(name, "holds no rows")
     return _table(name, first.schema, chain([first], batches))
 
 
 def _native(value: Any, depth: int = 0) -> Any:
     """With Python's own lists and numbers in place of numpy's, and every key a text."""
-    value = value.tolist() if hasattr(value, "tolist") else value
+    if hasattr(value, "tolist"):
+        value = value.tolist()
     if depth > MAX_NESTING + 2:  # it will be refused
         return value
     if isinstance(value, Mapping):
@@ -90,7 +93,8 @@ def _table(name: str, schema: pa.Schema, batches: Iterable[Any]) -> SourceTable:
             described = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
             features = described.get("info", {}).get("features") or {}
             for batch in batches:
-                yield from zip(*(_values(batch[c], features.get(c)) for c in columns), strict=True)
+                by_column = [_values(batch[column], features.get(column)) for column in columns]
+                yield from zip(*by_column, strict=True)
         except (pa.ArrowException, OSError, ValueError, KeyError) as error:
             raise refusal(name, f"its rows cannot be read ({first_line(error)})") from error
 
@@ -100,13 +104,13 @@ def _table(name: str, schema: pa.Schema, batches: Iterable[Any]) -> SourceTable:
 
 def _values(column: Any, feature: Any) -> list[Any]:
     if pa.types.is_float32(column.type):  # through text, so that 0.1 is not 0.10000000149
-        return [text and float(text) for text in column.cast(pa.string()).to_pylist()]
+        return [float(text) if text else None for text in column.cast(pa.string()).to_pylist()]
     values: list[Any] = column.to_pylist()
     if pa.types.is_integer(column.type) and isinstance(feature, dict) and "names" in feature:
         names = dict(enumerate(feature["names"]))  # of a ClassLabel
         return [names.get(value) for value in values]  # -1 marks a hidden label
     if isinstance(column.type, pa.JsonType):
-        return [text and json.loads(text) for text in values]
+        return [json.loads(text) if text else None for text in values]
     if "arrow.json" in str(column.type):
         return [_with_json_text(value, column.type) for value in values]
     return values
@@ -115,7 +119,7 @@ def _values(column: Any, feature: Any) -> list[Any]:
 def _with_json_text(value: Any, kind: pa.DataType) -> Any:
     """`datasets` keeps a nested value of mixed types as JSON. Its reader is told so."""
     if isinstance(kind, pa.JsonType):
-        return value and JsonText(value)
+        return JsonText(value) if value else value
     if isinstance(value, dict):
         return {key: _with_json_text(item, kind.field(key).type) for key, item in value.items()}
     if isinstance(value, list):

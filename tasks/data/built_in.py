@@ -51,23 +51,28 @@ def built_in_table(name: str) -> SourceTable:
     if name == "idioms":
         text = resources.files("reslens.tasks.data").joinpath("idioms.txt").read_text("utf-8")
         lines = enumerate(text.splitlines(), 1)
-        return phrase_table(name, ((n, line) for n, line in lines if not line.startswith("#")))
+        phrases = [(number, line) for number, line in lines if not line.startswith("#")]
+        return phrase_table(name, phrases)
     if name == "epie":
         return phrase_table(name, enumerate(_epie_lines("Static_idioms.txt"), 1))
     formal = name == "epie-formal"
-    columns = ["prompt", "answer", "group", *["idiomatic"] * formal]
+    columns = ["prompt", "answer", "group"]
+    if formal:
+        columns.append("idiomatic")
     return SourceTable(name, columns, enumerate(_sentences(formal), 1))
 
 
 def _sentences(formal: bool) -> Iterator[list[str | bool]]:
     """Each sentence up to its idiom's last word. Of two idioms in a sentence, the first."""
     kind = "Formal" if formal else "Static"
-    parts = ["Words", "Tags", "Candidates", *["Labels"] * formal]
+    parts = ["Words", "Tags", "Candidates"]
+    if formal:
+        parts.append("Labels")
     files = [_epie_lines(f"{kind}_Idioms_Corpus/{kind}_Idioms_{part}.txt") for part in parts]
     for sentence, tag_line, idiom, *labels in zip(*files, strict=True):
         words, tags = sentence.split(), tag_line.split()
         last = tags.index("B-IDIOM")
-        while tags[last + 1 : last + 2] == ["I-IDIOM"]:
+        while last + 1 < len(tags) and tags[last + 1] == "I-IDIOM":
             last += 1
         yield [detokenize(words[:last]), words[last], idiom, *(label == "1" for label in labels)]
 

@@ -46,7 +46,8 @@ def read_delimited(name: str, text: str, source: DataSource, may_be_plain: bool)
     csv.field_size_limit(max(csv.field_size_limit(), MAX_FIELD_CHARACTERS))
     separator, header = _sniff(text, source)
     if may_be_plain and not _is_table(text, separator, header, source):
-        return phrase_table(name, enumerate((line.rstrip("\n") for line in _lines_of(text)), 1))
+        phrases = (line.rstrip("\n") for line in _lines_of(text))
+        return phrase_table(name, enumerate(phrases, 1))
     if header is None:
         raise refusal(name, "holds no rows")
     if len(header.cells) == 1:
@@ -54,9 +55,8 @@ def read_delimited(name: str, text: str, source: DataSource, may_be_plain: bool)
     text = _without_spaces_after_quotes(text, separator)
     quoted = separator not in ("\t", _NO_SEPARATOR) or _uses_quoting(text, separator)
     # A response keeps a space at its start, unless the writer puts one after every separator.
-    padded = not source.response_column or f"{separator} " in next(
-        islice(_lines_of(text), max(header.place - 1, 0), None)
-    )
+    header_line = next(islice(_lines_of(text), max(header.place - 1, 0), None))
+    padded = not source.response_column or f"{separator} " in header_line
     rows = _rows(name, text, separator, quoted, header.place, padded)
     return grid_table(name, header, rows, separator, source)
 
@@ -117,16 +117,18 @@ def _header_over_several_lines(
 
 def _is_table(text: str, separator: str, header: Header | None, source: DataSource) -> bool:
     """A phrase such as "Input, output and storage" is no header: rows like it must follow."""
-
-    def share(mark: str, start: int) -> float:
-        lines = [ln for ln in islice(_lines_of(text), start, start + HEADER_ROWS) if ln.strip()]
-        return sum(mark in line.strip() for line in lines) / max(len(lines), 1)
-
     if header and (header.roles or header.numbered) and chosen_columns(source):
         return True
-    if header and header.roles == 2 and share(separator, header.place) >= 0.5:
+    if header and header.roles == 2 and _share_of_lines(text, separator, header.place) >= 0.5:
         return True
-    return share("\t", 0) > 0.8
+    return _share_of_lines(text, "\t", 0) > 0.8
+
+
+def _share_of_lines(text: str, separator: str, start: int) -> float:
+    """Of the first filled lines after `start`, those that hold `separator`."""
+    lines = [line.strip() for line in islice(_lines_of(text), start, start + HEADER_ROWS)]
+    filled = [line for line in lines if line]
+    return sum(separator in line for line in filled) / max(len(filled), 1)
 
 
 def _without_spaces_after_quotes(text: str, separator: str) -> str:
@@ -172,7 +174,7 @@ def _rows(
 
 def _lines_of(text: str) -> Iterator[str]:
     """Lines with their ends. Unlike `splitlines`, it is lazy and breaks at newlines alone."""
-    return (found[0] for found in re.finditer(r"[^\n]+\n?|\n", text))
+    return (line[0] for line in re.finditer(r"[^\n]+\n?|\n", text))
 
 
 def find_header(top: Sequence[Row], source: DataSource) -> Header | None:
@@ -183,14 +185,23 @@ def find_header(top: Sequence[Row], source: DataSource) -> Header | None:
     by_name = {role: name for role, name in chosen.items() if role not in numbered}
     if header is None or not numbered:
         return header
-    names = {*by_name.values(), *(n for role in numbered for n in chosen[role].split(","))}
+    names = set(by_name.values())
+    for role in numbered:
+        names.update(chosen[role].split(","))
     if names <= set(header.cells) and not (len(names) == 1 and _is_prose(header)):
         return header  # the numbers are the columns' names
-    if (named := _best_header(top, by_name)) and (named.roles or by_name):
-        return named
-    filled = [(place, cells) for place, cells in top if "".join(cells).strip()]
+    named_header = _best_header(top, by_name)
+    if named_header and (named_header.roles or by_name):
+        return named_header
+    filled = [(place, cells) for place, cells in top if _has_text(cells)]
+    first_place = filled[0][0]
     width = statistics.mode(len(cells) for _, cells in filled)
-    return Header(filled[0][0] - 1, [str(n + 1) for n in range(width)], 0, 0, numbered=True)
+    numbers = [str(number) for number in range(1, width + 1)]
+    return Header(first_place - 1, numbers, roles=0, rows_above=0, numbered=True)
+
+
+def _has_text(cells: Sequence[str]) -> bool:
+    return bool("".join(cells).strip())
 
 
 def _is_prose(header: Header) -> bool:
@@ -236,31 +247,34 @@ def grid_table(
 
     def data() -> Iterator[Row]:
         for place, cells in rows:
-            if place <= header.place or (
-                width > 1 and cells == header.cells and not header.numbered
-            ):
-                continue  # joined files repeat their header
+            # Files that were joined repeat their header.
+            repeats_header = width > 1 and cells == header.cells and not header.numbered
+            if place <= header.place or repeats_header:
+                continue
             if len(cells) != width:
-                if not "".join(cells).strip():
+                if not _has_text(cells):
                     continue
                 if cause := _misfit(cells, len(header.cells), width, separator):
                     raise refusal(name, cause, place, unit)
                 cells = cells + [""] * (width - len(cells))
             yield place, [cells[index] for index in named]
 
-    notice = (
-        f"{name} has no header that reslens knows, so {unit} {header.place + 1} is read as data"
-    )
+    warnings = []
+    if header.numbered:
+        first = f"{unit} {header.place + 1}"
+        warnings.append(f"{name} has no header that reslens knows, so {first} is read as data")
     columns = [header.cells[index] for index in named]
-    return SourceTable(name, columns, data(), unit, False, (notice,) * header.numbered)
+    return SourceTable(name, columns, data(), unit, has_lists=False, warnings=tuple(warnings))
 
 
-def _misfit(cells: list[str], fields: int, width: int, separator: str | None) -> str | None:
-    spills = bool("".join(cells[width:]).strip())
+def _misfit(cells: list[str], header_fields: int, width: int, separator: str | None) -> str | None:
+    """What is wrong with a row, if anything. `width` reaches to the last named column."""
+    spills = _has_text(cells[width:])
     if separator is None:
         return "a value lies right of the last named column; name its column" if spills else None
-    count = f"{len(cells)} field{'s' * (len(cells) != 1)} where the header has {width}"
-    if spills or len(cells) > fields:
+    fields = "1 field" if len(cells) == 1 else f"{len(cells)} fields"
+    count = f"{fields} where the header has {width}"
+    if spills or len(cells) > header_fields:
         word = {",": "comma", ";": "semicolon", "\t": "tab"}.get(separator, repr(separator))
         return f"{count}; quote a prompt that holds a {word}"
     if len(cells) < width:

@@ -118,13 +118,7 @@ def _read_bytes(name: str, path: Path) -> bytes:
 
 def _decode(name: str, data: bytes, given: str | None) -> str:
     """The text, with no byte order mark or Markdown fence, and every line end a newline."""
-    # Among all encodings, a small Windows table is often taken for one of DOS or the old Mac.
-    era, size = chardet.EncodingEra.MODERN_WEB, len(data) + 1
-    found = (
-        given
-        or chardet.detect(data, encoding_era=era, max_bytes=size, prefer_superset=True)["encoding"]
-    )
-    encoding = found or "utf-8"
+    encoding = given or _detected_encoding(data)
     try:
         text = data.decode(encoding)
     except LookupError as error:
@@ -141,11 +135,25 @@ def _decode(name: str, data: bytes, given: str | None) -> str:
     if "\r" in text:
         text = re.sub(r"\r{0,2}\n|\r", "\n", text)
     if not (given or text.isascii() or encoding.lower().startswith("utf")):
-        line, read = next(pair for pair in enumerate(text.split("\n"), 1) if not pair[1].isascii())
-        start = max(next(at for at, char in enumerate(read) if not char.isascii()) - 40, 0)
-        shown = read[start : start + 100]
-        notice = f"{name} is not Unicode and was read as {encoding}. Line {line} reads “{shown}”"
-        logging.getLogger(__name__).warning("%s; --encoding names another", visible(notice))
+        _tell_of_encoding(name, text, encoding)
     if fenced := _FENCED.fullmatch(text):
         return "\n" * text.count("\n", 0, fenced.start(1)) + fenced[1]  # line numbers stay
     return text
+
+
+def _detected_encoding(data: bytes) -> str:
+    # Among all encodings, a small Windows table is often taken for one of DOS or the old Mac.
+    era = chardet.EncodingEra.MODERN_WEB
+    guess = chardet.detect(data, encoding_era=era, max_bytes=len(data) + 1, prefer_superset=True)
+    return guess["encoding"] or "utf-8"
+
+
+def _tell_of_encoding(name: str, text: str, encoding: str) -> None:
+    """With the first character that a wrong guess would have garbled, in its line."""
+    first = next(index for index, character in enumerate(text) if not character.isascii())
+    line_number = text.count("\n", 0, first) + 1
+    line_start = text.rfind("\n", 0, first) + 1
+    start = max(first - 40, line_start)
+    shown = text[start : start + 100].partition("\n")[0]
+    notice = f"{name} is not Unicode and was read as {encoding}. Line {line_number} reads “{shown}”"
+    logging.getLogger(__name__).warning("%s; --encoding names another", visible(notice))

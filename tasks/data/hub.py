@@ -52,22 +52,22 @@ def _load(name: str, path: str, source: DataSource, streams: bool) -> Any:
     except ValueError as error:
         if "Config name is missing" not in str(error) and "BuilderConfig" not in str(error):
             raise
-        found = str(error).partition("[")[2].partition("]")[0][:600]
-        raise refusal(name, f"--dataset-config must be one of {found}") from error
+        configs = str(error).partition("[")[2].partition("]")[0][:600]
+        raise refusal(name, f"--dataset-config must be one of {configs}") from error
     splits = [str(split) for split in builder.config.data_files or builder.info.splits or ()]
     offline = builder.name == "cache"
-    how = {
+    options = {
         "split": choose(name, "split", splits, source.split),
         "streaming": streams and not offline,
     }
-    dataset = datasets.load_dataset(path, source.dataset_config, **how)
+    dataset = datasets.load_dataset(path, source.dataset_config, **options)
     if dataset.info.builder_name != "csv" or (builder.info.features and not offline):
         return dataset
     # Where the card declares no types, the CSV loader reads 007 as 7 and NA as missing.
     columns = dataset.column_names or next(iter(dataset), ())
     as_text = {"converters": dict.fromkeys(columns, str), "na_filter": False}
     try:
-        return datasets.load_dataset(path, source.dataset_config, **how, **as_text)
+        return datasets.load_dataset(path, source.dataset_config, **options, **as_text)
     except ValueError:
         if offline:  # its card declared types, so no second reading was cached
             return dataset
@@ -97,19 +97,22 @@ def _on_the_hub(name: str) -> Iterator[None]:
 
 
 def _cause(error: BaseException) -> str:
-    wrapped = isinstance(error, datasets.exceptions.DatasetGenerationError) and error.__cause__
-    return first_line(wrapped or error)
+    if isinstance(error, datasets.exceptions.DatasetGenerationError) and error.__cause__:
+        return first_line(error.__cause__)
+    return first_line(error)
 
 
 @contextmanager
 def _quiet() -> Iterator[None]:
     before = {setting: getattr(datasets.config, setting) for setting in _SWITCHED_OFF}
     had_bars = datasets.is_progress_bar_enabled()
-    vars(datasets.config).update(dict.fromkeys(before, False))
+    for setting in _SWITCHED_OFF:
+        setattr(datasets.config, setting, False)
     datasets.disable_progress_bars()
     try:
         yield
     finally:
-        vars(datasets.config).update(before)
+        for setting, value in before.items():
+            setattr(datasets.config, setting, value)
         if had_bars:
             datasets.enable_progress_bars()

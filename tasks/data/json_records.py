@@ -2,8 +2,9 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 from reslens.tasks.data.columns import chosen_columns, roles_named
@@ -14,6 +15,7 @@ from reslens.tasks.data.source import DataSource
 from reslens.tasks.data.table import (
     MAX_COLUMNS,
     MAX_NESTING,
+    SourceRow,
     SourceTable,
     choose,
     phrase_table,
@@ -24,6 +26,7 @@ from reslens.tasks.data.values import TOO_DEEP, CellError, JsonNumber
 
 Records = Iterable[tuple[int, Any]]
 
+_OBJECT = 'an object such as {"prompt": "…", "answer": "…"}'
 _SPACE = re.compile(r"[\s\ufeff]*")
 
 
@@ -55,22 +58,28 @@ def _table(name: str, outer: Callable[[], Records], unit: str, source: DataSourc
 
     filled = ((place, record) for place, record in read() if _is_filled(record))
     keys: dict[str, Any] = {}
-    phrases = None
+    are_phrases = None  # the first record decides
     for place, record in islice(filled, source.limit):
-        phrases = isinstance(record, str) if phrases is None else phrases
-        if not isinstance(record, str if phrases else dict):
-            wanted = "a text" if phrases else 'an object such as {"prompt": "…", "answer": "…"}'
+        if are_phrases is None:
+            are_phrases = isinstance(record, str)
+        if not isinstance(record, str if are_phrases else dict):
+            wanted = "a text" if are_phrases else _OBJECT
             raise refusal(name, f"this record is not {wanted}", place, unit)
         if isinstance(record, dict):
             keys.update(record)
             if len(keys) > MAX_COLUMNS:
                 raise refusal(name, f"more keys than the limit of {MAX_COLUMNS:,}", place, unit)
-    if phrases is None:
+    if are_phrases is None:
         raise refusal(name, "holds no rows")
-    if phrases:
+    if are_phrases:
         return phrase_table(name, read(), unit)
-    rows = ((n, [rec.get(key) for key in keys]) for n, rec in read() if isinstance(rec, dict))
-    return SourceTable(name, [key.strip() for key in keys], rows, unit)
+
+    def rows() -> Iterator[SourceRow]:
+        for place, record in read():
+            if isinstance(record, dict):
+                yield place, [record.get(key) for key in keys]
+
+    return SourceTable(name, [key.strip() for key in keys], rows(), unit)
 
 
 def _nested_examples(
@@ -96,37 +105,51 @@ def _nested_examples(
 
 
 def _is_filled(record: Any) -> bool:
-    if isinstance(record, dict):
-        values: Iterable[Any] = record.values()
-    else:
-        values = [record]
-    return any(v.strip() if isinstance(v, str) else v not in (None, [], {}) for v in values)
+    values = record.values() if isinstance(record, dict) else [record]
+    for value in values:
+        if isinstance(value, str):
+            value = value.strip()
+        if value not in (None, "", [], {}):
+            return True
+    return False
 
 
 def _unwrap(name: str, whole: dict[str, Any], source: DataSource) -> list[Any]:
     """The records of a file that is a single object."""
     if _is_one_example(whole, source):
         return [whole]
-    values, chosen = list(whole.values()), chosen_columns(source)
+    chosen = chosen_columns(source)
     if roles_named(list(whole), chosen):
-        if all(isinstance(value, list) for value in values) and not _holds_records(values[0]):
-            if len({len(value) for value in values}) > 1:
-                raise refusal(name, "its columns are lists of different lengths")
-            return [dict(zip(whole, row, strict=True)) for row in zip(*values, strict=True)]
-        if all(isinstance(value, dict) for value in values):  # as pandas writes by default
-            labels = dict.fromkeys(label for value in values for label in value)
-            return [{key: whole[key].get(label) for key in whole} for label in labels]
-    lists = [key for key, value in whole.items() if _holds_records(value)]
-    if any(is_turn(whole[key][0]) and roles_named([key], chosen) for key in lists):
+        records = _records_from_columns(name, whole)
+        if records is not None:
+            return records
+    list_keys = [key for key, value in whole.items() if _holds_records(value)]
+    if any(is_turn(whole[key][0]) and roles_named([key], chosen) for key in list_keys):
         return [whole]
-    tables = [key for key in lists if roles_named(list(whole[key][0]), chosen)]
-    if roles_named([key for key in whole if key not in tables], chosen) < 2:
-        if tables or len(lists) == 1:
-            wanted = source.split if len(tables) > 1 else None
-            return list(whole[choose(name, "split", tables or lists, wanted)])
-        if values and all(isinstance(value, dict) for value in values):  # records by their id
-            return [{"id": key, **record} for key, record in whole.items()]
+    table_keys = [key for key in list_keys if roles_named(list(whole[key][0]), chosen)]
+    if roles_named([key for key in whole if key not in table_keys], chosen) >= 2:
+        return [whole]
+    if table_keys or len(list_keys) == 1:
+        wanted = source.split if len(table_keys) > 1 else None
+        return list(whole[choose(name, "split", table_keys or list_keys, wanted)])
+    if whole and all(isinstance(value, dict) for value in whole.values()):  # records by their id
+        return [{"id": key, **record} for key, record in whole.items()]
     return [whole]
+
+
+def _records_from_columns(name: str, whole: dict[str, Any]) -> list[dict[str, Any]] | None:
+    """None unless each value is a whole column: a list, or an object by row as pandas writes."""
+    columns = list(whole.values())
+    if all(isinstance(column, list) for column in columns) and not _holds_records(columns[0]):
+        if len({len(column) for column in columns}) > 1:
+            raise refusal(name, "its columns are lists of different lengths")
+        return [dict(zip(whole, row, strict=True)) for row in zip(*columns, strict=True)]
+    if not all(isinstance(column, dict) for column in columns):
+        return None
+    records = []
+    for row_label in dict.fromkeys(chain.from_iterable(columns)):
+        records.append({key: column.get(row_label) for key, column in whole.items()})
+    return records
 
 
 def _is_one_example(whole: dict[str, Any], source: DataSource) -> bool:
@@ -152,8 +175,8 @@ def _holds_records(value: Any) -> bool:
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     record = dict(pairs)
     if len(record) < len(pairs):
-        keys = sorted(key for key, _ in pairs)
-        twice = next(key for index, key in enumerate(keys) if key == keys[index + 1])
+        counts = Counter(key for key, _ in pairs)
+        twice = min(key for key, count in counts.items() if count > 1)
         raise CellError(f"an object has the key {twice[:40]!r} twice")
     return record
 
@@ -167,18 +190,21 @@ _DECODER = json.JSONDecoder(
 
 
 def _skip(text: str, position: int) -> int:
-    found = _SPACE.match(text, position)
-    return found.end() if found else position
+    space = _SPACE.match(text, position)
+    return space.end() if space else position
 
 
 def _values(name: str, text: str) -> Iterator[tuple[int, Any]]:
     """The items of a top-level array, or else each top-level value, with the line it starts on."""
     position = _skip(text, 0)
     in_array = text.startswith("[", position)
-    position = _skip(text, position + in_array)
-    line, counted = 1, 0
+    if in_array:
+        position = _skip(text, position + 1)
+    line = 1
+    counted_to = 0
     while position < len(text):
-        line, counted = line + text.count("\n", counted, position), position
+        line += text.count("\n", counted_to, position)
+        counted_to = position
         if in_array and text[position] == "]":
             if _skip(text, position + 1) < len(text):
                 raise refusal(name, "more follows the array; give each record as an object", line)
@@ -190,9 +216,10 @@ def _values(name: str, text: str) -> Iterator[tuple[int, Any]]:
             if error.lineno != line:
                 cause += f", in the record that starts on line {line}"
             raise refusal(name, cause, error.lineno) from error
-        except (CellError, RecursionError) as error:
-            cause = str(error) if isinstance(error, CellError) else TOO_DEEP
-            raise refusal(name, cause, line) from error
+        except CellError as error:
+            raise refusal(name, str(error), line) from error
+        except RecursionError as error:
+            raise refusal(name, TOO_DEEP, line) from error
         yield line, value
         position = _skip(text, end)
         if text.startswith(",", position):

@@ -25,50 +25,70 @@ def read_keyed(given: Any, what: str, run_id: str, known: Collection[int]) -> So
     """
     is_file = isinstance(given, str | Path)
     table = open_table(DataSource(dataset=Path(given) if is_file else given, prompt_column=_KEY))
-    table = table if is_file else replace(table, name=what)
+    if not is_file:
+        table = replace(table, name=what)
     check_columns(table)
-    key = _place(table, _KEY)
-    of_run = [at for at, column in enumerate(table.columns) if fold(column) == "run_id"]
-    others = [at for at in range(len(table.columns)) if at not in (key, *of_run)]
+    key_index = _only_index(table, _KEY)
+    run_indices = _indices(table, "run_id")
+    left_out = {key_index, *run_indices}
+    kept = [index for index in range(len(table.columns)) if index not in left_out]
 
     def rows() -> Iterator[tuple[int, list[Any]]]:
-        seen = set()
+        seen: set[int] = set()
         for place, row in table.rows:
             try:
                 cells = [tidy(value) for value in row]
+                if not any(cells):
+                    continue
+                for index in run_indices:
+                    _check_run(cells[index], run_id)
+                example_id = _example_id(cells[key_index], run_id, known, seen)
             except CellError as error:
                 raise refusal(table.name, str(error), place, table.unit) from error
-            if not any(cells):
-                continue
-            if named := [str(cells[at]) for at in of_run if cells[at] not in (None, run_id)]:
-                cause = f"its run_id is {listing(named)}, not {run_id}; drop that column to use it"
-                raise refusal(table.name, cause, place, table.unit)
-            written = str(cells[key] or "")
-            example_id = int(found[1]) if (found := _WHOLE.fullmatch(written)) else None
-            if example_id in seen or example_id not in known:
-                cause = "comes twice" if example_id in seen else f"is not in run {run_id}"
-                raise refusal(table.name, f"{_KEY} {listing([written])} {cause}", place, table.unit)
             seen.add(example_id)
-            yield place, [example_id, *(cells[at] for at in others)]
+            yield place, [example_id, *(cells[index] for index in kept)]
 
-    return replace(table, columns=[table.columns[at] for at in others], rows=rows())
+    return replace(table, columns=[table.columns[index] for index in kept], rows=rows())
 
 
 def read_labels(given: Any, means: str, run_id: str, known: Collection[int]) -> dict[int, bool]:
     """Whether each example's answer is correct. One with an empty label is left out."""
     table = read_keyed(given, "labels", run_id, known)
-    at, labels = _place(table, "label"), {}
+    index = _only_index(table, "label")
+    labels = {}
     for place, (example_id, *cells) in table.rows:
         try:
-            if (label := label_of(cells[at], table.columns[at], means)) is not None:
-                labels[example_id] = label
+            label = label_of(cells[index], table.columns[index], means)
         except CellError as error:
             raise refusal(table.name, str(error), place, table.unit) from error
+        if label is not None:
+            labels[example_id] = label
     return labels
 
 
-def _place(table: SourceTable, name: str) -> int:
-    places = [at for at, column in enumerate(table.columns) if fold(column) == name]
-    if len(places) != 1:
+def _check_run(cell: Any, run_id: str) -> None:
+    if cell not in (None, run_id):
+        named = listing([str(cell)])
+        raise CellError(f"its run_id is {named}, not {run_id}; drop that column to use it")
+
+
+def _example_id(cell: Any, run_id: str, known: Collection[int], seen: Collection[int]) -> int:
+    written = str(cell or "")
+    number = _WHOLE.fullmatch(written)
+    if not number or int(number[1]) not in known:
+        raise CellError(f"{_KEY} {listing([written])} is not in run {run_id}")
+    example_id = int(number[1])
+    if example_id in seen:
+        raise CellError(f"{_KEY} {listing([written])} comes twice")
+    return example_id
+
+
+def _indices(table: SourceTable, name: str) -> list[int]:
+    return [index for index, column in enumerate(table.columns) if fold(column) == name]
+
+
+def _only_index(table: SourceTable, name: str) -> int:
+    indices = _indices(table, name)
+    if len(indices) != 1:
         raise refusal(table.name, f"needs one column {name!r}, and has {listing(table.columns)}")
-    return places[0]
+    return indices[0]

@@ -10,14 +10,13 @@ from reslens.tasks.data.table import listing, refusal
 
 def running_text(source: DataSource) -> Iterator[str]:
     """A plain file whole, or each row of the text column on a line. Rows are read as needed."""
-    given = source.dataset
-    if isinstance(given, str) and given in BUILT_IN:
-        table, wanted = built_in_table(given), source.text_column or "prompt"
+    dataset = source.dataset
+    if isinstance(dataset, str) and dataset in BUILT_IN:
+        table = built_in_table(dataset)
+        wanted = source.text_column or "prompt"
     else:
-        table, wanted = (
-            open_table(source, prose=not source.text_column),
-            source.text_column or "text",
-        )
+        table = open_table(source, prose=not source.text_column)
+        wanted = source.text_column or "text"
     names = [name.strip().casefold() for name in table.columns]
     if len(names) == 1 and not source.text_column:
         column = 0
@@ -27,7 +26,8 @@ def running_text(source: DataSource) -> Iterator[str]:
         cause = f"has no column {wanted!r}; --text-column may be {listing(table.columns)}"
         raise refusal(table.name, cause)
     for place, row in table.rows:
-        if not isinstance(text := row[column], str | None):
+        text = row[column]
+        if not isinstance(text, str | None):
             raise refusal(table.name, f"{table.columns[column]!r} is not text", place, table.unit)
         if text:
             yield text if text.endswith("\n") else text + "\n"

@@ -35,13 +35,15 @@ class SourceTable:
 
 
 def phrase_table(name: str, phrases: Iterable[tuple[int, Any]], unit: str = "line") -> SourceTable:
-    return SourceTable(name, ["text"], ((n, [text]) for n, text in phrases), unit, plain=True)
+    rows = ((place, [text]) for place, text in phrases)
+    return SourceTable(name, ["text"], rows, unit, plain=True)
 
 
 def check_columns(table: SourceTable) -> None:
     if len(table.columns) > MAX_COLUMNS:
         raise refusal(table.name, f"has more columns than the limit of {MAX_COLUMNS:,}")
-    if repeated := [name for name, count in Counter(table.columns).items() if count > 1]:
+    repeated = [name for name, count in Counter(table.columns).items() if count > 1]
+    if repeated:
         raise refusal(table.name, f"more than one column is named {listing(repeated)}; rename one")
 
 
@@ -53,17 +55,23 @@ def refusal(name: str, cause: str, place: int | None = None, unit: str = "line")
 def listing(names: Iterable[str], most: int = 20) -> str:
     """Names in quotes, cut to what fits into a message."""
     quoted = [repr(name if len(name) <= 40 else f"{name[:40]}…") for name in names]
-    more = f" and {len(quoted) - most} more" if len(quoted) > most else ""
-    return ", ".join(quoted[:most]) + more or "none"
+    if not quoted:
+        return "none"
+    text = ", ".join(quoted[:most])
+    if len(quoted) > most:
+        text += f" and {len(quoted) - most} more"
+    return text
 
 
-def choose(name: str, kind: str, found: Sequence[str], wanted: str | None) -> str:
+def choose(name: str, kind: str, available: Sequence[str], wanted: str | None) -> str:
     """The sheet or split that `--<kind>` asks for, or the only one."""
     if wanted is None:
-        if len(found) == 1:
-            return found[0]
-        raise refusal(name, f"has the {kind}s {listing(found)}; choose one with --{kind}")
-    for candidate in sorted(found, key=lambda candidate: candidate != wanted):
+        if len(available) == 1:
+            return available[0]
+        raise refusal(name, f"has the {kind}s {listing(available)}; choose one with --{kind}")
+    if wanted in available:
+        return wanted
+    for candidate in available:
         if candidate.strip().casefold() == wanted.strip().casefold():
             return candidate
-    raise refusal(name, f"no {kind} {wanted!r}; --{kind} may be {listing(found)}")
+    raise refusal(name, f"no {kind} {wanted!r}; --{kind} may be {listing(available)}")

@@ -19,8 +19,8 @@ _QUOTED = r"""(?:"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+')"""
 _SPELLED_LIST = re.compile(rf"\[\s*+(?:{_QUOTED}\s*+,?\s*+)++\]")
 # What numpy's printing adds to a Python literal, and the commas that it leaves out.
 _NUMPY = re.compile(rf"({_QUOTED}|\}})(\s+(?=['\"{{]))?|array\(|,\s*dtype=[^)]*\)")
-_TRUTH = dict.fromkeys(("true", "t", "yes", "y", "1", "1.0"), True)
-_TRUTH |= dict.fromkeys(("false", "f", "no", "n", "0", "0.0"), False)
+_TRUE = ("true", "t", "yes", "y", "1", "1.0")
+_FALSE = ("false", "f", "no", "n", "0", "0.0")
 _VERDICTS = {"correct": True, "right": True, "wrong": False, "incorrect": False}
 
 TOO_LONG = f"a field is longer than the limit of {MAX_FIELD_CHARACTERS:,} characters"
@@ -97,8 +97,9 @@ def single_text(value: Any, column: str) -> str:
 def label_of(value: Any, column: str, means: str | None) -> bool | None:
     """Whether a tidied cell calls its answer correct. `means` is what a true label says."""
     word = single_text(value, column).strip().casefold()
-    if word in _TRUTH:
-        return _TRUTH[word] != (means == "wrong")
+    if is_truth_value(word):
+        is_true = word in _TRUE
+        return not is_true if means == "wrong" else is_true
     if word and word not in _VERDICTS:
         raise CellError(
             f"{column!r} holds {listing([value])}, which is no label; write true or false, "
@@ -109,7 +110,7 @@ def label_of(value: Any, column: str, means: str | None) -> bool | None:
 
 def is_truth_value(label: str) -> bool:
     """Whether a label is true or false, where a verdict would say what it means."""
-    return label.strip().casefold() in _TRUTH
+    return label.strip().casefold() in _TRUE + _FALSE
 
 
 def accepted_answers(value: Any, column: str, has_lists: bool) -> list[str]:
@@ -123,12 +124,17 @@ def accepted_answers(value: Any, column: str, has_lists: bool) -> list[str]:
         keys = [key for key in ("text", "value", "aliases") if key in value]
         if not keys:
             raise CellError(f"{column!r} holds an object where a text or a list of texts is needed")
-        value = [text for key in keys for text in accepted_answers(value[key], column, True)]
-    answers: list[str] = []
-    for item in value or ():
-        if isinstance(item, list):
-            raise CellError(f"{column!r} holds a list of lists where a list of texts is needed")
-        answers += accepted_answers(item, column, True)
+        return _distinct_answers([value[key] for key in keys], column)
+    items = value or []
+    if any(isinstance(item, list) for item in items):
+        raise CellError(f"{column!r} holds a list of lists where a list of texts is needed")
+    return _distinct_answers(items, column)
+
+
+def _distinct_answers(values: list[Any], column: str) -> list[str]:
+    answers = []
+    for value in values:
+        answers += accepted_answers(value, column, has_lists=True)
     return list(dict.fromkeys(answers))
 
 
@@ -137,11 +143,19 @@ def spelled(text: str, column: str, example: str) -> Any:
     if text.lstrip().startswith(("[", "{", "(")):
         with suppress(ValueError, RecursionError):
             return json.loads(text, parse_int=JsonNumber, parse_float=JsonNumber, strict=False)
-        literal = _NUMPY.sub(lambda found: (found[1] or "") + "," * bool(found[2]), text)
+        literal = _NUMPY.sub(_as_python, text)
         unreadable = (SyntaxError, ValueError, TypeError, RecursionError, MemoryError)
         with suppress(*unreadable), warnings.catch_warnings(action="ignore"):
             return ast.literal_eval(literal.strip())
     raise CellError(f"{column!r} cannot be read as a list; write it as {example}")
+
+
+def _as_python(printed: re.Match[str]) -> str:
+    """What a Python literal has in place of a piece of numpy's printing."""
+    item_end, gap = printed.groups()
+    if item_end is None:
+        return ""
+    return f"{item_end}," if gap else item_end
 
 
 def split_last_word(text: str) -> tuple[str, list[str]]:
@@ -155,4 +169,6 @@ def split_last_word(text: str) -> tuple[str, list[str]]:
     if not words:
         return text, []
     prompt = body.rstrip().removesuffix(words[-1]).rstrip(_SPACES)
-    return prompt if prompt.strip() else "", [words[-1]]
+    if not prompt.strip():
+        prompt = ""
+    return prompt, [words[-1]]

@@ -18,7 +18,7 @@ from reslens.tasks.data.table import HEADER_ROWS, MAX_WORKBOOK_BYTES, SourceTabl
 from reslens.tasks.data.values import scalar_text
 
 _LAST_ROW = 1_048_576  # of Excel's grid
-_DIGITS = re.compile(r"(0+)(?:\.(0+))?(%?)")  # number formats such as 000, 0.00 and 0%
+_DIGITS = re.compile(r"0+(?:\.(0+))?(%?)")  # number formats such as 000, 0.00 and 0%
 
 
 def read_workbook(name: str, data: bytes, source: DataSource) -> SourceTable:
@@ -38,17 +38,16 @@ def read_workbook(name: str, data: bytes, source: DataSource) -> SourceTable:
         titles = [choose(name, "sheet", list(sheets), source.sheet)]
     else:
         titles = [title for title, sheet in sheets.items() if sheet.sheet_state == "visible"]
-    headers = {
-        title: header
-        for title in titles
-        if (header := find_header(list(islice(_rows(name, sheets[title]), HEADER_ROWS)), source))
-    }
+    headers = {}
+    for title in titles:
+        top = list(islice(_rows(name, sheets[title]), HEADER_ROWS))
+        if header := find_header(top, source):
+            headers[title] = header
     if not headers:
         raise refusal(name, "holds no rows")
-    most = max(header.roles for header in headers.values())
-    title = choose(
-        name, "sheet", [t for t, header in headers.items() if header.roles == most], None
-    )
+    most_roles = max(header.roles for header in headers.values())
+    best_titles = [title for title, header in headers.items() if header.roles == most_roles]
+    title = choose(name, "sheet", best_titles, None)
     shown = f"{name}, sheet {title!r}" if len(sheets) > 1 else name
     return grid_table(shown, headers[title], _rows(shown, sheets[title]), None, source)
 
@@ -68,8 +67,10 @@ def _rows(name: str, sheet: Any) -> Iterator[Row]:
     sheet.reset_dimensions()  # some programs record a size that leaves rows out
     rows = enumerate(islice(sheet.iter_rows(), _LAST_ROW), 1)
     while True:
+        batch = []
         with _reading(name):
-            batch = [(n, [_shown(cell) for cell in row]) for n, row in islice(rows, HEADER_ROWS)]
+            for number, cells in islice(rows, HEADER_ROWS):
+                batch.append((number, [_shown(cell) for cell in cells]))
         if not batch:
             return
         yield from batch
@@ -84,7 +85,9 @@ def _shown(cell: Any) -> str:
     if type(value) not in (int, float):
         return scalar_text(value)
     if digits := _DIGITS.fullmatch(cell.number_format):
-        whole, decimals, percent = len(digits[1]), len(digits[2] or ""), digits[3]
-        width = whole + decimals + bool(decimals)
-        return f"{value * (100 if percent else 1):0{width}.{decimals}f}{percent}"
+        decimal_zeros, percent_sign = digits.groups("")
+        width = len(digits[0].removesuffix("%"))
+        if percent_sign:
+            value *= 100
+        return f"{value:0{width}.{len(decimal_zeros)}f}{percent_sign}"
     return f"{value:.15g}" if isinstance(value, float) else str(value)  # Excel shows 15 digits
