@@ -116,7 +116,8 @@ class Database:
                     other._attach_to_read(connection, "other", _READER_PATIENCE_SECONDS)
                 self._attach(connection, "results", write=True, patience=patience)
                 connection.execute("USE results")
-                if (version := self._format(connection, "results")) < len(schema.MIGRATIONS):
+                version = self._format(connection, "results")
+                if version < len(schema.MIGRATIONS):
                     schema.migrate(connection, version)
                 connection.begin()
                 yield connection
@@ -129,7 +130,7 @@ class Database:
 
     def _check_name(self) -> None:
         # DuckDB takes what follows a ? for a URL's query when it names its log.
-        if "?" in f"{self.path.parent}{self.path.resolve().parent}":
+        if "?" in str(self.path.parent) or "?" in str(self.path.resolve().parent):
             raise InputError(f"DuckDB cannot write {self.path}: a folder's name holds a ?")
 
     @contextmanager
@@ -149,8 +150,10 @@ class Database:
         if Path(f"{self.path.resolve()}.wal").exists():  # its blocks may not be in the file yet
             return
         sizes = "SELECT used_blocks * block_size FROM pragma_database_size() WHERE database_name = "
-        ((blocks,),) = connection.execute(sizes + literal(catalog)).fetchall()
-        if (size := self.path.stat().st_size) < (needed := _HEADER_BYTES + blocks):
+        block_bytes = connection.execute(sizes + literal(catalog)).fetchall()[0][0]
+        size = self.path.stat().st_size
+        needed = _HEADER_BYTES + block_bytes
+        if size < needed:
             raise self._damaged(f"it has {size:,} of at least {needed:,} bytes")
 
     def _format(self, connection: Connection, catalog: str) -> int:
@@ -177,7 +180,8 @@ class Database:
     ) -> None:
         if not self.path.is_file():
             raise InputError(f"there is no database at {self.path}; give --db, or run first")
-        started, noticed = time.monotonic(), False
+        started = time.monotonic()
+        has_warned = False
         while True:
             try:
                 _attach(connection, self.path, catalog, "READ_WRITE" if write else "READ_ONLY")
@@ -187,14 +191,14 @@ class Database:
             waited = time.monotonic() - started
             if self.stop_waiting.is_set() or (patience is not None and waited > patience):
                 raise ReslensError(f"{self.path} is held open by {holder}; close it there")
-            if waited > _NOTICE_SECONDS and not noticed:
-                noticed = True
+            if waited > _NOTICE_SECONDS and not has_warned:
+                has_warned = True
                 _log.warning(
                     "waiting for %s, which %s holds open; work goes on once it is closed there",
                     self.path,
                     holder,
                 )
-            if write and noticed:
+            if write and has_warned:
                 with suppress(OSError):
                     (self.lock_folder / "waiting").touch()
             time.sleep(_RETRY_SECONDS)
@@ -203,8 +207,8 @@ class Database:
         """Who has the lock. Raises if the error is of another kind."""
         message = str(error)
         if "Could not set lock" in message:
-            found = re.search(r"held in (.+? \(PID \d+\))", message)
-            return found[1] if found else "another process"
+            holder = re.search(r"held in (.+? \(PID \d+\))", message)
+            return holder[1] if holder else "another process"
         if "file handle conflict" in message or "already attached" in message:
             raise ReslensError(f"{self.path} is open in this process; close that connection first")
         if is_damage(error):

@@ -20,7 +20,7 @@ Result = tuple[list[str], Iterator[list[Any]]]  # the column names, and the rows
 _FLOAT = struct.Struct("f")
 _CATALOG = re.compile("duckdb_|information_schema|pg_|describe|show", re.IGNORECASE)
 _WRITING = re.compile("read-only mode|attached database")
-_CHUNK = 2**16  # characters
+_CHUNK_CHARACTERS = 2**16
 _CHUNKS_AHEAD = 1024
 
 
@@ -40,7 +40,8 @@ def stream_query(
     run any further ahead and a run waits to write, it gives way.
     """
     chunks: queue.SimpleQueue[str | BaseException | None] = queue.SimpleQueue()
-    room, opened = threading.Semaphore(_CHUNKS_AHEAD), []
+    room = threading.Semaphore(_CHUNKS_AHEAD)
+    opened: list[Connection] = []  # the query's connection, once there is one
 
     def wait_for_room() -> None:
         while not room.acquire(blocking=False):
@@ -65,16 +66,20 @@ def stream_query(
     thread = threading.Thread(target=work, name="reslens-query", daemon=True)
     thread.start()
     try:
-        while isinstance(chunk := chunks.get(), str):
+        while True:
+            chunk = chunks.get()
+            if chunk is None:
+                break
+            if isinstance(chunk, BaseException):
+                raise chunk
             yield chunk
             room.release()
-        if chunk:
-            raise chunk
     finally:
         database.stop_waiting.set()
         while thread.is_alive():
-            with suppress(IndexError, duckdb.ConnectionException):  # not open yet, or no longer
-                opened[0].interrupt()
+            for connection in opened:
+                with suppress(duckdb.ConnectionException):  # it has closed since
+                    connection.interrupt()
             thread.join(0.05)
 
 
@@ -82,7 +87,8 @@ def _chunks(texts: Iterator[str]) -> Iterator[str]:
     parts, size = [], 0
     for text in texts:
         parts.append(text)
-        if (size := size + len(text)) >= _CHUNK:
+        size += len(text)
+        if size >= _CHUNK_CHARACTERS:
             yield "".join(parts)
             parts, size = [], 0
     yield "".join(parts)
@@ -113,8 +119,15 @@ def _answer(connection: Connection, sql: str) -> Iterator[Result]:
 
 def _shortest(value: float) -> float:
     """A 32-bit number by its fewest digits, or 0.1 would print as 0.10000000149."""
-    candidates = (float(f"{value:.{digits}g}") for digits in (7, 8, 9))
-    return next((c for c in candidates if _FLOAT.pack(c) == _FLOAT.pack(value)), value)
+    for digits in (7, 8, 9):
+        rounded = float(f"{value:.{digits}g}")
+        if _FLOAT.pack(rounded) == _FLOAT.pack(value):
+            return rounded
+    return value
+
+
+def _shortest_of_each(values: list[float | None]) -> list[float | None]:
+    return [None if value is None else _shortest(value) for value in values]
 
 
 def _from_json(text: str) -> Any:
@@ -127,7 +140,7 @@ def _from_json(text: str) -> Any:
 _READERS: dict[str, Callable[[Any], Any]] = {
     "JSON": _from_json,
     "FLOAT": _shortest,
-    "FLOAT[]": lambda values: [value and _shortest(value) for value in values],
+    "FLOAT[]": _shortest_of_each,
 }
 
 
@@ -142,4 +155,5 @@ def _rows(cursor: Connection, readers: list[Callable[[Any], Any] | None]) -> Ite
 
 def _short(error: duckdb.Error) -> str:
     """The cause and DuckDB's suggestion, without its echo of the query."""
-    return "\n".join(re.split(r"\n+LINE \d+:", str(error))[0].strip().splitlines()[:2])
+    before_echo = re.split(r"\n+LINE \d+:", str(error))[0]
+    return "\n".join(before_echo.strip().splitlines()[:2])

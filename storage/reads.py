@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from dataclasses import fields
 from typing import Any
 
+import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from reslens.storage.database import Connection
 from reslens.storage.records import Rows, RunInfo, StoredRun, column_of, schema_of
@@ -51,24 +53,33 @@ def tokens_without_embedding(connection: Connection, run_id: str) -> list[int]:
 def read_table(connection: Connection, run_id: str, name: str) -> pa.Table:
     table, schema = TABLES[name], schema_of(name)
     rows = connection.sql(f"FROM stored_{name} WHERE run_id = {literal(run_id)}")
-    *keys, last = schema.names
-    if table.columns[last][0] != HALVES:
+    *other_columns, last_column = schema.names
+    last_type, _ = table.columns[last_column]
+    if last_type != HALVES:
         ordered = rows.select(*schema.names).order(", ".join(table.key))
         return ordered.to_arrow_table().cast(schema)
     # Sorting vectors in DuckDB takes several copies of them, so each goes straight to its place.
-    found = rows.select(*keys).to_arrow_table()
-    order = pc.sort_indices(found, [(key, "ascending") for key in table.key])
-    places, done = np.argsort(order.to_numpy()), 0
+    keys = rows.select(*other_columns).to_arrow_table()
+    order = pc.sort_indices(keys, [(key, "ascending") for key in table.key])
+    vectors = _read_vectors(connection, rows.select(last_column), np.argsort(order.to_numpy()))
+    return pa.table([*keys.take(order).columns, column_of(vectors)], schema=schema)
+
+
+def _read_vectors(
+    connection: Connection, vectors: duckdb.DuckDBPyRelation, places: NDArray[np.intp]
+) -> NDArray[np.float16]:
+    """A matrix that has the i-th of `vectors` in the row `places[i]`."""
     matrix = np.empty((0, 0), np.uint16)
+    start = 0
     connection.execute("SET memory_limit = '1GB'")  # or DuckDB keeps each block that it has read
-    for batch in rows.select(last).arrow(1024):
-        bits = batch[0].flatten().to_numpy().reshape(len(batch), -1)
-        if not done:
+    for batch in vectors.arrow(1024):
+        bits = batch[0].flatten().to_numpy().reshape(len(batch), -1)  # (vector, width)
+        if start == 0:
             matrix = np.empty((len(places), bits.shape[1]), np.uint16)
-        matrix[places[done : done + len(bits)]] = bits
-        done += len(bits)
+        matrix[places[start : start + len(bits)]] = bits
+        start += len(bits)
     connection.execute("RESET memory_limit")
-    return pa.table([*found.take(order).columns, column_of(matrix.view(np.float16))], schema=schema)
+    return matrix.view(np.float16)
 
 
 def read_run(connection: Connection, info: RunInfo) -> StoredRun:

@@ -64,16 +64,24 @@ def column_of(matrix: NDArray[Any]) -> pa.ChunkedArray:
     """A column of states or embeddings from (row, width). A float16 matrix is not copied."""
     matrix = np.ascontiguousarray(matrix, np.float16)
     width = matrix.shape[1]
-    step = (2**31 - 1) // max(width, 1)  # a list's offsets have 32 bits
-    parts = (matrix[at : at + step] for at in range(0, len(matrix), step))
-    lists = [pa.ListArray.from_arrays(np.arange(len(p) + 1) * width, p.ravel()) for p in parts]
+    chunk_rows = (2**31 - 1) // max(width, 1)  # a list's offsets have 32 bits
+    lists = []
+    for start in range(0, len(matrix), chunk_rows):
+        chunk = matrix[start : start + chunk_rows]
+        offsets = np.arange(len(chunk) + 1) * width
+        lists.append(pa.ListArray.from_arrays(offsets, chunk.ravel()))
     return pa.chunked_array(lists, _ARROW_TYPES[HALVES])
 
 
 def matrix_of(column: pa.ChunkedArray) -> NDArray[np.float16]:
     """The way back. A column as the database gave it is not copied."""
-    parts = [c.flatten().to_numpy().reshape(len(c), -1) for c in column.chunks if len(c)]
-    return np.concatenate(parts) if parts[1:] else next(iter(parts), np.empty((0, 0), np.float16))
+    chunks = [chunk for chunk in column.chunks if len(chunk)]
+    if not chunks:
+        return np.empty((0, 0), np.float16)
+    parts: list[NDArray[np.float16]] = [
+        chunk.flatten().to_numpy().reshape(len(chunk), -1) for chunk in chunks
+    ]
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
 def table_of(schema: pa.Schema, rows: Iterable[Mapping[str, Any]] = ()) -> pa.Table:
@@ -111,8 +119,10 @@ class Rows:
 
     @staticmethod
     def concat(parts: Sequence["Rows"]) -> "Rows":
-        tables = [part.tables() for part in (Rows(), *parts)]
-        return Rows(**{name: pa.concat_tables(t[name] for t in tables) for name in tables[0]})
+        joined = {}
+        for name, empty in Rows().tables().items():
+            joined[name] = pa.concat_tables([empty, *(getattr(part, name) for part in parts)])
+        return Rows(**joined)
 
 
 @dataclass(frozen=True)

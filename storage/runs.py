@@ -29,18 +29,19 @@ def list_runs(connection: Connection) -> list[dict[str, Any]]:
     runs = [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
     for run in runs:
         for name in ("settings", "versions", "summary"):
-            run[name] = run[name] and json.loads(run[name])
+            if run[name]:
+                run[name] = json.loads(run[name])
     return runs
 
 
 def find_runs(connection: Connection, given: list[str]) -> list[str]:
     """Full ids for ids or their unique beginnings."""
     known = [row[0] for row in connection.execute("SELECT run_id FROM stored_runs").fetchall()]
-    found = []
+    run_ids = []
     for start in given:
         matches = [run_id for run_id in known if start and run_id.startswith(start)]
         if len(matches) != 1:
             problem = f"could be {' or '.join(matches)}" if matches else "is not in the database"
             raise InputError(f"run {start!r} {problem}; `reslens runs` lists them")
-        found += matches
-    return list(dict.fromkeys(found))
+        run_ids += matches
+    return list(dict.fromkeys(run_ids))

@@ -13,13 +13,13 @@ MIGRATIONS = [
     path.read_text() for path in sorted(Path(__file__).with_name("migrations").glob("*.sql"))
 ]
 
-_SAME_EXAMPLE = "it.run_id = own.run_id AND it.example_id = own.example_id"
+_SAME_EXAMPLE = "token.run_id = stored_row.run_id AND token.example_id = stored_row.example_id"
 # Columns that an older file lacks, but that follow from what it holds. Any other is NULL there.
 _IMPLIED = {
     ("runs", "grading"): "CASE WHEN kind = 'score' THEN (settings ->> 'match') || ' 1' END",
-    ("predictions", "n_tokens"): f"(SELECT count(*) FROM {{tokens}} it WHERE {_SAME_EXAMPLE})",
+    ("predictions", "n_tokens"): f"(SELECT count(*) FROM {{tokens}} token WHERE {_SAME_EXAMPLE})",
     ("predictions", "sequence_cross_entropy"): (
-        f"(SELECT sum(it.cross_entropy) FROM {{tokens}} it WHERE {_SAME_EXAMPLE})"
+        f"(SELECT sum(token.cross_entropy) FROM {{tokens}} token WHERE {_SAME_EXAMPLE})"
     ),
 }
 
@@ -38,6 +38,7 @@ _JOINS = {
 }
 # Where format 1 had each view's joined columns, for those who read `SELECT *` by position.
 _JOINED_AFTER = {"runs": "examples", "predictions": "extra", "tokens": "alternatives"}
+# The 16-bit float that `bits` spells: a sign, 5 bits of exponent and 10 of fraction.
 _HALF = """(CASE (bits >> 10) & 31 WHEN 0 THEN (bits & 1023) * pow(2, -24)
     WHEN 31 THEN (CASE bits & 1023 WHEN 0 THEN 'inf' ELSE 'nan' END)::DOUBLE
     ELSE (1024 + (bits & 1023)) * pow(2, ((bits >> 10) & 31)::INTEGER - 25)
@@ -69,7 +70,7 @@ def migrate(connection: Connection, version: int) -> None:
     for (name, column), value in _IMPLIED.items():
         if version and (name, column) not in present:
             value = value.format(tokens="stored_tokens")
-            connection.execute(f"UPDATE stored_{name} own SET {column} = {value}")
+            connection.execute(f"UPDATE stored_{name} stored_row SET {column} = {value}")
     connection.execute(";".join(_view_statements()))
     comment_on_views(connection)
     connection.execute(f"INSERT INTO stored_format VALUES ({len(MIGRATIONS)})")
@@ -85,17 +86,21 @@ def show_migrated(connection: Connection, older: str, catalog: str) -> None:
     statements = [f"ATTACH ':memory:' AS {catalog}", f"USE {catalog}"]
     for name, table in TABLES.items():
         values = []
-        for column, (kind, _) in ({"run_id": ("VARCHAR", "")} | table.columns).items():
-            implied = _IMPLIED.get((name, column), "NULL").format(tokens=f"{older}.stored_tokens")
-            value = f'own."{column}"' if (name, column) in present else f"({implied})::{kind}"
+        for column, (sql_type, _) in ({"run_id": ("VARCHAR", "")} | table.columns).items():
+            if (name, column) in present:
+                value = f'stored_row."{column}"'
+            else:
+                implied = _IMPLIED.get((name, column), "NULL")
+                value = f"({implied.format(tokens=f'{older}.stored_tokens')})::{sql_type}"
             values.append(f'{value} AS "{column}"')
-        source = f"FROM {older}.stored_{name} own" if (name, "run_id") in present else "WHERE false"
+        has_table = (name, "run_id") in present
+        source = f"FROM {older}.stored_{name} stored_row" if has_table else "WHERE false"
         statements.append(f"CREATE VIEW stored_{name} AS SELECT {', '.join(values)} {source}")
     connection.execute(";".join((*statements, *_view_statements())))
 
 
 def _stored_columns(connection: Connection, catalog: str) -> set[tuple[str, str]]:
-    query = f"""SELECT table_name[8:], column_name FROM duckdb_columns()
+    query = f"""SELECT replace(table_name, 'stored_', ''), column_name FROM duckdb_columns()
                 WHERE database_name = {literal(catalog)} AND starts_with(table_name, 'stored_')"""
     return set(connection.execute(query).fetchall())
 
@@ -104,7 +109,7 @@ def view_columns(name: str) -> dict[str, tuple[str, str]]:
     """In order, each with its value in SQL and its comment."""
     shown = {"run_id": ("run_id", "The run: a hash of the weights, the data and the settings.")}
     for column, (kind, comment) in VIEWS[name].columns.items():
-        value = f'[{_HALF} FOR bits IN "{column}"]' if kind == HALVES else f'own."{column}"'
+        value = f'[{_HALF} FOR bits IN "{column}"]' if kind == HALVES else f'stored_row."{column}"'
         shown[column] = value, comment
         if column == _JOINED_AFTER.get(name):
             for joined, (_, about) in VIEWS[name].joined.items():
@@ -115,7 +120,7 @@ def view_columns(name: str) -> dict[str, tuple[str, str]]:
 def _view_statements() -> Iterator[str]:
     for name in VIEWS:
         values = (f'{value} AS "{column}"' for column, (value, _) in view_columns(name).items())
-        source = f"stored_{name} own {_JOINS.get(name, '')}"
+        source = f"stored_{name} stored_row {_JOINS.get(name, '')}"
         yield f"CREATE OR REPLACE VIEW {name} AS SELECT {', '.join(values)} FROM {source}"
 
 

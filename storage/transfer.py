@@ -23,22 +23,15 @@ _FORMAT_1_WIDTHS = {"runs": 18, "predictions": 14, "metrics": 11}
 
 def export_runs(database: Database, runs: list[str], out: Path | None, form: str) -> dict[str, int]:
     """One file for each view, of the given runs or all. Returns each file's number of rows."""
-    counts, folder = {}, out or database.path.parent / "export"
+    folder = out or database.path.parent / "export"
     if not out:
         refuse_link(folder)
+    counts = {}
     with database.reading() as connection, ExitStack() as finished:
-        chosen = ", ".join(map(literal, find_runs(connection, runs)))
+        run_ids = find_runs(connection, runs)
         claim_files(folder, (f"{name}.{form}" for name in VIEWS), _is_export, "an export")
-        for name, view in VIEWS.items():
-            found = connection.sql(f"FROM {name}")
-            kinds = zip(found.columns, map(str, found.types), strict=True)
-            columns = (
-                ", ".join(_for_spreadsheets(*kind) for kind in kinds) if form == "csv" else "*"
-            )
-            query = (
-                f"SELECT {columns} FROM {name} {f'WHERE run_id IN ({chosen})' if runs else ''} "
-                f"ORDER BY {', '.join(('run_id', *view.key))}"
-            )
+        for name in VIEWS:
+            query = _export_query(connection, name, run_ids, form)
             target = folder / f"{name}.{form}"
             try:
                 scratch = finished.enter_context(replacing(target))  # once all are written
@@ -51,6 +44,18 @@ def export_runs(database: Database, runs: list[str], out: Path | None, form: str
     return counts
 
 
+def _export_query(connection: Connection, name: str, run_ids: list[str], form: str) -> str:
+    columns = "*"
+    if form == "csv":
+        view = connection.sql(f"FROM {name}")
+        typed = zip(view.columns, view.types, strict=True)
+        columns = ", ".join(_for_spreadsheets(column, str(sql_type)) for column, sql_type in typed)
+    query = f"SELECT {columns} FROM {name}"
+    if run_ids:
+        query += f" WHERE run_id IN ({', '.join(map(literal, run_ids))})"
+    return f"{query} ORDER BY {', '.join(('run_id', *VIEWS[name].key))}"
+
+
 def _is_export(path: Path) -> bool:
     """Its columns are exactly its view's. With one more or fewer, somebody has worked on it."""
     with path.open("rb") as file:
@@ -60,7 +65,8 @@ def _is_export(path: Path) -> bool:
             footer = pq.ParquetFile(file)
             names = footer.schema_arrow.names if "DuckDB" in footer.metadata.created_by else []
     columns = list(view_columns(path.stem))
-    return names in (columns, columns[: _FORMAT_1_WIDTHS.get(path.stem)])
+    format_1_width = _FORMAT_1_WIDTHS.get(path.stem, len(columns))
+    return names in (columns, columns[:format_1_width])
 
 
 def _for_spreadsheets(column: str, kind: str) -> str:
@@ -74,8 +80,8 @@ def _for_spreadsheets(column: str, kind: str) -> str:
 def merge_runs(database: Database, other: Database) -> dict[str, int]:
     """Copy what `other` has and `database` lacks. Returns the examples added to each run."""
     with other.reading() as connection:
-        found = connection.sql("SELECT run_id FROM stored_runs").fetchall()
-        run_ids = [other.checked_id(run_id) for (run_id,) in found]
+        rows = connection.sql("SELECT run_id FROM stored_runs").fetchall()
+        run_ids = [other.checked_id(run_id) for (run_id,) in rows]
         for name in TABLES:  # read in full, so that its damage is not laid to the other file
             connection.execute(f"SELECT max(hash(COLUMNS(*))) FROM stored_{name}").fetchall()
     database.prepare()
@@ -89,47 +95,54 @@ def merge_runs(database: Database, other: Database) -> dict[str, int]:
 
 
 def _merge_run(connection: Connection, run_id: str) -> int:
-    own = f"run_id = {literal(run_id)}"
-    differing = connection.sql(
+    of_run = f"run_id = {literal(run_id)}"
+    gradings = connection.sql(
         f"""SELECT here.grading, there.grading FROM stored_runs here
             JOIN other.stored_runs there USING (run_id)
-            WHERE {own} AND here.grading != there.grading"""
+            WHERE {of_run} AND here.grading != there.grading"""
     ).fetchall()
-    if differing:
-        _log.warning(
-            "run %s is left as it is: graded by %s here, by %s there", run_id, *differing[0]
-        )
+    if gradings:
+        here, there = gradings[0]
+        _log.warning("run %s is left as it is: graded by %s here, by %s there", run_id, here, there)
         return 0
-    new = connection.sql(
-        f"SELECT example_id FROM ({done_query('other')}) WHERE {own} "
-        f"EXCEPT SELECT example_id FROM ({done_query()}) WHERE {own}"
-    ).to_arrow_table()
-    if len(new):
-        connection.register("new_examples", new)
-        for name in EXAMPLE_TABLES:
-            connection.execute(
-                f"INSERT INTO stored_{name} BY NAME FROM other.stored_{name} "
-                f"WHERE {own} AND example_id IN (FROM new_examples)"
-            )
+    added = _copy_new_examples(connection, run_id)
+    if not connection.sql(f"FROM stored_runs WHERE {of_run} AND status = 'complete'").fetchall():
         connection.execute(
-            f"""INSERT INTO stored_ledger SELECT {literal(run_id)},
-                (SELECT min(example_id) FROM new_examples),
-                list_distinct(flatten(list(forward_paths))) FROM other.stored_ledger WHERE {own}"""
-        )
-    if not connection.sql(f"FROM stored_runs WHERE {own} AND status = 'complete'").fetchall():
-        connection.execute(
-            f"INSERT OR REPLACE INTO stored_runs BY NAME FROM other.stored_runs WHERE {own}"
+            f"INSERT OR REPLACE INTO stored_runs BY NAME FROM other.stored_runs WHERE {of_run}"
         )
     connection.execute(
-        f"""INSERT INTO stored_embeddings BY NAME FROM other.stored_embeddings WHERE {own}
-            AND token_id NOT IN (SELECT token_id FROM stored_embeddings WHERE {own})"""
+        f"""INSERT INTO stored_embeddings BY NAME FROM other.stored_embeddings WHERE {of_run}
+            AND token_id NOT IN (SELECT token_id FROM stored_embeddings WHERE {of_run})"""
     )
     for name in DERIVED_TABLES:
-        if not connection.sql(f"FROM stored_{name} WHERE {own} LIMIT 1").fetchall():
+        if not connection.sql(f"FROM stored_{name} WHERE {of_run} LIMIT 1").fetchall():
             connection.execute(
-                f"INSERT INTO stored_{name} BY NAME FROM other.stored_{name} WHERE {own}"
+                f"INSERT INTO stored_{name} BY NAME FROM other.stored_{name} WHERE {of_run}"
             )
-    return len(new)
+    return added
+
+
+def _copy_new_examples(connection: Connection, run_id: str) -> int:
+    """They enter the ledger as one shard."""
+    of_run = f"run_id = {literal(run_id)}"
+    new_examples = connection.sql(
+        f"SELECT example_id FROM ({done_query('other')}) WHERE {of_run} "
+        f"EXCEPT SELECT example_id FROM ({done_query()}) WHERE {of_run}"
+    ).to_arrow_table()
+    if not len(new_examples):
+        return 0
+    connection.register("new_examples", new_examples)
+    for name in EXAMPLE_TABLES:
+        connection.execute(
+            f"INSERT INTO stored_{name} BY NAME FROM other.stored_{name} "
+            f"WHERE {of_run} AND example_id IN (FROM new_examples)"
+        )
+    connection.execute(
+        f"""INSERT INTO stored_ledger SELECT {literal(run_id)},
+            (SELECT min(example_id) FROM new_examples),
+            list_distinct(flatten(list(forward_paths))) FROM other.stored_ledger WHERE {of_run}"""
+    )
+    return len(new_examples)
 
 
 def delete_run(database: Database, run_id: str) -> None:

@@ -88,10 +88,12 @@ class Writer:
             self._changed.wait_for(lambda: self._waiting or self._closing)
             enough = min(self._limit // 2, _BATCH_BYTES)
             self._changed.wait_for(lambda: self._closing or self._bytes >= enough, _GATHER_SECONDS)
-            batch, rest = [], self._bytes - _BATCH_BYTES
-            while self._waiting and self._bytes > rest:
+            batch = []
+            batch_bytes = 0
+            while self._waiting and batch_bytes < _BATCH_BYTES:
                 shard, size = self._waiting.popleft()
                 batch.append(shard)
+                batch_bytes += size
                 self._bytes -= size
             self._changed.notify_all()
             return batch
@@ -101,8 +103,9 @@ def begin_run(connection: Connection, info: RunInfo) -> None:
     """Record a new run, or mark one that was begun before as running again."""
     values = asdict(info) | {"status": "running", "started_at": _now()}
     values |= {name: json.dumps(values[name]) for name in ("settings", "versions")}
+    placeholders = ", ".join("?" for _ in values)
     connection.execute(
-        f"INSERT INTO stored_runs ({', '.join(values)}) VALUES ({', '.join('?' * len(values))}) "
+        f"INSERT INTO stored_runs ({', '.join(values)}) VALUES ({placeholders}) "
         "ON CONFLICT DO UPDATE SET status = 'running', error = NULL",
         list(values.values()),
     )
@@ -110,29 +113,36 @@ def begin_run(connection: Connection, info: RunInfo) -> None:
 
 def append_shards(connection: Connection, run_id: str, shards: Sequence[ShardRows]) -> None:
     """Rows and ledger entries together. A shard that the ledger has already is passed over."""
-    keyed = {min(ids): shard for shard in shards if (ids := shard.rows.example_ids)}
-    known = connection.execute(
+    ledger_rows = connection.execute(
         "SELECT first_example_id FROM stored_ledger WHERE run_id = ?", [run_id]
     ).fetchall()
-    for (key,) in known:
-        keyed.pop(key, None)
+    committed = {row[0] for row in ledger_rows}
+    new_shards = {}  # by their first example
+    for shard in shards:
+        first_example_id = min(shard.rows.example_ids, default=None)
+        if first_example_id is not None and first_example_id not in committed:
+            new_shards[first_example_id] = shard
+    forward_paths = [shard.forward_paths for shard in new_shards.values()]
     ledger = {
-        "first_example_id": pa.array(keyed, pa.int64()),
-        "forward_paths": pa.array([s.forward_paths for s in keyed.values()], pa.list_(pa.string())),
+        "first_example_id": pa.array(list(new_shards), pa.int64()),
+        "forward_paths": pa.array(forward_paths, pa.list_(pa.string())),
     }
     _insert(connection, run_id, "ledger", pa.table(ledger))
-    rows = Rows.concat([shard.rows for shard in keyed.values()])
+    rows = Rows.concat([shard.rows for shard in new_shards.values()])
     for name in EXAMPLE_TABLES:
         _insert(connection, run_id, name, getattr(rows, name))
     _add_embeddings(connection, run_id, Rows.concat([shard.rows for shard in shards]).embeddings)
 
 
 def _add_embeddings(connection: Connection, run_id: str, embeddings: pa.Table) -> None:
-    if len(embeddings):
-        query = "SELECT token_id FROM stored_embeddings WHERE run_id = ?"
-        known = connection.execute(query, [run_id]).fetchnumpy()["token_id"]
-        ids, first = np.unique(embeddings["token_id"].to_numpy(), return_index=True)
-        _insert(connection, run_id, "embeddings", embeddings.take(first[~np.isin(ids, known)]))
+    """One row for each token that the run has none for."""
+    if not len(embeddings):
+        return
+    query = "SELECT token_id FROM stored_embeddings WHERE run_id = ?"
+    stored_ids = connection.execute(query, [run_id]).fetchnumpy()["token_id"]
+    token_ids, first_rows = np.unique(embeddings["token_id"].to_numpy(), return_index=True)
+    is_new = ~np.isin(token_ids, stored_ids)
+    _insert(connection, run_id, "embeddings", embeddings.take(first_rows[is_new]))
 
 
 def set_grading(connection: Connection, run_id: str, grading: str | None) -> None:
@@ -216,16 +226,17 @@ def replace_table(connection: Connection, run_id: str, name: str, table: pa.Tabl
 
 
 def _insert(connection: Connection, run_id: str, name: str, table: pa.Table) -> None:
-    if len(table):
-        for column, (kind, _) in TABLES[name].columns.items():
-            if kind == HALVES:
-                bits = [chunk.view(pa.list_(pa.uint16())) for chunk in table[column].chunks]
-                table = table.drop(column).append_column(column, pa.chunked_array(bits))
-        connection.register("incoming", table)
-        connection.execute(
-            f"INSERT INTO stored_{name} BY NAME SELECT {literal(run_id)} AS run_id, * FROM incoming"
-        )
-        connection.unregister("incoming")
+    if not len(table):
+        return
+    for column, (sql_type, _) in TABLES[name].columns.items():
+        if sql_type == HALVES:
+            bits = [chunk.view(pa.list_(pa.uint16())) for chunk in table[column].chunks]
+            table = table.drop(column).append_column(column, pa.chunked_array(bits))
+    connection.register("incoming", table)
+    connection.execute(
+        f"INSERT INTO stored_{name} BY NAME SELECT {literal(run_id)} AS run_id, * FROM incoming"
+    )
+    connection.unregister("incoming")
 
 
 def _now() -> datetime:
