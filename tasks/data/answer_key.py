@@ -47,10 +47,13 @@ def _texts_and_labels(value: Any) -> tuple[Any, Sequence[Any]]:
             return value["text"], value.get("label") or ()
         if all(_MARKED.fullmatch(key) for key in value):
             return list(value.values()), list(value)
-    elif isinstance(value, list):
-        if all(isinstance(choice, dict) and "text" in choice for choice in value):
-            return [choice["text"] for choice in value], [choice.get("label") for choice in value]
+    if isinstance(value, list) and all(map(_has_text, value)):
+        return [choice["text"] for choice in value], [choice.get("label") for choice in value]
     return value, ()
+
+
+def _has_text(choice: Any) -> bool:
+    return isinstance(choice, dict) and "text" in choice
 
 
 def _mark(text: str) -> str:
