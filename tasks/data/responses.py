@@ -85,6 +85,8 @@ def _is_logged_turn(value: Any) -> bool:
             return True
         case [*_, last] if all(is_typed_part(part) for part in value):
             return is_text_part(last) or bool(last.keys() & {"id", "call_id", "role", "signature"})
+        case [_, *_, last] if all(is_turn(turn) for turn in value):
+            return _is_logged_turn(last)
         case {"choices": [inner, *_]} | {"message": inner} | [inner]:
             return _is_logged_turn(inner)
     return False

@@ -198,6 +198,10 @@ def _is_hosted(part: Any) -> bool:
     return kind.endswith(_HOSTED_ENDINGS) and bool(part.keys() & {"id", "call_id", "tool_use_id"})
 
 
+def _is_scalar(part: Any) -> bool:
+    return part is not None and not isinstance(part, dict | list | tuple)
+
+
 def _parts(content: Any) -> Sequence[Any]:
     if content is None:
         return []
@@ -206,7 +210,7 @@ def _parts(content: Any) -> Sequence[Any]:
 
 def _add_part(turn: LoggedTurn, part: Any, where: str) -> None:
     kind = _type_of(part)
-    if part is not None and not isinstance(part, dict | list | tuple):
+    if _is_scalar(part):
         turn.text += scalar_text(part)
     elif is_text_part(part):
         turn.text += part["text"]

@@ -1,6 +1,7 @@
 """Logs as the APIs write them. The shapes follow the types in their makers' Python clients."""
 
 import json
+import random
 
 import pandas as pd
 import pytest
@@ -260,3 +261,33 @@ def test_a_batch_s_output_alone_is_refused_for_its_lack_of_prompts():
 def test_conversations_in_a_prompt_s_cell_get_a_warning(save):
     path = save("a.csv", separated([["prompt", "answer"], [json.dumps([USER]), "Sun"]]))
     assert "--messages-column" in load(path).warnings[0]
+
+
+def test_a_whole_conversation_is_not_scored_as_an_answer(save):
+    path = as_json_in_csv(save, [[USER, {"role": "assistant", "content": "Sun"}]])
+    assert "not one answer" in refused(path, **GIVEN)
+
+
+def damaged(value, rng):
+    """With one value, at any depth, of another type."""
+    if not value or not isinstance(value, dict | list) or rng.random() < 0.1:
+        return rng.choice([None, "x", 1, True, [], {}, [None], [[1, 2], 3], {"type": []}])
+    copy = value.copy()
+    key = rng.choice(list(value)) if isinstance(value, dict) else rng.randrange(len(value))
+    copy[key] = damaged(value[key], rng)
+    return copy
+
+
+@pytest.mark.parametrize("spell", [lambda value: value, json.dumps])
+def test_a_damaged_row_never_costs_the_others(spell):
+    rng = random.Random(0)
+    rows = [{"request": [USER], "response": "Sun"}]
+    for _ in range(600):
+        request, (answer, _) = rng.choice([*REQUESTS.values()]), rng.choice(ANSWERS + FAILURES)
+        rows.append({"request": spell(damaged(request, rng)), "response": "Sun"})
+        rows.append({"request": [USER], "response": spell(damaged(answer, rng))})
+    examples = load(rows, messages_column="request", **GIVEN).table
+    assert len(examples) == len(rows)
+    assert 1 < examples["skip_reason"].null_count < len(rows)
+    for messages in examples["messages"].drop_null().to_pylist():
+        assert all(isinstance(turn["content"], str) for turn in json.loads(messages))
