@@ -9,7 +9,6 @@ from typer import Argument, Option
 from reslens.cli.signature import Json, with_options
 from reslens.core.errors import InputError
 from reslens.core.files import claim_files
-from reslens.core.imports import importing_quickly
 from reslens.core.options import (
     DEFAULT_MODEL,
     FIT_OPTIONS,
@@ -74,14 +73,14 @@ def inspect(
     if not (ends := re.fullmatch(r"(-?[0-9]{1,9})?:(-?[0-9]{1,9})?", positions or ":")):
         raise InputError(f"--positions {positions}: give FROM:TO, such as 100:120")
     rows = slice(*(end and int(end) for end in ends.groups())) if positions else None
-    with importing_quickly():
-        from reslens.inspection import encode_text, files_at, inspect_text
-        from reslens.tasks.models.facts import model_facts
-        from reslens.tasks.models.loading import load_tokenizer
-        from reslens.tasks.models.model_files import locate_model
-        from reslens.tasks.report.cells import rows_of, shading_of
-        from reslens.workflows.job import Model
-        from reslens.workflows.local import InProcess
+
+    from reslens.inspection import encode_text, files_at, inspect_text
+    from reslens.tasks.models.facts import model_facts
+    from reslens.tasks.models.loading import load_tokenizer
+    from reslens.tasks.models.model_files import locate_model
+    from reslens.tasks.report.cells import rows_of, shading_of
+    from reslens.workflows.job import Model
+    from reslens.workflows.local import InProcess
 
     shading_of(shade)
     if out:
