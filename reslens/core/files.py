@@ -6,6 +6,7 @@ Files are known by their content, so a folder can be moved or copied.
 
 import base64
 import os
+import re
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -15,14 +16,21 @@ from reslens.core.errors import InputError, ReslensError
 
 PAGE = "report.html"
 # Checked before a run begins. The first release drew these and a comparison, and signed none.
-RUN_FIGURES = [
-    f"{stem}.{form}"
-    for stem in (
-        *("cross_entropy_by_layer", "final_distribution", "roc", "diagnostics"),
-        *("token_cross_entropy", "token_layers"),
-    )
-    for form in ("png", "pdf")
-]
+_RUN_FIGURE_STEMS = (
+    "cross_entropy_by_layer",
+    "final_distribution",
+    "roc",
+    "diagnostics",
+    "token_cross_entropy",
+    "token_layers",
+)
+RUN_FIGURES = [f"{stem}.{form}" for stem in _RUN_FIGURE_STEMS for form in ("png", "pdf")]
+LENS_MARK = "reslens_lens"  # the key of a lens file's metadata that holds its format
+
+_HEAD_BYTES = 8192  # a file of ours shows what it is within these
+_TITLE_END = " · reslens</title>"
+# How the titles end of the pages that a user saves: an inspection's, and a generation's.
+_SAVED_TITLES = (", layer by layer", ", token by token")
 
 
 def cache_folder() -> Path:
@@ -42,7 +50,11 @@ def claim(path: Path, is_ours: Callable[[Path], bool], what: str) -> None:
     the user names stands for its target.
     """
     real = Path(os.path.realpath(path))
-    if os.path.lexists(real) and not _holds(real, lambda f: not f.stat().st_size or is_ours(f)):
+
+    def is_replaceable(file: Path) -> bool:
+        return file.stat().st_size == 0 or is_ours(file)
+
+    if os.path.lexists(real) and not _is_file_that(real, is_replaceable):
         raise InputError(
             f"{path} exists and is not {what} that reslens wrote; move it, or write elsewhere"
         )
@@ -60,24 +72,65 @@ def refuse_link(path: Path) -> None:
         raise InputError(f"{path} is a link, which reslens does not write through; move it")
 
 
+def refuse_run_report(page: Path) -> None:
+    """For a page that the user saves, which must not replace a stored run's or a comparison's."""
+    page = Path(os.path.realpath(page))
+    if page.name == PAGE and _is_file_that(page, _is_run_report):
+        raise InputError(f"{page} is the report of a run, and would be lost; write elsewhere")
+
+
+def _is_run_report(page: Path) -> bool:
+    if not is_report_file(page):
+        return False
+    content = page.read_bytes()
+    if not any(f"{title}{_TITLE_END}".encode() in content for title in _SAVED_TITLES):
+        return True
+    # A stored generation has the same page as a saved one, but in the folder named for its id.
+    folder = page.parent.name
+    return re.fullmatch("[0-9a-f]{12}", folder) is not None and folder.encode() in content
+
+
+def is_lens_file(path: Path) -> bool:
+    """Whether `reslens fit-lens` wrote it."""
+    from safetensors import SafetensorError, safe_open
+
+    try:
+        with safe_open(path, "numpy") as file:
+            return LENS_MARK in (file.metadata() or {})
+    except (OSError, SafetensorError):
+        return False
+
+
+def is_detector_file(path: Path) -> bool:
+    """Whether `reslens calibrate` wrote it."""
+    return re.search(rb'"format":\s*"reslens-detector"', _head(path)) is not None
+
+
 def is_report_file(path: Path) -> bool:
     """A page, a comparison's table, or a figure under the name that it was drawn for."""
+    if path.name == "comparison.csv":
+        return _head(path).startswith(b"run_id,model,parameters,n_layers,dataset,status,")
     if path.suffix not in (".png", ".pdf"):
-        with path.open("rb") as file:
-            head = file.read(8192)
-        if path.name == "comparison.csv":
-            return head.startswith(b"run_id,model,parameters,n_layers,dataset,status,")
-        return " · reslens</title>".encode() in head
-    content, page = path.read_bytes(), path.with_name(PAGE)
+        return _TITLE_END.encode() in _head(path)
+    content = path.read_bytes()
+    return _is_signed_figure(path, content) or _is_first_release_figure(path, content)
+
+
+def _is_signed_figure(path: Path, content: bytes) -> bool:
     signature = f"reslens {path.stem}".encode()
-    in_png = (len(signature) + 9).to_bytes(4) + b"tEXtSoftware\0" + signature
-    if in_png in content or b"/Creator (%s)" % signature in content:
-        return True
-    if (path.name not in RUN_FIGURES and path.stem != "comparison") or b"Matplotlib" not in content:
+    png_text = b"Software\0" + signature
+    png_chunk = len(png_text).to_bytes(4) + b"tEXt" + png_text
+    return png_chunk in content or b"/Creator (%s)" % signature in content
+
+
+def _is_first_release_figure(path: Path, content: bytes) -> bool:
+    has_our_name = path.name in RUN_FIGURES or path.stem == "comparison"
+    if not has_our_name or b"Matplotlib" not in content:
         return False
     if path.suffix == ".pdf":
         return b"/CreationDate" not in content  # which matplotlib writes unless it is told not to
-    if _holds(page, is_report_file):
+    page = path.with_name(PAGE)
+    if _is_file_that(page, is_report_file):
         return base64.b64encode(content) in page.read_bytes()
     return is_report_file(path.with_suffix(".pdf"))
 
@@ -98,7 +151,7 @@ def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
     claim_files(folder, files)
     try:
         # The page last, since the old one vouches for the unsigned figures beside it.
-        for name in sorted(files, key=PAGE.__eq__):
+        for name in sorted(files, key=lambda name: name == PAGE):
             with replacing(folder / name) as scratch:
                 scratch.write_bytes(files[name])
     except OSError as error:
@@ -109,9 +162,11 @@ def remove_report(folder: Path) -> None:
     """Its page and figures, and the folder too unless it holds anything else."""
     if folder.is_symlink():
         return
-    named = (folder / PAGE, *folder.glob("*.png"), *folder.glob("*.pdf"))
+    candidates = (folder / PAGE, *folder.glob("*.png"), *folder.glob("*.pdf"))
     try:
-        for path in [path for path in named if _holds(path, is_report_file)]:
+        # All are judged before any goes, since one file may vouch for another.
+        report_files = [path for path in candidates if _is_file_that(path, is_report_file)]
+        for path in report_files:
             path.unlink()
     except OSError as error:
         raise ReslensError(f"cannot remove the report in {folder}: {error.strerror}") from error
@@ -135,7 +190,12 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
-def _holds(path: Path, is_ours: Callable[[Path], bool]) -> bool:
+def _head(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(_HEAD_BYTES)
+
+
+def _is_file_that(path: Path, is_ours: Callable[[Path], bool]) -> bool:
     with suppress(OSError, ValueError):
         return path.is_file() and not path.is_symlink() and is_ours(path)
     return False
