@@ -29,6 +29,13 @@ _COMMON = {
 _GPT2 = {"max_position_embeddings": 512}
 _LLAMA = _GPT2 | {"intermediate_size": 48, "num_key_value_heads": 2, "head_dim": 8}
 _ALTERNATING = ["sliding_attention", "full_attention", "sliding_attention"]
+_LINEAR_ATTENTION = {
+    "layer_types": ["linear_attention", "full_attention", "linear_attention"],
+    "linear_key_head_dim": 8,
+    "linear_value_head_dim": 8,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 2,
+}
 
 FAMILIES = {
     "gpt2": _GPT2,
@@ -68,6 +75,9 @@ def tiny_image_model(family):
     else:
         rope = {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [2, 1, 1]}
         text |= {"rope_parameters": rope}
+        if family == "qwen3_5":
+            rope["partial_rotary_factor"] = 1.0
+            text |= _LINEAR_ATTENTION
         vision |= {"depth": 3, "num_heads": 4, "out_hidden_size": 32}
     config = AutoConfig.for_model(family, text_config=text, vision_config=vision)
     return _shaken(AutoModelForImageTextToText.from_config(config))

@@ -15,6 +15,7 @@ from reslens.tasks.models.products import FastProducts, by_onednn
 
 Select = Callable[[Tensor], Tensor]  # (batch, sequence, width) -> (position, width)
 _LENGTH_NAMES = ("max_position_embeddings", "max_seq_len", "seq_length", "max_target_positions")
+_CACHE_NAMES = ("cache", "past_key_values", "cache_params")
 # Not cuDNN's, which torch prefers on an H100: it plans anew for each shape, and no two of our
 # batches have the same.
 _ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
@@ -29,11 +30,12 @@ class _LastBlockDone(Exception):
 
 
 def refuse_other_kinds(config: Any) -> None:
-    from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES as masked
+    from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
 
+    has_masked_head = config.model_type in MODEL_FOR_MASKED_LM_MAPPING_NAMES
     if getattr(config, "is_encoder_decoder", False):
         kind = "an encoder-decoder"
-    elif config.model_type in masked and not getattr(config, "is_decoder", False):
+    elif has_masked_head and not getattr(config, "is_decoder", False):
         kind = "an encoder"
     else:
         return
@@ -49,20 +51,28 @@ def context_length(config: Any) -> int | None:
     if rope.get("rope_type") == "longrope":
         # Beyond this the model changes its frequencies for every row of the batch.
         return int(rope.get("original_max_position_embeddings") or config.max_position_embeddings)
-    lengths = (getattr(config, name, None) for name in _LENGTH_NAMES)
-    return next((length for length in lengths if isinstance(length, int) and length > 0), None)
+    for name in _LENGTH_NAMES:
+        length = getattr(config, name, None)
+        if isinstance(length, int) and length > 0:
+            return length
+    return None
 
 
 def find_blocks(model: Any) -> nn.ModuleList:
     """The heaviest list of modules in the text decoder."""
-    text = model.config.get_text_config()
-    decoder = model if text is model.config else model.get_decoder()  # without a vision tower
+    text_config = model.config.get_text_config()
+    is_text_only = text_config is model.config
+    decoder = model if is_text_only else model.get_decoder()  # without a vision tower
     lists = [module for module in decoder.modules() if isinstance(module, nn.ModuleList)]
-    depth = getattr(text, "num_hidden_layers", None)
-    candidates = [found for found in lists if len(found) == depth] or lists
-    if not any(map(len, candidates)):
+    depth = getattr(text_config, "num_hidden_layers", None)
+    candidates = [modules for modules in lists if len(modules) == depth] or lists
+    if all(len(modules) == 0 for modules in candidates):
         raise UnsupportedModelError("it has no list of blocks to read between")
-    return max(candidates, key=lambda found: sum(p.numel() for p in found.parameters()))
+    return max(candidates, key=_count_parameters)
+
+
+def _count_parameters(module: nn.Module) -> int:
+    return sum(parameter.numel() for parameter in module.parameters())
 
 
 def vocabulary_of(model: Any) -> int:
@@ -78,10 +88,10 @@ def residual_of(output: Any) -> Tensor:
 
 def integers(values: Any, device: torch.device) -> Tensor:
     """On `device`, without waiting for it."""
-    found = torch.as_tensor(values, dtype=torch.long)
+    tensor = torch.as_tensor(values, dtype=torch.long)
     if device.type == "cuda":  # a copy from ordinary memory may wait all the same
-        found = found.contiguous().pin_memory()
-    return found.to(device, non_blocking=True)
+        tensor = tensor.contiguous().pin_memory()
+    return tensor.to(device, non_blocking=True)
 
 
 def _unwrapped(model: Any) -> Any:
@@ -89,24 +99,25 @@ def _unwrapped(model: Any) -> Any:
     if not hasattr(model, "get_base_model"):
         return model
     config = model.active_peft_config
-    plain = config.peft_type == "LORA" and not getattr(config, "alora_invocation_tokens", None)
-    return model.get_base_model() if plain else model
+    if config.peft_type == "LORA" and not getattr(config, "alora_invocation_tokens", None):
+        return model.get_base_model()
+    return model
 
 
 class Stack:
     """A model seen as a stack of blocks."""
 
     def __init__(self, model: Any) -> None:
-        self.model = model = _unwrapped(model)
+        model = _unwrapped(model)
+        self.model = model
         self.blocks = find_blocks(model)
         self.device: torch.device = model.get_input_embeddings().weight.device
         self.dtype: torch.dtype = model.dtype
         self.tolerance = rounding.tolerance(self.dtype, self.device)
         self._by_onednn = any(map(by_onednn, self.blocks.parameters()))
-        accepted = inspect.signature(model.forward).parameters
-        self.takes_positions = "position_ids" in accepted
-        names = ("cache", "past_key_values", "cache_params")
-        self.cache_argument = next((name for name in names if name in accepted), None)
+        arguments = inspect.signature(model.forward).parameters
+        self.takes_positions = "position_ids" in arguments
+        self.cache_argument = next((name for name in _CACHE_NAMES if name in arguments), None)
 
     def tensor(self, values: Any) -> Tensor:
         return integers(values, self.device)
@@ -136,8 +147,8 @@ class Stack:
             self.model(**inputs, use_cache=cache is not None)
         if len(kept) != len(self.blocks) + 1:
             raise UnsupportedModelError("it does not run each of its blocks once, in order")
-        last = kept[-1].device
-        return torch.stack([vectors.to(last) for vectors in kept], dim=1)
+        last_device = kept[-1].device
+        return torch.stack([vectors.to(last_device) for vectors in kept], dim=1)
 
     def read_alone(self, tokens: tuple[int, ...]) -> Tensor:
         """Every position of one sequence, run in the plainest way. The checks compare with this."""
@@ -156,12 +167,13 @@ class Stack:
 
     def probe_tokens(self, count: int) -> tuple[int, ...]:
         """Distinct, ordinary token ids for the checks."""
+        # Special tokens lie at a vocabulary's ends, so these step through the middle of its start.
         span = min(vocabulary_of(self.model), 5000) // 2
-        return tuple(span // 2 + (37 * at + 11) % span for at in range(count))
+        return tuple(span // 2 + (37 * index + 11) % span for index in range(count))
 
-    def agree(self, found: Tensor, expected: Tensor) -> bool:
+    def agree(self, actual: Tensor, expected: Tensor) -> bool:
         """Whether each vector is the same but for rounding."""
-        return rounding.difference(found, expected) <= self.tolerance
+        return rounding.difference(actual, expected) <= self.tolerance
 
     def comparing(self) -> AbstractContextManager[Any]:
         """Enter this to compute two results that should agree."""

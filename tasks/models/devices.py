@@ -18,33 +18,38 @@ def is_out_of_memory(error: BaseException | None) -> bool:
     """Also where a library, or reslens, has raised an error of its own from that one."""
     if error is None:
         return False
-    said = isinstance(error, RuntimeError | OSError) and _NO_MEMORY.search(str(error))
-    known = isinstance(error, MemoryError | torch.OutOfMemoryError)
-    return bool(known or said or is_out_of_memory(error.__cause__))
+    if isinstance(error, MemoryError | torch.OutOfMemoryError):
+        return True
+    if isinstance(error, RuntimeError | OSError) and _NO_MEMORY.search(str(error)):
+        return True
+    return is_out_of_memory(error.__cause__)
 
 
-def pick_device(asked: str | None) -> str:
+def pick_device(requested: str | None) -> str:
     """What `load_model` takes. A GPU that was asked for has run a product, or this says why not."""
-    device = asked or ("cuda" if torch.cuda.is_available() else "cpu")
+    device = requested or ("cuda" if torch.cuda.is_available() else "cpu")
     if not re.fullmatch(r"(cpu|cuda)(:\d+)?", device):
         raise InputError(f"--device {device} is neither cpu nor cuda, and reslens runs on no other")
     if device.startswith("cpu"):
         return "cpu"
-    if cause := _unusable(device):
+    if cause := _why_unusable(device):
         raise InputError(f"--device {device}: torch finds no GPU that it can use: {cause}")
     # "sequential" is the first GPU, and the next only for what does not fit.
     return "sequential" if device == "cuda" and torch.cuda.device_count() > 1 else device
 
 
-def _unusable(device: str) -> str | None:
+def _why_unusable(device: str) -> str | None:
     if not torch.backends.cuda.is_built():
         return f"torch {torch.__version__} was built without CUDA"
     # An old driver or an unsupported card is named in a warning, and the error says less.
-    with warnings.catch_warnings(record=True) as warned:
+    with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         try:
             square = torch.ones(8, 8, device=device)
             (square @ square).cpu()
         except RuntimeError as error:
-            return "; ".join(map(first_line, [error, *(Warning(w.message) for w in warned[:1])]))
+            causes = [first_line(error)]
+            if caught:
+                causes.append(first_line(Warning(caught[0].message)))
+            return "; ".join(causes)
     return None

@@ -11,10 +11,14 @@ from functools import cached_property
 from importlib.metadata import version
 from typing import Any
 
+from reslens.core.files import cache_folder, replacing
 from reslens.core.options import DTYPES
 from reslens.tasks.models.model_files import ModelFiles
 
-_SAMPLES = [" Great minds  think\n\nalike ", "東京 🙂, café's 007", "a\tb <s> <|endoftext|>"]
+# transformers and its libraries turn these formats back into floats, on loading or on first use.
+_WIDENED_EVERYWHERE = ("compressed-tensors",)
+_WIDENED_ON_CPU = (*_WIDENED_EVERYWHERE, "fp8", "mxfp4")
+_TEST_TEXTS = [" Great minds  think\n\nalike ", "東京 🙂, café's 007", "a\tb <s> <|endoftext|>"]
 
 
 @dataclass(frozen=True)
@@ -32,11 +36,12 @@ class ModelFacts:
 
     def weight_bytes(self, dtype: str, on_gpu: bool = True) -> int:
         """The memory that the weights take, once loaded."""
-        widened = not on_gpu and self.quantisation in ("fp8", "mxfp4")  # by transformers
-        if widened or not self.stored_bytes:
+        widened_formats = _WIDENED_EVERYWHERE if on_gpu else _WIDENED_ON_CPU
+        if self.quantisation in widened_formats or not self.stored_bytes:
             return self.parameters * DTYPES[dtype]
-        unquantised = 2 * self.vocabulary * self.width  # the embeddings and the head
-        return self.stored_bytes + unquantised * max(0, DTYPES[dtype] - DTYPES[self.dtype])
+        unquantised_weights = 2 * self.vocabulary * self.width  # the embeddings and the head
+        added_bytes_each = max(0, DTYPES[dtype] - DTYPES[self.dtype])
+        return self.stored_bytes + unquantised_weights * added_bytes_each
 
 
 @dataclass(frozen=True)
@@ -56,23 +61,21 @@ class PlainTokenizer:
         return backend
 
     def __call__(self, texts: list[str], add_special_tokens: bool, **_: Any) -> dict[str, Any]:
-        found = self._backend.encode_batch_fast(texts, add_special_tokens=add_special_tokens)
-        return {"input_ids": [encoding.ids for encoding in found]}
+        encodings = self._backend.encode_batch_fast(texts, add_special_tokens=add_special_tokens)
+        return {"input_ids": [encoding.ids for encoding in encodings]}
 
     def decode(self, ids: list[int], skip_special_tokens: bool, **_: Any) -> str:
         return str(self._backend.decode(ids, skip_special_tokens))
 
 
 def model_facts(files: ModelFiles) -> ModelFacts:
-    from reslens.core.files import cache_folder, replacing  # `check` runs without platformdirs
-
     releases = "-".join(version(package) for package in ("reslens", "transformers", "tokenizers"))
     trust = "-trusted" if files.trust_remote_code else ""
-    memo = cache_folder() / "models" / f"{files.revision}-{releases}{trust}.json"
+    cache_file = cache_folder() / "models" / f"{files.revision}-{releases}{trust}.json"
     with suppress(OSError, ValueError, TypeError):
-        return ModelFacts(**json.loads(memo.read_text()))
-    facts = _inspect(files)
-    with suppress(OSError), replacing(memo) as scratch:  # without a cache it only takes longer
+        return ModelFacts(**json.loads(cache_file.read_text()))
+    facts = _learn_facts(files)
+    with suppress(OSError), replacing(cache_file) as scratch:  # without it, it only takes longer
         scratch.write_text(json.dumps(asdict(facts)))
     return facts
 
@@ -87,7 +90,9 @@ def sharding_tokenizer(files: ModelFiles, facts: ModelFacts, chat: bool) -> Any:
 
 def checkpoint_dtype(config: Any) -> str:
     name = str(config.dtype or config.get_text_config().dtype).removeprefix("torch.")
-    return name if name in DTYPES else "bfloat16" if _quantisation(config) else "float32"
+    if name in DTYPES:
+        return name
+    return "bfloat16" if _quantisation(config) else "float32"
 
 
 def facts_of(model: Any, tokenizer: Any) -> ModelFacts:
@@ -107,24 +112,20 @@ def facts_of(model: Any, tokenizer: Any) -> ModelFacts:
 
 def _quantisation(config: Any) -> str | None:
     for part in (config, config.get_text_config()):
-        if found := getattr(part, "quantization_config", None):
-            return str(dict(found).get("quant_method", "bitsandbytes"))
+        if settings := getattr(part, "quantization_config", None):
+            return str(dict(settings).get("quant_method", "bitsandbytes"))
     return None
 
 
-def _inspect(files: ModelFiles) -> ModelFacts:
+def _learn_facts(files: ModelFiles) -> ModelFacts:
     from reslens.tasks.models import loading
 
     config = loading.load_config(files)
-    dtype, quantisation = checkpoint_dtype(config), _quantisation(config)
+    dtype = checkpoint_dtype(config)
+    quantisation = _quantisation(config)
     model = loading.empty_model(files, config)
     tokenizer = loading.load_tokenizer(files)
-    definition = None
-    if backend := getattr(tokenizer, "backend_tokenizer", None):
-        plain = PlainTokenizer(backend.to_str(), None)
-        samples = [*_SAMPLES, *tokenizer.all_special_tokens]
-        own, ours = (t(samples, add_special_tokens=False)["input_ids"] for t in (tokenizer, plain))
-        definition = plain.definition if own == ours else None
+    definition = _plain_definition(tokenizer)
     with loading.pretrained(files, "the size"):
         return replace(
             facts_of(model, tokenizer),
@@ -133,3 +134,15 @@ def _inspect(files: ModelFiles) -> ModelFacts:
             quantisation=quantisation,
             stored_bytes=(files.base or files).stored_bytes() if quantisation else 0,
         )
+
+
+def _plain_definition(tokenizer: Any) -> str | None:
+    """What `PlainTokenizer` takes, unless transformers adds steps of its own to the encoding."""
+    backend = getattr(tokenizer, "backend_tokenizer", None)
+    if not backend:
+        return None
+    plain = PlainTokenizer(backend.to_str(), None)
+    texts = [*_TEST_TEXTS, *tokenizer.all_special_tokens]
+    expected_ids = tokenizer(texts, add_special_tokens=False)["input_ids"]
+    plain_ids = plain(texts, add_special_tokens=False)["input_ids"]
+    return plain.definition if plain_ids == expected_ids else None

@@ -1,5 +1,6 @@
 """Loading a model's configuration, tokenizer and weights, with errors that name the model."""
 
+import copy
 import os
 import platform
 import tempfile
@@ -19,7 +20,7 @@ from transformers import (
 )
 
 from reslens.core.errors import InputError, ReslensError, first_line, rate_limit
-from reslens.tasks.models.adapters import add_adapter
+from reslens.tasks.models.adapters import adapted_modules, add_adapter
 from reslens.tasks.models.blocks import UnsupportedModelError, refuse_other_kinds
 from reslens.tasks.models.model_files import ModelFiles
 
@@ -44,7 +45,8 @@ def pretrained(files: ModelFiles, what: str) -> Iterator[dict[str, Any]]:
     # Or else a repository with .bin weights gets a pull request that converts them.
     os.environ["DISABLE_SAFETENSORS_CONVERSION"] = "1"
     logging = transformers.logging
-    level, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    verbosity = logging.get_verbosity()
+    showed_bars = logging.is_progress_bar_enabled()
     if "TRANSFORMERS_VERBOSITY" not in os.environ:
         logging.set_verbosity_error()
         logging.disable_progress_bar()
@@ -65,8 +67,8 @@ def pretrained(files: ModelFiles, what: str) -> Iterator[dict[str, Any]]:
         failure = ReslensError(f"cannot load {what} of {files.name}: {first_line(error)}")
         raise rate_limit(files.name, error) or failure from error
     finally:
-        logging.set_verbosity(level)
-        if bars:
+        logging.set_verbosity(verbosity)
+        if showed_bars:
             logging.enable_progress_bar()
 
 
@@ -82,9 +84,10 @@ def load_tokenizer(files: ModelFiles) -> Any:
     with pretrained(files, "the tokenizer"):
         if files.base and not files.find("tokenizer_config.json"):
             files = files.base
-    known = {"config": load_config(files)} if files.base else {}
+    # An adapter's folder has no configuration, from which a tokenizer may take its class.
+    base_config = {"config": load_config(files)} if files.base else {}
     with pretrained(files, "the tokenizer") as source:
-        tokenizer = AutoTokenizer.from_pretrained(**source, **known)
+        tokenizer = AutoTokenizer.from_pretrained(**source, **base_config)
         # Without its files, a tokenizer loads all the same, with an empty vocabulary.
         if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
             raise UnsupportedModelError("it has no tokenizer; save one beside the weights")
@@ -93,15 +96,15 @@ def load_tokenizer(files: ModelFiles) -> Any:
 
 def empty_model(files: ModelFiles, config: Any) -> Any:
     """The model's modules, with no memory behind them."""
-    with pretrained(files, "the architecture"), torch.device("meta"):
-        return _model_class(config).from_config(config, trust_remote_code=files.trust_remote_code)
+    with pretrained(files, "the architecture"):
+        return _without_weights(_model_class(files, config), files, config)
 
 
 def load_model(files: ModelFiles, dtype: str, device: str) -> Any:
     """`device` is one of torch's, or "auto" to spread the blocks over all visible GPUs."""
     config = load_config(files)
     with _base_alone(files) as base, pretrained(base, "the weights") as source:
-        model, report = _model_class(config).from_pretrained(
+        model, report = _model_class(files, config).from_pretrained(
             **source,
             config=config,
             dtype=getattr(torch, dtype),
@@ -116,13 +119,32 @@ def load_model(files: ModelFiles, dtype: str, device: str) -> Any:
     return fuse_activations(model.eval())
 
 
-def _model_class(config: Any) -> Any:
-    own_code = "AutoModelForCausalLM" in (getattr(config, "auto_map", None) or {})
-    if own_code or type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
-        return AutoModelForCausalLM
+def _model_class(files: ModelFiles, config: Any) -> Any:
+    if "AutoModelForCausalLM" in (getattr(config, "auto_map", None) or {}):
+        return AutoModelForCausalLM  # by the model's own code
+    classes: list[Any] = []
+    if type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
+        classes.append(AutoModelForCausalLM)
     if type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
-        return AutoModelForImageTextToText  # given no image, only its text decoder runs
-    raise UnsupportedModelError(f"{config.model_type} is not a causal language model")
+        classes.append(AutoModelForImageTextToText)  # given no image, only its text decoder runs
+    if not classes:
+        raise UnsupportedModelError(f"{config.model_type} is not a causal language model")
+    if files.base is None or len(classes) == 1:
+        return classes[0]
+
+    # The two classes name their modules differently, and an adapter fits the one it was trained on.
+    adapted = adapted_modules(files)
+
+    def modules_matched(model_class: Any) -> int:
+        model = _without_weights(model_class, files, copy.deepcopy(config))
+        return sum(name in adapted for name, _ in model.named_modules())
+
+    return max(classes, key=modules_matched)
+
+
+def _without_weights(model_class: Any, files: ModelFiles, config: Any) -> Any:
+    with torch.device("meta"):
+        return model_class.from_config(config, trust_remote_code=files.trust_remote_code)
 
 
 @contextmanager

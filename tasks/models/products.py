@@ -19,8 +19,10 @@ _PLANS_KEPT = "32"  # there is one for each shape, and the usual 1,024 come to 7
 
 @cache
 def suits_processor() -> bool:
-    found: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
-    if not (str(found.get("cpu_name")).startswith("AMD") and found.get("avx512_f")):
+    if not hasattr(torch.cpu, "get_capabilities"):  # an older torch
+        return False
+    processor = torch.cpu.get_capabilities()
+    if not (str(processor.get("cpu_name")).startswith("AMD") and processor.get("avx512_f")):
         return False
     return bool(torch.backends.mkldnn.is_available())
 
@@ -28,7 +30,7 @@ def suits_processor() -> bool:
 def by_onednn(weight: Tensor) -> bool:
     """Whether `linear` gives this weight's products to oneDNN."""
     return (
-        _plain(weight)
+        _is_plain_float32(weight)
         and weight.ndim == 2
         and weight.numel() >= _SMALLEST_WEIGHT
         and (weight.is_contiguous() or weight.T.is_contiguous())
@@ -40,14 +42,15 @@ def by_onednn(weight: Tensor) -> bool:
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """As torch's `linear`, without gradients."""
-    usual = _plain(inputs) and inputs.ndim > 1 and inputs.numel() > 0
+    is_ordinary = _is_plain_float32(inputs) and inputs.ndim > 1 and inputs.numel() > 0
     if bias is not None:
-        usual &= _plain(bias) and bias.shape == weight.shape[:1] and bias.is_contiguous()
-    if not (usual and by_onednn(weight)):
+        is_vector = bias.shape == weight.shape[:1] and bias.is_contiguous()
+        is_ordinary = is_ordinary and is_vector and _is_plain_float32(bias)
+    if not (is_ordinary and by_onednn(weight)):
         return nn.functional.linear(inputs, weight, bias)
     _limit_plans()
-    found: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
-    return found
+    product: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+    return product
 
 
 class FastProducts(TorchFunctionMode):
@@ -62,10 +65,10 @@ class FastProducts(TorchFunctionMode):
             bias, inputs, weight = args
             if by_onednn(weight):
                 return linear(inputs, weight.T, bias)
-        return func(*args, **kwargs or {})
+        return func(*args, **(kwargs or {}))
 
 
-def _plain(tensor: Tensor) -> bool:
+def _is_plain_float32(tensor: Tensor) -> bool:
     """A quantised weight may be of a subclass, which has its own way to multiply."""
     ordinary = type(tensor) in (Tensor, nn.Parameter) and tensor.layout == torch.strided
     return ordinary and tensor.is_cpu and tensor.dtype == torch.float32

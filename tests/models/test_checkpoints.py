@@ -11,7 +11,7 @@ import torch
 from huggingface_hub import errors
 from peft import LoraConfig, PromptTuningConfig, get_peft_model
 from safetensors.torch import load_file, save_file
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
 
 from reslens import InputError, Lens, ReslensError
 from reslens.tasks.models.adapters import files_of
@@ -147,6 +147,34 @@ def test_the_text_decoder_of_a_model_for_images_is_read(family, tmp_path):
     model.save_pretrained(tmp_path)
     TOKENIZER.save_pretrained(tmp_path)
     assert_read_as(model, Lens(tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("trained_on", "targets"),
+    [
+        (AutoModelForImageTextToText, ["q_proj", "down_proj"]),
+        (AutoModelForImageTextToText, "all-linear"),  # which takes in the vision tower
+        (AutoModelForCausalLM, ["q_proj", "down_proj"]),
+    ],
+)
+def test_an_adapter_is_read_with_the_class_that_it_was_trained_on(trained_on, targets, tmp_path):
+    tiny_image_model("qwen3_5").save_pretrained(tmp_path / "base")
+    TOKENIZER.save_pretrained(tmp_path / "base")
+    config = LoraConfig(r=2, target_modules=targets, init_lora_weights=False, task_type="CAUSAL_LM")
+    model = get_peft_model(trained_on.from_pretrained(tmp_path / "base"), config).eval()
+    model.save_pretrained(tmp_path / "adapter")
+    assert model_facts(locate_model(tmp_path / "adapter")).n_layers == 3
+    expected = twin_trace(model.get_base_model(), IDS)  # which holds the adapter
+    assert_layers_match(Lens(tmp_path / "adapter").trace(PROMPTS), expected)
+
+
+def test_a_compressed_tensors_checkpoint_is_sized_as_it_is_once_widened():
+    parameters, stored = 14_770_000_000, 9_900_000_000
+    facts = ModelFacts(
+        parameters, 40, 5120, 40_960, 151_936, "bfloat16", None, None, "compressed-tensors", stored
+    )
+    for on_gpu in (True, False):
+        assert facts.weight_bytes("bfloat16", on_gpu) / 2**30 == pytest.approx(27.5, abs=0.05)
 
 
 def test_a_quantised_checkpoint_is_sized_by_its_files_and_read_as_its_values(base, tmp_path):
