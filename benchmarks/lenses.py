@@ -23,18 +23,20 @@ import reslens
 from benchmarks import workloads
 from benchmarks.measure import RESLENS, megabytes, run_command, spread, timed
 from benchmarks.workloads import MODEL
-from reslens.tasks.lens import fitted_plan as plan
+from reslens.tasks.lens import fit_regression, fit_tasks, fit_text
 from reslens.tasks.lens.engine import Engine
 
 TEXT = "The Eiffel Tower is in Paris, and great minds think alike."
 
 
-def fit(given: argparse.Namespace) -> None:
+def fit(arguments: argparse.Namespace) -> None:
     """The whole command, beside transformers' blocks alone: loaded, and without the head."""
     model, tokenizer = AutoModel.from_pretrained(MODEL), AutoTokenizer.from_pretrained(MODEL)
-    count = given.tokens + plan.FOLLOWING_TOKENS
-    ids = plan.first_tokens([given.text.read_text()], tokenizer, len(tokenizer), count)
-    batches, _ = plan.cut_spans(ids, given.tokens, tokenizer.bos_token_id, model.config.n_positions)
+    count = arguments.tokens + fit_text.FOLLOWING_TOKENS
+    ids = fit_text.first_tokens([arguments.text.read_text()], tokenizer, len(tokenizer), count)
+    batches, _ = fit_text.cut_spans(
+        ids, arguments.tokens, tokenizer.bos_token_id, model.config.n_positions
+    )
 
     @torch.inference_mode()
     def forward() -> None:
@@ -45,9 +47,9 @@ def fit(given: argparse.Namespace) -> None:
     with tempfile.TemporaryDirectory() as folder:
         options = [
             "--dataset",
-            given.text,
+            arguments.text,
             "--tokens",
-            str(given.tokens),
+            str(arguments.tokens),
             "--out",
             f"{folder}/lens",
         ]
@@ -55,12 +57,14 @@ def fit(given: argparse.Namespace) -> None:
     print(f"forward passes {alone:.1f} s, fit-lens {whole:.1f} s: {whole / alone:.2f} times")
 
 
-def cost(given: argparse.Namespace) -> None:
-    plain, fitted = reslens.Lens(MODEL), reslens.Lens(MODEL, lens=given.lens)
+def cost(arguments: argparse.Namespace) -> None:
+    plain, fitted = reslens.Lens(MODEL), reslens.Lens(MODEL, lens=arguments.lens)
     prompts = workloads.idioms(AutoTokenizer.from_pretrained(MODEL))
     for name, argument in (("trace", prompts), ("generate", "Alan Turing")):
         calls = [partial(getattr(lens, name), argument) for lens in (plain, fitted)]
-        times = np.array([list(map(timed, calls)) for _ in range(given.repeats + 1)])[1:].T.tolist()
+        times = np.array([list(map(timed, calls)) for _ in range(arguments.repeats + 1)])[
+            1:
+        ].T.tolist()
         ratio = statistics.median(times[1]) / statistics.median(times[0])
         print(f"{name:<9} plain {spread(times[0])}, fitted {spread(times[1])}: {ratio:.2f} times")
 
@@ -73,7 +77,8 @@ def rise(width: int, layers: int, at_once: int) -> float:
     batch = np.random.default_rng(0).integers(1000, size=(4, 256))
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before = megabytes("VmRSS")
-    plan.sum_stretch(SimpleNamespace(engine=engine), plan.Stretch([batch], range(at_once)))
+    shard = fit_regression.RegressionShard([batch], range(at_once))
+    fit_tasks.sum_shard(SimpleNamespace(engine=engine), shard)
     return megabytes("VmHWM") - before
 
 
@@ -81,15 +86,18 @@ def memory(_: argparse.Namespace) -> None:
     print("width  layers  at once  sums in MB  rise in MB")
     for width, layers, at_once in ((512, 80, 80), (512, 80, 10), (512, 10, 10)):
         with multiprocessing.get_context("fork").Pool(1) as fresh:
-            found = fresh.apply(rise, (width, layers, at_once))
-        sums = at_once * plan.layer_bytes(width) / 2**20
-        print(f"{width:>5}  {layers:>6}  {at_once:>7}  {sums:>10.0f}  {found:>10.0f}", flush=True)
+            megabytes_risen = fresh.apply(rise, (width, layers, at_once))
+        sums = at_once * fit_regression.layer_bytes(width) / 2**20
+        print(
+            f"{width:>5}  {layers:>6}  {at_once:>7}  {sums:>10.0f}  {megabytes_risen:>10.0f}",
+            flush=True,
+        )
 
 
-def peer(given: argparse.Namespace) -> None:
+def peer(arguments: argparse.Namespace) -> None:
     script = Path(__file__).parent / "peers" / "tuned_lens_peer.py"
     with tempfile.TemporaryDirectory() as folder:
-        subprocess.run([given.peer_python, script, MODEL, TEXT, folder], check=True)
+        subprocess.run([arguments.peer_python, script, MODEL, TEXT, folder], check=True)
         theirs = np.load(Path(folder) / "cross_entropy.npy")
         layers = reslens.Lens(MODEL, lens=folder).inspect(TEXT).layers
     ours = layers["cross_entropy"].drop_null().to_numpy().reshape(theirs.shape)
@@ -107,10 +115,12 @@ def main() -> None:
     parser.add_argument("--lens")
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--peer-python", default=".venv-peers/bin/python")
-    given = parser.parse_args()
-    if (needed := {"fit": "text", "cost": "lens"}.get(given.part)) and not getattr(given, needed):
-        parser.error(f"{given.part} needs --{needed}")
-    parts[given.part](given)
+    arguments = parser.parse_args()
+    if (needed := {"fit": "text", "cost": "lens"}.get(arguments.part)) and not getattr(
+        arguments, needed
+    ):
+        parser.error(f"{arguments.part} needs --{needed}")
+    parts[arguments.part](arguments)
 
 
 if __name__ == "__main__":

@@ -10,6 +10,8 @@ import platform
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from functools import partial
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
@@ -19,8 +21,9 @@ from transformers import AutoConfig, AutoModelForCausalLM
 from reslens.core.errors import ReslensError, first_line
 from reslens.core.options import DTYPES
 from reslens.core.terminal import note, say
-from reslens.tasks.lens import proof
+from reslens.tasks.lens import throughput
 from reslens.tasks.lens.engine import Engine
+from reslens.tasks.lens.path_check import PathDeviation, compare_paths
 from reslens.tasks.models import loading
 from reslens.tasks.models.blocks import Stack, find_blocks
 from reslens.tasks.models.devices import pick_device
@@ -28,8 +31,17 @@ from reslens.tasks.models.facts import checkpoint_dtype
 from reslens.tasks.models.model_files import ModelFiles, locate_model
 from reslens.tasks.models.rounding import EXACT, tolerance
 
-_SMALL = {"vocab_size": 1500, "hidden_size": 128, "num_hidden_layers": 2, "num_attention_heads": 2}
-_SMALL |= {"bos_token_id": 0, "eos_token_id": 1, "pad_token_id": 2}
+Tell = Callable[[str], None]
+
+_SMALL = {
+    "vocab_size": 1500,
+    "hidden_size": 128,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 2,
+    "bos_token_id": 0,
+    "eos_token_id": 1,
+    "pad_token_id": 2,
+}
 _ROTARY = {"intermediate_size": 128, "num_key_value_heads": 1, "head_dim": 64}
 # Learnt and rotary positions, shared keys, experts, and a head with a soft cap and (below) a bias.
 _FAMILIES: dict[str, dict[str, Any]] = {
@@ -40,126 +52,191 @@ _FAMILIES: dict[str, dict[str, Any]] = {
 _GPT2_XL = {"n_layer": 48, "n_embd": 1600, "n_head": 25}
 
 
+@dataclass(frozen=True)
+class ModelCheck:
+    model: str
+    dtype: str
+    right: bool
+    paths: list[PathDeviation] = field(default_factory=list)
+    kernel: str | None = None  # what the fused kernel's trial found
+    failure: str | None = None  # the error that ended the check
+
+    def as_json(self) -> dict[str, Any]:
+        paths = {}
+        for deviation in self.paths:
+            error = deviation.error if math.isfinite(deviation.error) else None
+            paths[deviation.path] = {"error": error, "limit": deviation.limit}
+        return asdict(self) | {"paths": paths}
+
+
+@dataclass(frozen=True)
+class DeviceSpeed:
+    model: str
+    dtype: str
+    prompts_per_second: float
+    flops_per_second: float
+    matrix_rate: float
+    share: float  # of `matrix_rate` that the lens reaches
+    kernel: str
+
+
+@dataclass(frozen=True)
+class MachineCheck:
+    machine: dict[str, str]
+    models: list[ModelCheck]
+    speed: DeviceSpeed | None  # measured only where the numbers are right
+
+    @property
+    def right(self) -> bool:
+        return all(model.right for model in self.models)
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "machine": self.machine,
+            "models": [model.as_json() for model in self.models],
+            "right": self.right,
+            "speed": asdict(self.speed) if self.speed else None,
+        }
+
+
 def check_machine(
-    files: ModelFiles | None, device: str | None, dtype: str | None, tell: Callable[[str], None]
-) -> dict[str, Any]:
+    files: ModelFiles | None, device: str | None, dtype: str | None, tell: Tell
+) -> MachineCheck:
     """The findings, which `tell` also gets line by line. Without `files`, on random models."""
     device = pick_device(device)
-    first = torch.device("cuda" if device == "sequential" else device)
-    machine = _describe(first)
+    first_device = torch.device("cuda" if device == "sequential" else device)
+    machine = _describe(first_device)
     for name, value in machine.items():
         tell(f"{name:<13} {value}")
     tell("\nerror/limit: of a path, as a share of the vectors' length; of the lens, in nats")
 
     if files:
-        config = loading.load_config(files)
-        dtype = dtype or ("float32" if device == "cpu" else checkpoint_dtype(config))
-        model = loading.load_model(files, dtype, device)
-        with loading.naming(files.name), torch.inference_mode():
-            engine = Engine(model)
-        name, shape = files.name, loading.empty_model(files, config)
-        models = [_compare(name, dtype, lambda: (engine, None), tell)]
+        models, speed = _check_given_model(files, device, dtype, tell)
     else:
-        models = [
-            _compare(family, each, lambda f=family, d=each: _small(f, d, first), tell)  # type: ignore[misc]
-            for each in ([dtype] if dtype else DTYPES)
-            for family in _FAMILIES
-        ]
-    found = {"machine": machine, "models": models, "right": all(m["right"] for m in models)}
-    if not found["right"]:
+        models, speed = _check_random_models(first_device, dtype, tell)
+    result = MachineCheck(machine, models, speed)
+    if result.right:
+        tell("\nright on every path")
+    else:
         tell("\nWRONG: do not trust those numbers here. Put this whole output into a bug report.")
-        return found | {"speed": None}
+    return result
 
-    if not files:
-        name, shape = _gpt2_shape(first, dtype)
-        with torch.inference_mode():
-            engine = Engine(shape)
-    speed = _measure(name, engine, proof.weights_met(find_blocks(shape), shape.config), tell)
-    tell("\nright on every path")
-    return found | {"speed": speed}
+
+def _check_given_model(
+    files: ModelFiles, device: str, dtype: str | None, tell: Tell
+) -> tuple[list[ModelCheck], DeviceSpeed | None]:
+    config = loading.load_config(files)
+    dtype = dtype or ("float32" if device == "cpu" else checkpoint_dtype(config))
+    model = loading.load_model(files, dtype, device)
+    with loading.naming(files.name), torch.inference_mode():
+        engine = Engine(model)
+    check = _check_paths(files.name, dtype, lambda: (engine, None), tell)
+    if not check.right:
+        return [check], None
+    unquantised = loading.empty_model(files, config)  # whose weights can be counted
+    return [check], _measure_speed(files.name, engine, unquantised, tell)
+
+
+def _check_random_models(
+    device: torch.device, dtype: str | None, tell: Tell
+) -> tuple[list[ModelCheck], DeviceSpeed | None]:
+    checks = []
+    for checked_dtype in [dtype] if dtype else DTYPES:
+        for family in _FAMILIES:
+            build = partial(_small_model, family, checked_dtype, device)
+            checks.append(_check_paths(family, checked_dtype, build, tell))
+    if not all(check.right for check in checks):
+        return checks, None
+    name, model = _random_gpt2(device, dtype or _fastest_dtype(device))
+    with torch.inference_mode():
+        engine = Engine(model)
+    return checks, _measure_speed(name, engine, model, tell)
 
 
 def _describe(device: torch.device) -> dict[str, str]:
-    found = {"system": platform.platform(), "python": platform.python_version()}
+    machine = {"system": platform.platform(), "python": platform.python_version()}
     for package in ("reslens", "torch", "transformers", "triton"):
         with suppress(PackageNotFoundError):
-            found[package] = version(package)
+            machine[package] = version(package)
     if device.type == "cuda":
-        card, (free, total) = (
-            torch.cuda.get_device_properties(device),
-            torch.cuda.mem_get_info(device),
-        )
-        found["device"] = (
+        card = torch.cuda.get_device_properties(device)
+        free, total = torch.cuda.mem_get_info(device)
+        machine["device"] = (
             f"{card.name}, sm_{card.major}{card.minor}, CUDA {torch.version.cuda}, "
             f"{free / 1e9:.1f} of {total / 1e9:.1f} GB free, {torch.cuda.device_count()} visible"
         )
     else:
-        vectors, threads = torch.backends.cpu.get_cpu_capability(), torch.get_num_threads()
-        found["device"] = f"CPU with {vectors}, {threads} thread{'s' * (threads > 1)}"
-    exact = tolerance(torch.float32, device) == EXACT
-    return found | {"float32": "exact products" if exact else "rounded products, as in TF32"}
+        n_threads = torch.get_num_threads()
+        threads = "1 thread" if n_threads == 1 else f"{n_threads} threads"
+        machine["device"] = f"CPU with {torch.backends.cpu.get_cpu_capability()}, {threads}"
+    is_exact = tolerance(torch.float32, device) == EXACT
+    machine["float32"] = "exact products" if is_exact else "rounded products, as in TF32"
+    return machine
 
 
-def _small(family: str, dtype: str, device: torch.device) -> tuple[Engine, Stack]:
-    """Its weights are large, so that a fault shows, and the same in both copies."""
+def _small_model(family: str, dtype: str, device: torch.device) -> tuple[Engine, Stack]:
+    """On `device`, and its copy in float32 on the CPU. Large weights make a fault show."""
     torch.manual_seed(0)
-    config = AutoConfig.for_model(family, initializer_range=0.07, **_SMALL | _FAMILIES[family])
+    settings = _SMALL | _FAMILIES[family]
+    config = AutoConfig.for_model(family, initializer_range=0.07, **settings)
     model = AutoModelForCausalLM.from_config(config, dtype=getattr(torch, dtype)).eval()
-    if "final_logit_softcapping" in _FAMILIES[family]:
+    if "final_logit_softcapping" in settings:
         model.lm_head.bias = torch.nn.Parameter(torch.randn(config.vocab_size).to(model.dtype))
     reference = Stack(copy.deepcopy(model).float())
     return Engine(model.to(device)), reference
 
 
-def _gpt2_shape(device: torch.device, dtype: str | None) -> tuple[str, Any]:
-    on_gpu = device.type == "cuda"
-    if not dtype:
-        recent = on_gpu and torch.cuda.get_device_capability(device) >= (8, 0)
-        dtype = "bfloat16" if recent else "float16" if on_gpu else "float32"
-    large = on_gpu and torch.cuda.mem_get_info(device)[0] > 4e9 * DTYPES[dtype]
-    config = AutoConfig.for_model("gpt2", **_GPT2_XL if large else {})
+def _fastest_dtype(device: torch.device) -> str:
+    if device.type != "cuda":
+        return "float32"
+    return "bfloat16" if torch.cuda.get_device_capability(device) >= (8, 0) else "float16"
+
+
+def _random_gpt2(device: torch.device, dtype: str) -> tuple[str, Any]:
+    """Its name and the model: XL on a GPU with room for it."""
+    if device.type == "cuda" and torch.cuda.mem_get_info(device)[0] > 4e9 * DTYPES[dtype]:
+        name, config = "the shape of GPT-2 XL", AutoConfig.for_model("gpt2", **_GPT2_XL)
+    else:
+        name, config = "the shape of GPT-2", AutoConfig.for_model("gpt2")
     with device:
         model = AutoModelForCausalLM.from_config(config, dtype=getattr(torch, dtype))
-    return f"the shape of GPT-2{' XL' * large}", loading.fuse_activations(model.eval())
+    return name, loading.fuse_activations(model.eval())
 
 
 @torch.inference_mode()
-def _compare(
-    name: str,
-    dtype: str,
-    make: Callable[[], tuple[Engine, Stack | None]],
-    tell: Callable[[str], None],
-) -> dict[str, Any]:
-    found: dict[str, Any] = {"model": name, "dtype": dtype, "paths": {}, "failure": None}
+def _check_paths(
+    name: str, dtype: str, build: Callable[[], tuple[Engine, Stack | None]], tell: Tell
+) -> ModelCheck:
+    """`build` gives the engine, and the reference that `compare_paths` takes."""
     try:
-        engine, reference = make()
-        paths = list(proof.compare_paths(engine, reference))
-    except Exception as raised:  # whatever the device raises is a finding, and the rest goes on
-        tell(f"{name} in {dtype}: FAILS: {(failure := first_line(raised))}")
-        return found | {"right": False, "failure": failure}
-    wrong = [path for path, error, limit in paths if not error <= limit]
-    wrong += ["fused"] * (engine.trial.agreed is False and "fused" not in wrong)
-    tell(f"{name} in {dtype}: " + (f"WRONG in {', '.join(wrong)}" if wrong else "right"))
-    tell("  " + "  ".join(f"{path} {error:.0e}/{limit:.0e}" for path, error, limit in paths))
-    for path, error, limit in paths:
-        found["paths"][path] = {"error": error if math.isfinite(error) else None, "limit": limit}
-    return found | {"right": not wrong, "kernel": engine.trial.finding}
+        engine, reference = build()
+        paths = list(compare_paths(engine, reference))
+    except Exception as error:  # whatever the device raises is a finding, and the rest goes on
+        tell(f"{name} in {dtype}: FAILS: {first_line(error)}")
+        return ModelCheck(name, dtype, right=False, failure=first_line(error))
+    wrong_paths = [deviation.path for deviation in paths if not deviation.is_within_limit]
+    if engine.trial.agreed is False and "fused" not in wrong_paths:
+        wrong_paths.append("fused")
+    verdict = f"WRONG in {', '.join(wrong_paths)}" if wrong_paths else "right"
+    tell(f"{name} in {dtype}: {verdict}")
+    tell("".join(f"  {path.path} {path.error:.0e}/{path.limit:.0e}" for path in paths))
+    return ModelCheck(name, dtype, not wrong_paths, paths, kernel=engine.trial.finding)
 
 
 @torch.inference_mode()
-def _measure(
-    name: str, engine: Engine, weights: int, tell: Callable[[str], None]
-) -> dict[str, Any]:
+def _measure_speed(name: str, engine: Engine, counted_model: Any, tell: Tell) -> DeviceSpeed:
     dtype = str(engine.stack.dtype).removeprefix("torch.")
-    peak = proof.matrix_rate(engine.readout.weight.device, engine.stack.dtype)
-    prompts, flops = proof.lens_rate(engine, weights)
+    matrix_rate = throughput.matrix_rate(engine.readout.weight.device, engine.stack.dtype)
+    block_weights = throughput.weights_met(find_blocks(counted_model), counted_model.config)
+    rate = throughput.lens_rate(engine, block_weights)
+    prompts, flops = rate.prompts_per_second, rate.flops_per_second
+    share = flops / matrix_rate
     kernel = f"{'used' if engine.trial.use else 'not used'}: {engine.trial.finding}"
     tell(f"\n{name} in {dtype}, every layer of short prompts, {' and '.join(sorted(engine.paths))}")
     tell(f"  {prompts:,.1f} prompts a second, at {flops / 1e9:,.0f} GFLOP/s")
-    tell(f"  {flops / peak:.0%} of the device's matrix rate, {peak / 1e9:,.0f} GFLOP/s")
+    tell(f"  {share:.0%} of the device's matrix rate, {matrix_rate / 1e9:,.0f} GFLOP/s")
     tell(f"  the fused kernel is {kernel}")
-    rates = {"prompts_per_second": prompts, "flops_per_second": flops, "matrix_rate": peak}
-    return {"model": name, "dtype": dtype, **rates, "share": flops / peak, "kernel": kernel}
+    return DeviceSpeed(name, dtype, prompts, flops, matrix_rate, share, kernel)
 
 
 def main() -> int:
@@ -167,10 +244,10 @@ def main() -> int:
     parser.add_argument("--model", help="a hub id or a folder; needs all that reslens installs")
     parser.add_argument("--device")
     parser.add_argument("--dtype", choices=DTYPES)
-    asked = parser.parse_args()
+    arguments = parser.parse_args()
     try:
-        files = locate_model(asked.model) if asked.model else None
-        return 0 if check_machine(files, asked.device, asked.dtype, say)["right"] else 1
+        files = locate_model(arguments.model) if arguments.model else None
+        return 0 if check_machine(files, arguments.device, arguments.dtype, say).right else 1
     except ReslensError as error:
         note(f"error: {error}")
         return error.exit_code

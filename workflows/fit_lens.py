@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from reslens.core.errors import InputError, ReslensError
-from reslens.core.files import claim, claim_files, write_files
+from reslens.core.files import claim, claim_files, is_lens_file, write_files
 from reslens.core.options import (
     DEFAULT_MODEL,
     DTYPES,
@@ -25,9 +25,9 @@ from reslens.core.options import (
 from reslens.core.progress import Progress, showing_progress
 from reslens.tasks.data.prose import running_text
 from reslens.tasks.data.source import DataSource
-from reslens.tasks.lens import fitted_plan as plan
-from reslens.tasks.lens.fitted_file import is_lens_file, save_lens
-from reslens.tasks.models.facts import model_facts, sharding_tokenizer
+from reslens.tasks.lens import fit_regression, fit_tasks, fit_text
+from reslens.tasks.lens.fitted_file import LensFile, save_lens
+from reslens.tasks.models.facts import ModelFacts, model_facts, sharding_tokenizer
 from reslens.tasks.models.model_files import locate_model
 from reslens.workflows.cluster.executor import OnRay
 from reslens.workflows.job import Model, Workload
@@ -35,7 +35,8 @@ from reslens.workflows.run import Executor
 
 PathLike = str | os.PathLike[str]
 _log = logging.getLogger(__name__)
-_LEAST_ROOM = 2**30  # for the sums, unless --work-memory says
+_DEFAULT_TOKENS = 50_000
+_LEAST_SUMS_BYTES = 2**30  # unless --work-memory says
 
 
 @dataclass(frozen=True)
@@ -54,10 +55,10 @@ class FittedLens:
 
 
 @dataclass(frozen=True)
-class Fit(Workload):
+class LensFitJob(Workload):
     out: Path
-    batches: list[plan.Batch]
-    held_out: plan.Batch
+    batches: list[fit_text.Batch]
+    held_out: fit_text.Batch
     held_out_tokens: int
     layers_at_once: int
 
@@ -80,98 +81,148 @@ def fit_on_ray(
 ) -> FittedLens:
     with showing_progress(shown) as progress, OnRay(options, progress) as executor:
         progress.stage("checking the model and the text")
-        fit = with_room(executor.with_dtype(check_fit(model, dataset, out, options)))
-        if problem := executor.placement(fit).problem:
+        job = with_layer_groups(executor.with_dtype(check_fit(model, dataset, out, options)))
+        if problem := executor.placement(job).problem:
             raise ReslensError(f"{model}: {problem}")
-        return run_fit(fit, executor, executor.shard_tokens(fit), progress)
+        return run_fit(job, executor, executor.shard_tokens(job), progress)
 
 
-def check_fit(model: PathLike, dataset: Any, out: PathLike | None, options: Options) -> Fit:
+def check_fit(model: PathLike, dataset: Any, out: PathLike | None, options: Options) -> LensFitJob:
     """All that can be refused before any weights load."""
     if dataset is None:
         raise InputError("--dataset is missing: give a text file, or a data set with a text column")
     files = locate_model(model, options.revision, options.trust_remote_code)
-    path = Path(
-        f"{Path(files.location).name}.lens.safetensors" if out is None else out
-    ).expanduser()
-    if files.is_folder and path.resolve().parent == Path(files.location):
-        raise InputError(f"{path} would change the model's folder, and so its revision; give --out")
+    if out is None:
+        out = f"{Path(files.location).name}.lens.safetensors"
+    path = Path(out).expanduser()
     claim(path, is_lens_file, "a lens")
-    claim_files(path.parent, [f"{path.stem}.kl.{ending}" for ending in ("png", "pdf")])
+    claim_files(path.parent, [f"{path.stem}.kl.png", f"{path.stem}.kl.pdf"])
 
     facts = model_facts(files)
-    least = plan.least_tokens(facts.width)
-    wanted = options.tokens or max(50_000, 4 * least)
-    needs = f"a model of width {facts.width:,} needs at least"
-    if wanted < least:
-        raise InputError(f"--tokens {wanted} is too few: {needs} {least:,}")
+    wanted_tokens = _wanted_tokens(options, facts)
     tokenizer = sharding_tokenizer(files, facts, chat=False)
     texts = running_text(DataSource.within(options, dataset=dataset, needs_answers=False))
-    held = plan.held_out_tokens(wanted)
-    ids = plan.first_tokens(texts, tokenizer, facts.vocabulary, wanted + plan.FOLLOWING_TOKENS)
-    if len(ids) < (needed := least + plan.held_out_tokens(least)):
-        cause = f"{needs} {needed:,}: {least:,} to fit, and the rest to hold out"
-        raise InputError(f"too little text: it has {len(ids):,} tokens, and {cause}")
-    if len(ids) < wanted + held:
-        held = plan.held_out_tokens(len(ids) * 8 // 9)
-        _log.warning(
-            "the text is enough to fit %s tokens, not %s", f"{len(ids) - held:,}", f"{wanted:,}"
+    tokens_to_read = wanted_tokens + fit_text.FOLLOWING_TOKENS
+    ids = fit_text.first_tokens(texts, tokenizer, facts.vocabulary, tokens_to_read)
+    fitted_tokens, held_out_tokens = _split_tokens(len(ids), wanted_tokens, facts)
+    batches, held_out = fit_text.cut_spans(
+        ids, fitted_tokens, facts.bos_token_id, facts.context_length
+    )
+    return LensFitJob(
+        Model(files, facts, tokenizer),
+        options,
+        fitted_tokens,
+        1,
+        out=path,
+        batches=batches,
+        held_out=held_out,
+        held_out_tokens=held_out_tokens,
+        layers_at_once=facts.n_layers,
+    )
+
+
+def _wanted_tokens(options: Options, facts: ModelFacts) -> int:
+    least = fit_text.least_tokens(facts.width)
+    wanted = options.tokens or max(_DEFAULT_TOKENS, 4 * least)
+    if wanted < least:
+        raise InputError(
+            f"--tokens {wanted} is too few: "
+            f"a model of width {facts.width:,} needs at least {least:,}"
         )
-    fitted = min(wanted, len(ids) - held)
-    batches, spans = plan.cut_spans(ids, fitted, facts.bos_token_id, facts.context_length)
-    loaded = Model(files, facts, tokenizer)
-    return Fit(loaded, options, fitted, 1, path, batches, spans, held, facts.n_layers)
+    return wanted
 
 
-def with_room(fit: Fit) -> Fit:
+def _split_tokens(available: int, wanted: int, facts: ModelFacts) -> tuple[int, int]:
+    """How many tokens to fit, and how many to hold out."""
+    least = fit_text.least_tokens(facts.width)
+    needed = least + fit_text.held_out_tokens(least)
+    if available < needed:
+        raise InputError(
+            f"too little text: it has {available:,} tokens, and a model of width {facts.width:,} "
+            f"needs at least {needed:,}: {least:,} to fit, and the rest to hold out"
+        )
+    held_out = fit_text.held_out_tokens(wanted)
+    if available >= wanted + held_out:
+        return wanted, held_out
+    held_out = fit_text.held_out_tokens(available * 8 // 9)
+    enough = available - held_out
+    _log.warning("the text is enough to fit %s tokens, not %s", f"{enough:,}", f"{wanted:,}")
+    return min(wanted, enough), held_out
+
+
+def with_layer_groups(job: LensFitJob) -> LensFitJob:
     """As many layers at once as their sums have room for. Each such group reads the text anew."""
-    facts, dtype = fit.model.facts, str(fit.options.dtype)
-    room = fit.options.work_bytes or max(_LEAST_ROOM, facts.weight_bytes(dtype) // 6)
-    each = plan.layer_bytes(facts.width)
-    passes = math.ceil(facts.n_layers / max(1, room // each))
-    at_once = math.ceil(facts.n_layers / passes)
-    if passes > 1:
+    facts, dtype = job.model.facts, str(job.options.dtype)
+    room = job.options.work_bytes or max(_LEAST_SUMS_BYTES, facts.weight_bytes(dtype) // 6)
+    layer_bytes = fit_regression.layer_bytes(facts.width)
+    n_groups = math.ceil(facts.n_layers / max(1, room // layer_bytes))
+    layers_at_once = math.ceil(facts.n_layers / n_groups)
+    if n_groups > 1:
         _log.warning(
             "the text is read %d times, as the sums of all layers take %d MB; "
             "--work-memory sets their room",
-            passes,
-            math.ceil(each * facts.n_layers / 2**20),
+            n_groups,
+            math.ceil(layer_bytes * facts.n_layers / 2**20),
         )
-    lens = facts.n_layers * facts.width**2 * DTYPES[dtype]  # later takes the sums' place
-    return replace(fit, layers_at_once=at_once, extra_bytes=max(at_once * each, lens))
+    lens_bytes = facts.n_layers * facts.width**2 * DTYPES[dtype]  # later takes the sums' place
+    extra_bytes = max(layers_at_once * layer_bytes, lens_bytes)
+    return replace(job, layers_at_once=layers_at_once, extra_bytes=extra_bytes)
 
 
-def run_fit(fit: Fit, executor: Executor, shard_tokens: int, progress: Progress) -> FittedLens:
-    facts = fit.model.facts
-    # A piece's sums are width² numbers a layer however short it is, so it must be worth sending.
-    piece = fit.options.shard_tokens or shard_tokens * math.ceil(facts.width / 256)
-    stretches = plan.divide(fit.batches, piece, facts.n_layers, fit.layers_at_once)
-
-    def summed() -> Iterator[plan.Sums]:
-        done, total = 0, sum(batch.size for stretch in stretches for batch in stretch.batches)
-        for finished in executor.map(fit, plan.sum_stretch, stretches, keep=True):
-            done += sum(sums.tokens for sums in finished)
-            if executor.replicas or finished:
-                progress.count(done, total, executor.replicas, "tokens")
-            yield from finished
-
-    lens = plan.solve(fit.out.name, summed(), sum(batch.size for batch in fit.batches))
-    tokens = int(fit.tokens)
-    save_lens(fit.out, lens, fit.model.files, {"tokens": tokens, "dtype": fit.options.dtype})
-
+def run_fit(
+    job: LensFitJob, executor: Executor, shard_tokens: int, progress: Progress
+) -> FittedLens:
+    shard_sums = _sum_shards(job, executor, shard_tokens, progress)
+    lens = fit_regression.solve(job.out.name, shard_sums, sum(batch.size for batch in job.batches))
+    tokens = int(job.tokens)
+    save_lens(job.out, lens, job.model.files, {"tokens": tokens, "dtype": job.options.dtype})
     progress.stage("testing the lens on the held-out text")
-    parts = np.array_split(fit.held_out, min(len(fit.held_out), max(1, executor.replicas)))
-    scored = executor.map(fit, partial(plan.score_spans, lens), parts)
-    by_span = np.concatenate([part for finished in scored for part in finished], dtype=np.float64)
-    before, after = by_span.mean(0)
-    error = by_span[:, 1].std(0, ddof=1) / math.sqrt(len(by_span))
-    kl = pa.table(
-        {"layer": range(len(after)), "before": before, "after": after, "standard_error": error}
+    kl = _held_out_kl(job, executor, lens)
+    figure = _write_figure(job.out, kl)
+    return FittedLens(job.out, figure, job.model.files.name, tokens, job.held_out_tokens, kl)
+
+
+def _sum_shards(
+    job: LensFitJob, executor: Executor, shard_tokens: int, progress: Progress
+) -> Iterator[fit_regression.RegressionSums]:
+    facts = job.model.facts
+    # A shard's sums are width² numbers a layer however short it is, so it must be worth sending.
+    shard_tokens = job.options.shard_tokens or shard_tokens * math.ceil(facts.width / 256)
+    shards = fit_regression.make_shards(
+        job.batches, shard_tokens, facts.n_layers, job.layers_at_once
+    )
+    total_tokens = sum(shard.tokens for shard in shards)
+    done_tokens = 0
+    for finished in executor.map(job, fit_tasks.sum_shard, shards, keep=True):
+        done_tokens += sum(sums.tokens for sums in finished)
+        if executor.replicas or finished:
+            progress.count(done_tokens, total_tokens, executor.replicas, "tokens")
+        yield from finished
+
+
+def _held_out_kl(job: LensFitJob, executor: Executor, lens: LensFile) -> pa.Table:
+    n_shards = min(len(job.held_out), max(1, executor.replicas))
+    shards = np.array_split(job.held_out, n_shards)
+    scored = []
+    for finished in executor.map(job, partial(fit_tasks.score_spans, lens), shards):
+        scored += finished
+    by_span = np.concatenate(scored, dtype=np.float64)  # (span, 2, layer)
+    before, after = by_span[:, 0], by_span[:, 1]
+    return pa.table(
+        {
+            "layer": range(after.shape[1]),
+            "before": before.mean(0),
+            "after": after.mean(0),
+            "standard_error": after.std(0, ddof=1) / math.sqrt(len(after)),
+        }
     )
 
+
+def _write_figure(lens_path: Path, kl: pa.Table) -> Path:
     from reslens.tasks.report.figures.canvas import render
     from reslens.tasks.report.figures.fit_figure import kl_by_layer
 
-    write_files(fit.out.parent, render(f"{fit.out.stem}.kl", kl_by_layer, before, after))
-    figure = fit.out.with_name(f"{fit.out.stem}.kl.png")
-    return FittedLens(fit.out, figure, fit.model.files.name, tokens, fit.held_out_tokens, kl)
+    name = f"{lens_path.stem}.kl"
+    files = render(name, kl_by_layer, kl["before"].to_pylist(), kl["after"].to_pylist())
+    write_files(lens_path.parent, files)
+    return lens_path.with_name(f"{name}.png")

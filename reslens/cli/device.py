@@ -9,25 +9,25 @@ from reslens.core.errors import InputError
 from reslens.core.options import ModelOptions, Options
 from reslens.core.terminal import note, say, say_json
 
-Model = Annotated[
+ModelToCheck = Annotated[
     str | None, typer.Option(metavar="M", help="Check this model. Default: random ones.")
 ]
 
 
 @with_options(ModelOptions, "device")
-def check(options: Options, model: Model = None, json: Json = False) -> None:
+def check(options: Options, model: ModelToCheck = None, json: Json = False) -> None:
     """Check that this machine's device gives right numbers, and measure its speed."""
     from reslens.tasks.models.model_files import locate_model
 
     if model is None and (options.revision or options.trust_remote_code):
         raise InputError("--revision and --trust-remote-code need --model")
-    files = (
-        None if model is None else locate_model(model, options.revision, options.trust_remote_code)
-    )
+    files = None
+    if model is not None:
+        files = locate_model(model, options.revision, options.trust_remote_code)
 
     from reslens.workflows.check import check_machine
 
-    found = check_machine(files, options.device, options.dtype, note if json else say)
+    result = check_machine(files, options.device, options.dtype, note if json else say)
     if json:
-        say_json(found)
-    raise typer.Exit(0 if found["right"] else 1)
+        say_json(result.as_json())
+    raise typer.Exit(0 if result.right else 1)

@@ -12,37 +12,41 @@ from reslens.tasks.models.products import linear
 
 class FittedMaps:
     def __init__(self, file: LensFile, like: Tensor) -> None:
-        self._to_head = file.head_sample is not None
-        self._maps = {
-            layer: [torch.tensor(array, dtype=like.dtype, device=like.device) for array in arrays]
-            for layer, arrays in file.maps.items()
-        }
+        self._maps_to_head = file.head_sample is not None
+        self._weights: dict[int, Tensor] = {}
+        self._biases: dict[int, Tensor] = {}
+        for layer, (weight, bias) in file.maps.items():
+            self._weights[layer] = torch.tensor(weight, dtype=like.dtype, device=like.device)
+            self._biases[layer] = torch.tensor(bias, dtype=like.dtype, device=like.device)
 
     def features(self, readout: Readout, residuals: Tensor) -> Tensor:
         """(position, layer, width) -> (position, layer, feature), for all but the last layer."""
-        layers = []
-        for layer, states in enumerate(residuals[:, :-1].unbind(1)):
-            if layer not in self._maps:  # a Jacobian lens has gaps
-                layers.append(readout.features(states))
-                continue
-            weight, bias = self._maps[layer]
-            inputs = normalised(states) if self._to_head else states
-            mapped = linear(inputs.to(weight), weight, bias)
-            layers.append(mapped if self._to_head else readout.features(mapped))
-        return torch.stack(layers, 1)
+        layers = range(residuals.shape[1] - 1)
+        features = [self._layer_features(readout, layer, residuals[:, layer]) for layer in layers]
+        return torch.stack(features, 1)
+
+    def _layer_features(self, readout: Readout, layer: int, states: Tensor) -> Tensor:
+        if layer not in self._weights:  # a Jacobian lens has gaps
+            return readout.features(states)
+        weight, bias = self._weights[layer], self._biases[layer]
+        if self._maps_to_head:
+            return linear(normalised(states).to(weight), weight, bias)
+        return readout.features(linear(states.to(weight), weight, bias))
 
 
 def load_lens(file: LensFile, engine: Engine) -> FittedMaps:
     """What `Engine.fitted` takes."""
-    head = engine.readout.weight
     with torch.inference_mode():
         file.check_width(engine.stack.read_alone(engine.stack.probe_tokens(1)).shape[-1])
-    if (known := file.head_sample) is not None:
-        found = head_sample(engine.readout)
-        # bfloat16 rounds a weight by up to 0.4%.
-        if found.shape != known.shape or not np.allclose(found, known, rtol=0.01, atol=1e-6):
-            raise another_model(file.name, "it was fitted to other weights")
-    return FittedMaps(file, head)
+    if file.head_sample is not None and not _is_head_of(engine.readout, file.head_sample):
+        raise another_model(file.name, "it was fitted to other weights")
+    return FittedMaps(file, like=engine.readout.weight)
+
+
+def _is_head_of(readout: Readout, sample: Floats) -> bool:
+    actual = head_sample(readout)
+    # bfloat16 rounds a weight by up to 0.4%.
+    return actual.shape == sample.shape and np.allclose(actual, sample, rtol=0.01, atol=1e-6)
 
 
 def normalised(states: Tensor) -> Tensor:

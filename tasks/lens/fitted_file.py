@@ -6,7 +6,7 @@ import os
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,13 +14,20 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from reslens.core.errors import InputError, ReslensError, first_line
-from reslens.core.files import replacing
+from reslens.core.files import LENS_MARK, is_lens_file, replacing
 from reslens.tasks.models.model_files import ModelFiles
 
 Floats = NDArray[np.float32]
-Maps = dict[int, tuple[Floats, Floats]]  # layer -> (output, width) weight and (output,) bias
 _FORMAT = 1
 _KINDS = "a file from `reslens fit-lens`, a tuned-lens folder or a Jacobian lens's .pt file"
+
+
+class AffineMap(NamedTuple):
+    weight: Floats  # (output, width)
+    bias: Floats  # (output,)
+
+
+Maps = dict[int, AffineMap]  # by layer
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,20 +42,22 @@ class LensFile:
 
     @cached_property
     def digest(self) -> str:
-        whole = hashlib.sha256(b"state" if self.head_sample is None else b"head")
+        digest = hashlib.sha256(b"state" if self.head_sample is None else b"head")
         for layer, arrays in sorted(self.maps.items()):
-            whole.update(f"{layer}:".encode())
+            digest.update(f"{layer}:".encode())
             for array in arrays:
-                whole.update(np.ascontiguousarray(array).data)
-        return whole.hexdigest()[:12]
+                digest.update(np.ascontiguousarray(array).data)
+        return digest.hexdigest()[:12]
 
     @property
     def parameters(self) -> int:
         return sum(weight.size + bias.size for weight, bias in self.maps.values())
 
     def check_width(self, width: int) -> None:
-        if (own := next(iter(self.maps.values()))[0].shape[1]) != width:
-            raise another_model(self.name, f"its width is {own:,}, and this model's {width:,}")
+        lens_width = next(iter(self.maps.values())).weight.shape[1]
+        if lens_width != width:
+            how = f"its width is {lens_width:,}, and this model's {width:,}"
+            raise another_model(self.name, how)
 
 
 def another_model(name: str, how: str) -> InputError:
@@ -59,17 +68,17 @@ def locate_lens(
     path: str | os.PathLike[str], model: ModelFiles, n_layers: int, width: int | None = None
 ) -> LensFile:
     """Read a lens, and refuse it if what is known without weights shows another model."""
-    place = Path(os.path.expanduser(path))  # noqa: PTH111 (pathlib raises for an unknown "~name")
-    if not os.fspath(path) or not place.exists():
+    location = Path(os.path.expanduser(path))  # noqa: PTH111 (pathlib raises for an unknown "~name")
+    if not os.fspath(path) or not location.exists():
         raise InputError(f"no such lens: {path}; --lens takes {_KINDS}")
-    name = Path(os.path.abspath(place)).name  # noqa: PTH100 (a link keeps its own name)
+    name = Path(os.path.abspath(location)).name  # noqa: PTH100 (a link keeps its own name)
     try:
-        if place.is_dir():
-            lens = LensFile(name, _tuned_maps(name, place, model, n_layers))
-        elif is_lens_file(place):
-            lens = _our_lens(name, place, model, n_layers)
+        if location.is_dir():
+            lens = LensFile(name, _tuned_maps(name, location, model, n_layers))
+        elif is_lens_file(location):
+            lens = _our_lens(name, location, model, n_layers)
         else:
-            lens = LensFile(name, _jacobian_maps(name, place, n_layers))
+            lens = LensFile(name, _jacobian_maps(name, location, n_layers))
         _check_numbers(lens)
     except OSError as error:
         raise InputError(f"cannot read {error.filename}: {error.strerror}") from error
@@ -81,53 +90,65 @@ def locate_lens(
     return lens
 
 
-def is_lens_file(path: Path) -> bool:
-    """Whether `reslens fit-lens` wrote it."""
-    try:
-        with safe_open(path, "numpy") as file:
-            return "reslens_lens" in (file.metadata() or {})
-    except (OSError, SafetensorError):
-        return False
-
-
 def save_lens(path: Path, lens: LensFile, model: ModelFiles, fit: dict[str, Any]) -> None:
     """`fit` says how it came about, for whoever opens the file."""
     assert lens.head_sample is not None
     arrays = {"head_sample": lens.head_sample}
     for layer, (weight, bias) in lens.maps.items():
-        arrays |= {f"{layer}.weight": weight, f"{layer}.bias": bias}
+        arrays[f"{layer}.weight"] = weight
+        arrays[f"{layer}.bias"] = bias
     metadata = {
-        "reslens_lens": str(_FORMAT),
+        LENS_MARK: str(_FORMAT),
         "model": Path(model.location).name if model.is_folder else model.name,
         "model_revision": model.revision,
         "fit": json.dumps(fit),
+        "sha256": _hash_arrays(arrays),
     }
     try:
         with replacing(path) as scratch:
             scratch.touch()
-            usual = scratch.stat().st_mode  # safetensors makes a file that only its owner can read
+            # safetensors makes a file that only its owner can read.
+            usual_mode = scratch.stat().st_mode
             save_file(arrays, scratch, metadata)
-            scratch.chmod(usual)
+            scratch.chmod(usual_mode)
     except (OSError, SafetensorError) as error:
         raise ReslensError(f"cannot write {path}: {first_line(error)}") from error
 
 
 def _our_lens(name: str, path: Path, model: ModelFiles, n_layers: int) -> LensFile:
     with safe_open(path, "numpy") as file:
-        about = file.metadata()
-        if int(about["reslens_lens"]) > _FORMAT:
+        metadata = file.metadata()
+        if int(metadata[LENS_MARK]) > _FORMAT:
             raise InputError(f"the lens {name} is from a newer reslens; upgrade to read it")
         # A model that the caller loaded may have no revision. Its head tells, once it is read.
-        if model.revision not in ("", about["model_revision"]):
+        fitted_revision = metadata["model_revision"]
+        if model.revision and not model.has_revision(fitted_revision):
             raise another_model(
                 name,
-                f"it was fitted to {about['model']} at revision {about['model_revision'][:12]}, "
+                f"it was fitted to {metadata['model']} at revision {fitted_revision[:12]}, "
                 f"and this is {model.name} at {model.revision[:12]}",
             )
         arrays = file.get_tensors()
-    _check_depth(name, len(arrays) // 2, n_layers)
-    maps = {at: (arrays[f"{at}.weight"], arrays[f"{at}.bias"]) for at in range(n_layers)}
+    # The first release wrote no hash.
+    if "sha256" in metadata and metadata["sha256"] != _hash_arrays(arrays):
+        raise InputError(
+            f"the lens {name} is damaged: its numbers do not have the hash that was saved with "
+            "them; copy it again, or fit another"
+        )
+    _check_depth(name, len(arrays) // 2, n_layers)  # a weight and a bias for each layer
+    maps = {
+        layer: AffineMap(arrays[f"{layer}.weight"], arrays[f"{layer}.bias"])
+        for layer in range(n_layers)
+    }
     return LensFile(name, maps, arrays["head_sample"])
+
+
+def _hash_arrays(arrays: dict[str, Floats]) -> str:
+    digest = hashlib.sha256()
+    for name, array in sorted(arrays.items()):
+        digest.update(f"{name} {array.dtype} {array.shape}".encode())
+        digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()
 
 
 def _tuned_maps(name: str, folder: Path, model: ModelFiles, n_layers: int) -> Maps:
@@ -143,11 +164,13 @@ def _tuned_maps(name: str, folder: Path, model: ModelFiles, n_layers: int) -> Ma
             f"it was tuned for {base}, and this is {model.name}. If those are one model, "
             "correct base_model_name_or_path in its config.json",
         )
-    saved, maps = _unpickle(folder / "params.pt"), {}
+    saved = _unpickle(folder / "params.pt")
+    maps = {}
     for layer in range(n_layers):
         weight = _floats(saved[f"{layer}.weight"])
         bias = _floats(saved[f"{layer}.bias"])  # tuned-lens cannot make a lens without one
-        maps[layer] = (weight + np.eye(len(weight), dtype=np.float32), bias)  # h + Wh + b
+        identity = np.eye(len(weight), dtype=np.float32)
+        maps[layer] = AffineMap(identity + weight, bias)  # h + Wh + b
     return maps
 
 
@@ -156,7 +179,11 @@ def _jacobian_maps(name: str, path: Path, n_layers: int) -> Maps:
     weights = {int(block) + 1: _floats(matrix) for block, matrix in _unpickle(path)["J"].items()}
     if any(not 0 < layer <= n_layers for layer in weights):
         raise another_model(name, f"it reads layer {max(weights)}, and this model has {n_layers}")
-    return {at: (w, np.zeros_like(w[:, 0])) for at, w in weights.items() if at < n_layers}
+    return {
+        layer: AffineMap(weight, bias=np.zeros_like(weight[:, 0]))
+        for layer, weight in weights.items()
+        if layer < n_layers
+    }
 
 
 def _unpickle(path: Path) -> dict[str, Any]:
@@ -176,15 +203,15 @@ def _floats(tensor: Any) -> Floats:
     return array
 
 
-def _check_depth(name: str, own: int, n_layers: int) -> None:
-    if own != n_layers:
-        raise another_model(name, f"it has {own} layers, and this model {n_layers}")
+def _check_depth(name: str, lens_layers: int, n_layers: int) -> None:
+    if lens_layers != n_layers:
+        raise another_model(name, f"it has {lens_layers} layers, and this model {n_layers}")
 
 
 def _check_numbers(lens: LensFile) -> None:
     if not lens.maps:
         raise ValueError("it maps no layer before the last")
-    outputs, width = next(iter(lens.maps.values()))[0].shape
+    outputs, width = next(iter(lens.maps.values())).weight.shape
     for layer, (weight, bias) in lens.maps.items():
         rows = width if lens.head_sample is None else outputs
         if (weight.shape, bias.shape) != ((rows, width), (rows,)):

@@ -15,7 +15,7 @@ from reslens.tasks.lens.tiles import Reduced, Summer, TileSums, reduce_earlier, 
 
 LAUNCH = {"num_warps": 8, "num_stages": 3, "enable_fp_fusion": True}
 _ROW_BLOCKS = 16  # that run together
-_NATS = 2e-3
+_TOLERANCE_NATS = 2e-3
 _log = logging.getLogger(__name__)
 
 
@@ -28,10 +28,18 @@ class Trial(NamedTuple):
 def constants(readout: Readout, depth: int) -> dict[str, Any]:
     """What the kernel is compiled for. Its blocks fit the registers, and 99 KB of shared memory."""
     vocabulary, features = readout.weight.shape
-    model = {"DEPTH": depth, "FEATURES": features, "VOCABULARY": vocabulary}
-    size = readout.weight.itemsize
-    blocks = {"ROWS": 128, "TOKENS": 256 // size, "STEPS": 4 * size, "CHUNK": 128 // size}
-    return model | blocks | {"SCALE": readout.scale, "CAP": readout.cap}
+    weight_bytes = readout.weight.itemsize
+    return {
+        "DEPTH": depth,
+        "FEATURES": features,
+        "VOCABULARY": vocabulary,
+        "ROWS": 128,
+        "TOKENS": 256 // weight_bytes,
+        "STEPS": 4 * weight_bytes,
+        "CHUNK": 128 // weight_bytes,
+        "SCALE": readout.scale,
+        "CAP": readout.cap,
+    }
 
 
 def sum_fused(
@@ -42,11 +50,11 @@ def sum_fused(
 
     fixed = constants(readout, bar.shape[1])
     tiles = math.ceil(readout.vocabulary / (fixed["TOKENS"] * fixed["STEPS"]))
-    blocks = math.ceil(bar.numel() / fixed["ROWS"])
-    grid = (min(blocks, _ROW_BLOCKS), tiles, math.ceil(blocks / _ROW_BLOCKS))
+    row_blocks = math.ceil(bar.numel() / fixed["ROWS"])
+    grid = (min(row_blocks, _ROW_BLOCKS), tiles, math.ceil(row_blocks / _ROW_BLOCKS))
     out = final.new_empty(len(TileSums._fields), tiles, *bar.shape)
-    given = (features, readout.weight, readout.bias, emitted, bar, final)
-    tensors = [tensor if tensor is None else tensor.contiguous() for tensor in given]
+    inputs = (features, readout.weight, readout.bias, emitted, bar, final)
+    tensors = [tensor if tensor is None else tensor.contiguous() for tensor in inputs]
     with torch.cuda.device_of(final):
         sum_logits[grid](*tensors, out, bar.numel(), **fixed, **LAUNCH)
     return TileSums(*out)
@@ -57,15 +65,18 @@ def try_kernel(readout: Readout, sizes: Sizes, depth: int, kernel: Summer = sum_
     try:
         for positions in (1, sizes.lens_positions):
             inputs = (readout, *_random_inputs(readout, positions, depth), sizes)
-            found, expected = reduce_earlier(*inputs, kernel), reduce_earlier(*inputs, sum_tiles)
-            if wrong := _disagreement(found, expected, readout.vocabulary):
+            actual = reduce_earlier(*inputs, kernel)
+            expected = reduce_earlier(*inputs, sum_tiles)
+            if wrong := _disagreement(actual, expected, readout.vocabulary):
                 _log.warning("the fused kernel is not used, as its %s is wrong on this GPU", wrong)
                 return Trial(f"its {wrong} differs from the plain path's", agreed=False)
-        fused, plain = (min(_seconds(inputs, way) for _ in range(3)) for way in (kernel, sum_tiles))
+        fused_seconds = min(_seconds(inputs, kernel) for _ in range(3))
+        plain_seconds = min(_seconds(inputs, sum_tiles) for _ in range(3))
     except Exception as error:  # no Triton, no C compiler, or a card that it does not serve
         _log.debug("the fused kernel does not run", exc_info=True)
         return Trial(f"it does not run: {first_line(error)}")
-    return Trial(f"it agrees, and takes {fused / plain:.2f} of the plain time", True, fused < plain)
+    finding = f"it agrees, and takes {fused_seconds / plain_seconds:.2f} of the plain time"
+    return Trial(finding, agreed=True, use=fused_seconds < plain_seconds)
 
 
 def _random_inputs(readout: Readout, positions: int, depth: int) -> tuple[Tensor, Tensor, Tensor]:
@@ -81,14 +92,16 @@ def _random_inputs(readout: Readout, positions: int, depth: int) -> tuple[Tensor
     return features[:, :-1].contiguous(), emitted, final
 
 
-def _disagreement(found: Reduced, expected: Reduced, vocabulary: int) -> str | None:
-    for name, ours, plain in zip(Reduced._fields, found, expected, strict=True):
-        gaps = (ours - plain).abs().float()
-        # Tokens that all but tie may change places.
+def _disagreement(actual: Reduced, expected: Reduced, vocabulary: int) -> str | None:
+    """The first field that differs. Tokens that all but tie may change places."""
+    for name in Reduced._fields:
+        gaps = (getattr(actual, name) - getattr(expected, name)).abs().float()
         if name == "top":
-            close = gaps.sign().mean() <= 0.01
+            close = (gaps != 0).float().mean() <= 0.01
+        elif name == "above":
+            close = gaps.max() <= 1 + vocabulary / 1000
         else:
-            close = gaps.max() <= (1 + vocabulary / 1000 if name == "above" else _NATS)
+            close = gaps.max() <= _TOLERANCE_NATS
         if not close:
             return name
     return None

@@ -29,8 +29,8 @@ def sum_logits(
     first_row = (tl.program_id(2) * tl.num_programs(0) + tl.program_id(0)) * ROWS
     if first_row >= rows:
         return
-    wanted = first_row + tl.arange(0, ROWS)
-    row = tl.minimum(wanted, rows - 1).to(tl.int64)  # the spare ones repeat the last, unstored
+    program_rows = first_row + tl.arange(0, ROWS)
+    row = tl.minimum(program_rows, rows - 1).to(tl.int64)  # spare ones repeat the last, unstored
     position = row // DEPTH
     token = tl.load(emitted + position).to(tl.int32)
     level = tl.load(bar + row)
@@ -48,8 +48,8 @@ def sum_logits(
         left = features + row[:, None] * FEATURES
         right = weight + safe.to(tl.int64)[None, :] * FEATURES
         logits = tl.zeros([ROWS, TOKENS], tl.float32)
-        for at in range(0, FEATURES, CHUNK):
-            inner = at + tl.arange(0, CHUNK)
+        for first_feature in range(0, FEATURES, CHUNK):
+            inner = first_feature + tl.arange(0, CHUNK)
             logits = tl.dot(
                 tl.load(left + inner[None, :], mask=inner[None, :] < FEATURES, other=0.0),
                 tl.load(right + inner[:, None], mask=inner[:, None] < FEATURES, other=0.0),
@@ -75,10 +75,11 @@ def sum_logits(
         logits -= peak[:, None]
         crossed += mass * drop
         # A vector for each position: a whole block of probabilities would not fit the registers.
-        for at in range(first_row // DEPTH, (tl.minimum(first_row + ROWS, rows) - 1) // DEPTH + 1):
-            chances = tl.load(final + tl.cast(at, tl.int64) * VOCABULARY + column, real, 0.0)
-            crossed += tl.where(position == at, tl.sum(logits * chances[None, :], 1), 0.0)
-            mass += tl.where(position == at, tl.sum(chances), 0.0)
+        last_row = tl.minimum(first_row + ROWS, rows) - 1
+        for current in range(first_row // DEPTH, last_row // DEPTH + 1):
+            final_p = tl.load(final + tl.cast(current, tl.int64) * VOCABULARY + column, real, 0.0)
+            crossed += tl.where(position == current, tl.sum(logits * final_p[None, :], 1), 0.0)
+            mass += tl.where(position == current, tl.sum(final_p), 0.0)
         shares = tl.exp(logits)
         weighted = tl.exp(drop) * (weighted + total * drop) + tl.sum(shares * logits, 1)
         total = tl.exp(drop) * total + tl.sum(shares, 1)
@@ -87,4 +88,4 @@ def sum_logits(
     field = tl.num_programs(1).to(tl.int64) * rows
     sums = (peak, total, weighted, crossed, mass, above, picked, top.to(tl.float32))
     for index in tl.static_range(8):
-        tl.store(into + index * field, sums[index], wanted < rows)
+        tl.store(into + index * field, sums[index], program_rows < rows)

@@ -1,8 +1,7 @@
 """One text, read at every position and every layer."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -44,6 +43,17 @@ class Grid:
         return int(self.states.shape[1] - 1)
 
 
+class _GridMeasures(NamedTuple):
+    """`Grid`'s arrays of these names, for some positions."""
+
+    entropy: Tensor
+    kl_to_final: Tensor
+    top_ids: Tensor
+    top_nats: Tensor
+    nats: Tensor
+    ranks: Tensor
+
+
 def read_grid(
     engine: Engine,
     text_of: TokenText,
@@ -55,33 +65,48 @@ def read_grid(
     """Call it as you would the engine's methods."""
     device = engine.readout.weight.device
     states = engine.stack.read_alone(tokens)
-    followed = torch.tensor([[after, *tracked.values()] for after in (*tokens[1:], 0)])
+    next_tokens = (*tokens[1:], 0)  # the last is a stand-in
+    followed = torch.tensor([[next_token, *tracked.values()] for next_token in next_tokens])
     # A position's logits are whole here, and twice over; as much again is left spare.
-    step = max(1, engine.work_memory // (16 * states.shape[1] * engine.readout.vocabulary))
-    parts = [
-        _measure(engine, own.to(device), ids.to(device))
-        for own, ids in zip(states.split(step), followed.split(step), strict=True)
-    ]
-    measures: list[Any] = [torch.cat(column).cpu().numpy() for column in zip(*parts, strict=True)]
-    if not all(np.isfinite(measure).all() for measure in measures):
-        raise ReslensError(overflow_message(engine.stack.dtype))
-    grid = Grid(model, lens, tokens, tracked, {}, states.float().cpu().numpy(), *measures)
-    grid.nats[-1, :, 0] = np.nan
-    named = {*tokens, *tracked.values(), *np.unique(grid.top_ids).tolist()}
-    grid.texts.update((token, text_of(token)) for token in named)
-    return grid
+    position_bytes = 16 * states.shape[1] * engine.readout.vocabulary
+    group_size = max(1, engine.work_memory // position_bytes)
+    groups = []
+    for start in range(0, len(tokens), group_size):
+        rows = slice(start, start + group_size)
+        groups.append(_measure(engine, states[rows].to(device), followed[rows].to(device)))
+
+    measures = {}
+    for name in _GridMeasures._fields:
+        measures[name] = torch.cat([getattr(group, name) for group in groups]).cpu().numpy()
+        if not np.isfinite(measures[name]).all():
+            raise ReslensError(overflow_message(engine.stack.dtype))
+    measures["nats"][-1, :, 0] = np.nan
+    named_tokens = {*tokens, *tracked.values(), *np.unique(measures["top_ids"]).tolist()}
+    texts = {token: text_of(token) for token in named_tokens}
+    return Grid(model, lens, tokens, tracked, texts, states.float().cpu().numpy(), **measures)
 
 
-def _measure(engine: Engine, states: Tensor, followed: Tensor) -> Sequence[Tensor]:
-    """`Grid`'s measures, in its order."""
+def _measure(engine: Engine, states: Tensor, followed: Tensor) -> _GridMeasures:
+    """Two tensors of (position, layer, vocabulary) are all that this holds."""
     shape = states.shape[:2]
     logits = engine.readout.logits(engine.features(states).flatten(0, 1)).unflatten(0, shape)
-    log_p = logits.log_softmax(2)  # (position, layer, vocabulary)
+    log_p = logits.log_softmax(2)
     p = torch.clamp(log_p, min=_FLOOR, out=logits).exp_()
-    crossed = -torch.bmm(p[:, -1:], log_p.mT)[:, 0]
-    entropy = -p.mul_(log_p).sum(2)  # from here on, p is only room to work in
-    best, top_ids = log_p.topk(_CANDIDATES)
-    own = log_p.gather(2, followed[:, None].expand(*shape, -1))
-    above = [torch.gt(log_p, one[..., None], out=p).sum(2) for one in own.unbind(2)]
-    ranks = torch.stack(above, 2).long() + 1
-    return entropy, (crossed - crossed[:, -1:]).clamp(min=0), top_ids, best.abs(), own.abs(), ranks
+    cross_entropy_from_final = -torch.bmm(p[:, -1:], log_p.mT)[:, 0]
+    final_entropy = cross_entropy_from_final[:, -1:]
+    scratch = p.mul_(log_p)
+    entropy = -scratch.sum(2)
+    top_log_p, top_ids = log_p.topk(_CANDIDATES)
+    followed_log_p = log_p.gather(2, followed[:, None].expand(*shape, -1))
+    tokens_above = [
+        torch.gt(log_p, token_log_p[..., None], out=scratch).sum(2)
+        for token_log_p in followed_log_p.unbind(2)
+    ]
+    return _GridMeasures(
+        entropy=entropy,
+        kl_to_final=(cross_entropy_from_final - final_entropy).clamp(min=0),
+        top_ids=top_ids,
+        top_nats=top_log_p.abs(),
+        nats=followed_log_p.abs(),
+        ranks=torch.stack(tokens_above, 2).long() + 1,
+    )

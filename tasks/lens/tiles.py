@@ -17,7 +17,7 @@ from reslens.tasks.lens.readout import Readout
 # exp() of anything lower adds nothing to a float32 sum, and on a CPU an underflow takes a
 # hundred times as long as an ordinary value.
 _FLOOR = -60.0
-_BIT = math.log(2)
+_NATS_PER_BIT = math.log(2)
 
 
 class Reduced(NamedTuple):
@@ -53,7 +53,8 @@ Summer = Callable[[Readout, Tensor, Tensor, Tensor, Tensor, Sizes], TileSums]
 
 def reduce_final(logits: Tensor, top: Tensor, emitted: Tensor, sizes: Sizes) -> Reduced:
     """Reduce (position, vocabulary) logits, and turn them into probabilities in place."""
-    peak, emitted_logit = logits.gather(1, top[:, None]), logits.gather(1, emitted[:, None])
+    peak = logits.gather(1, top[:, None])
+    emitted_logit = logits.gather(1, emitted[:, None])
     above, total, weighted = logits.new_empty(3, len(logits))
     step = max(1, sizes.strip // logits.shape[1])
     buffer = torch.empty_like(logits[:step])
@@ -67,7 +68,15 @@ def reduce_final(logits: Tensor, top: Tensor, emitted: Tensor, sizes: Sizes) -> 
         torch.sum(strip.mul_(scratch), 1, out=weighted[rows])
         torch.div(scratch, total[rows, None], out=strip)
     entropy = total.log() - weighted / total
-    return Reduced(peak[:, 0], total.log(), emitted_logit[:, 0], entropy, entropy, above, top)
+    return Reduced(
+        peak=peak[:, 0],
+        log_total=total.log(),
+        emitted_logit=emitted_logit[:, 0],
+        entropy=entropy,
+        from_final=entropy,
+        above=above,
+        top=top,
+    )
 
 
 def reduce_earlier(
@@ -76,20 +85,24 @@ def reduce_earlier(
     """Reduce the logits of (position, layer, feature). `final` is (position, vocabulary)."""
     bar = readout.logit_of(features, emitted)
     tiles = summer(readout, features, emitted, bar, final, sizes)
-    peak, highest = tiles.peak.max(0)
+    # Each tile's sums were taken from its own peak, and move down to the highest of them.
+    peak, peak_tile = tiles.peak.max(0)
     drops = tiles.peak - peak
     shares = drops.clamp(min=_FLOOR).exp()
     total = (tiles.total * shares).sum(0)
+    weighted = ((tiles.weighted + tiles.total * drops) * shares).sum(0)
+    crossed = (tiles.crossed + tiles.mass * drops).sum(0)
+    log_total = total.log()
     emitted_logit = tiles.emitted_logit.sum(0)
+    beat_itself = emitted_logit > bar  # as it may, since the bar was rounded apart from its tile
     return Reduced(
-        peak,
-        total.log(),
-        emitted_logit,
-        total.log() - ((tiles.weighted + tiles.total * drops) * shares).sum(0) / total,
-        total.log() - (tiles.crossed + tiles.mass * drops).sum(0),
-        # The bar was rounded apart from its tile, so the token may have beaten itself.
-        tiles.above.sum(0) - (emitted_logit > bar).float(),
-        tiles.top.gather(0, highest[None])[0].long(),
+        peak=peak,
+        log_total=log_total,
+        emitted_logit=emitted_logit,
+        entropy=log_total - weighted / total,
+        from_final=log_total - crossed,
+        above=tiles.above.sum(0) - beat_itself.float(),
+        top=tiles.top.gather(0, peak_tile[None])[0].long(),
     )
 
 
@@ -97,43 +110,54 @@ def sum_tiles(
     readout: Readout, features: Tensor, emitted: Tensor, bar: Tensor, final: Tensor, sizes: Sizes
 ) -> TileSums:
     """`bar` is the (position, layer) logit that `above` counts against."""
-    size = min(readout.vocabulary, sizes.tile_width(bar.numel()))
-    starts = range(0, readout.vocabulary, size)
-    step = max(1, sizes.strip // (bar.shape[1] * size))
-    tiles = TileSums(*final.new_zeros(len(TileSums._fields), len(starts), *bar.shape))
-    product, scratch = (
-        final.new_empty(bar.numel() * size),
-        final.new_empty(bar[:step].numel() * size),
-    )
-    highest = torch.full_like(bar, -torch.inf)
-    for at, start in enumerate(starts):
-        tile, sums = slice(start, start + size), TileSums(*(column[at] for column in tiles))
-        weights = final[:, None, tile]
-        width = weights.shape[2]
-        out = product[: bar.numel() * width].view(-1, width)
+    n_positions, n_layers = bar.shape
+    n_rows = n_positions * n_layers
+    tile_width = min(readout.vocabulary, sizes.tile_width(n_rows))
+    starts = range(0, readout.vocabulary, tile_width)
+    strip_positions = min(n_positions, max(1, sizes.strip // (n_layers * tile_width)))
+
+    tiles = TileSums(*final.new_zeros(len(TileSums._fields), len(starts), n_positions, n_layers))
+    tile_buffer = final.new_empty(n_rows * tile_width)
+    strip_buffer = final.new_empty(strip_positions * n_layers * tile_width)
+    highest_so_far = torch.full_like(bar, -torch.inf)
+    for index, start in enumerate(starts):
+        tile = slice(start, start + tile_width)
+        sums = TileSums(*(field[index] for field in tiles))  # views, which are filled in place
+        final_p = final[:, None, tile]
+        width = final_p.shape[2]  # the last tile may be narrower
+        out = tile_buffer[: n_rows * width].view(n_rows, width)
         logits = readout.logits(features.flatten(0, 1), tile, out).view(*bar.shape, width)
-        offsets = (emitted - start)[:, None, None].expand(*bar.shape, 1)
-        inside = offsets.clamp(0, width - 1)
-        sums.emitted_logit[:] = torch.where(inside == offsets, logits.gather(2, inside), 0)[..., 0]
-        sums.mass[:] = weights.sum(2)
-        strips = (whole.split(step) for whole in (logits, weights, bar, *sums))
-        for strip, weight, level, *into in zip(*strips, strict=True):
-            _sum_strip(strip, weight, level, scratch, TileSums(*into))
-        sums.top[:] = _top(logits, needed=sums.peak > highest) + start
-        torch.maximum(highest, sums.peak, out=highest)
+        sums.emitted_logit[:] = _pick(logits, emitted - start)
+        sums.mass[:] = final_p.sum(2)
+        # One split of each is quicker than a slice of each for every strip.
+        strips = [whole.split(strip_positions) for whole in (logits, final_p, bar, *sums)]
+        for strip_logits, strip_p, strip_bar, *strip_sums in zip(*strips, strict=True):
+            _sum_strip(strip_logits, strip_p, strip_bar, strip_buffer, TileSums(*strip_sums))
+        sums.top[:] = _top(logits, needed=sums.peak > highest_so_far) + start
+        torch.maximum(highest_so_far, sums.peak, out=highest_so_far)
     return tiles
 
 
-def _sum_strip(logits: Tensor, weights: Tensor, bar: Tensor, room: Tensor, sums: TileSums) -> None:
+def _pick(logits: Tensor, columns: Tensor) -> Tensor:
+    """(position, layer): the logit in each position's column, or 0 where the tile lacks that."""
+    columns = columns[:, None, None].expand(*logits.shape[:2], 1)
+    clamped = columns.clamp(0, logits.shape[2] - 1)
+    return torch.where(clamped == columns, logits.gather(2, clamped), 0)[..., 0]
+
+
+def _sum_strip(
+    logits: Tensor, final_p: Tensor, bar: Tensor, buffer: Tensor, sums: TileSums
+) -> None:
     """Changes `logits` in place, but keeps each row's highest where it is."""
-    scratch = room[: logits.numel()].view_as(logits)
+    scratch = buffer[: logits.numel()].view_as(logits)
     torch.amax(logits, 2, out=sums.peak)
     torch.sum(torch.gt(logits, bar[..., None], out=scratch), 2, out=sums.above)
     logits.sub_(sums.peak[..., None])
-    torch.sum(torch.mul(logits, weights, out=scratch), 2, out=sums.crossed)
-    bits = logits.mul_(1 / _BIT).clamp_(min=_FLOOR / _BIT)  # exp2 is the quicker on a CPU
+    torch.sum(torch.mul(logits, final_p, out=scratch), 2, out=sums.crossed)
+    # In bits, since exp2 is the quicker on a CPU.
+    bits = logits.mul_(1 / _NATS_PER_BIT).clamp_(min=_FLOOR / _NATS_PER_BIT)
     torch.sum(torch.exp2(bits, out=scratch), 2, out=sums.total)
-    torch.sum(scratch.mul_(bits), 2, out=sums.weighted).mul_(_BIT)
+    torch.sum(scratch.mul_(bits), 2, out=sums.weighted).mul_(_NATS_PER_BIT)
 
 
 def _top(logits: Tensor, needed: Tensor) -> Tensor:

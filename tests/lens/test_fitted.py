@@ -8,12 +8,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from safetensors.numpy import save_file
+from safetensors import safe_open
+from safetensors.numpy import load_file, save_file
 
 from reslens import InputError
 from reslens.tasks.lens.engine import Engine
 from reslens.tasks.lens.fitted import head_sample, load_lens
-from reslens.tasks.lens.fitted_file import LensFile, locate_lens, save_lens
+from reslens.tasks.lens.fitted_file import AffineMap, LensFile, locate_lens, save_lens
 from reslens.tasks.models.model_files import ModelFiles
 from tests.tiny import tiny_model
 
@@ -34,7 +35,7 @@ def engine():
 
 
 def ours(folder, engine):
-    maps = {at: (WEIGHTS[at].numpy(), BIASES[at].numpy()) for at in range(3)}
+    maps = {at: AffineMap(WEIGHTS[at].numpy(), BIASES[at].numpy()) for at in range(3)}
     save_lens(folder / "own", LensFile("own", maps, head_sample(engine.readout)), FILES, {})
     return folder / "own"
 
@@ -104,6 +105,26 @@ def test_a_model_without_a_revision_is_known_by_its_weights(engine, tmp_path):
     for other, cause in [({"seed": 1}, "other weights"), ({"hidden_size": 16}, "width is 32")]:
         with pytest.raises(InputError, match=cause):
             load_lens(file, engine_of(tiny_model(**other)))
+
+
+@pytest.mark.parametrize("from_end", [4096, 8192, 13_000])
+def test_a_lens_with_some_numbers_zeroed_is_refused(from_end, engine, tmp_path):
+    path = ours(tmp_path, engine)
+    content = bytearray(path.read_bytes())
+    start = len(content) - from_end
+    content[start : start + 4096] = bytes(4096)
+    path.write_bytes(content)
+    with pytest.raises(InputError, match="is damaged: its numbers do not have the hash"):
+        locate_lens(path, FILES, 3)
+
+
+def test_a_released_lens_has_no_hash_and_opens(engine, tmp_path):
+    path = ours(tmp_path, engine)
+    with safe_open(path, "numpy") as file:
+        metadata = file.metadata()
+    del metadata["sha256"]
+    save_file(load_file(path), tmp_path / "released", metadata)
+    assert locate_lens(tmp_path / "released", FILES, 3).digest == locate_lens(path, FILES, 3).digest
 
 
 class LeavesAMark:

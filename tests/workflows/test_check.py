@@ -11,7 +11,7 @@ from torch.overrides import TorchFunctionMode
 from typer.testing import CliRunner
 
 from reslens.cli.main import app
-from reslens.tasks.lens import proof, readout
+from reslens.tasks.lens import readout, throughput
 from reslens.workflows.check import _FAMILIES, _SMALL
 from tests.tiny import save_tiny, tiny_model
 
@@ -48,7 +48,7 @@ def test_each_path_is_checked_in_each_dtype_and_a_fault_is_placed(monkeypatch):
 
 
 def test_a_model_is_checked_on_its_own_paths_and_timed(tmp_path, monkeypatch):
-    monkeypatch.setattr(proof, "_SECONDS", 1e-6)
+    monkeypatch.setattr(throughput, "_SHORTEST_TIMING", 1e-6)
     status, found, said = check("--model", save_tiny(tmp_path, "bloom"), "--dtype", "bfloat16")
     assert (status, list(found["models"][0]["paths"])) == (0, ["padded", "stepped", "lens"])
     assert found["speed"]["share"] > 0 and "of the device's matrix rate" in said
@@ -65,7 +65,7 @@ def test_logits_that_are_rounded_are_found(tmp_path, monkeypatch):
 )
 def test_a_token_meets_only_the_chosen_experts(family, mlp):
     model, attention = tiny_model(family), 2 * 32 * 32 + 2 * 32 * 16
-    assert proof.weights_met(model.model.layers, model.config) == 3 * (attention + mlp)
+    assert throughput.weights_met(model.model.layers, model.config) == 3 * (attention + mlp)
 
 
 def test_it_imports_with_only_torch_transformers_numpy_and_pyarrow():

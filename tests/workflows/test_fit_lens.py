@@ -4,6 +4,7 @@ import json
 import os
 import random
 import re
+import shutil
 import signal
 from dataclasses import replace
 from functools import partial
@@ -22,8 +23,8 @@ from reslens.core.options import parse_options
 from reslens.core.progress import Progress
 from reslens.tasks.data.prose import running_text
 from reslens.tasks.data.source import DataSource
-from reslens.tasks.lens import fitted_plan as plan
-from reslens.workflows.fit_lens import check_fit, run_fit, with_room
+from reslens.tasks.lens import fit_regression, fit_tasks, fit_text
+from reslens.workflows.fit_lens import check_fit, run_fit, with_layer_groups
 from reslens.workflows.local import InProcess
 from tests.here import run_here
 from tests.tiny import save_tiny
@@ -44,7 +45,7 @@ def folder(tmp_path_factory):
 
 def checked(folder, out, family="gpt2", dataset="text.txt", **options):
     asked = parse_options(**{"dtype": "float32", "tokens": 2500} | options)
-    return with_room(check_fit(folder / family, folder / dataset, out, asked))
+    return with_layer_groups(check_fit(folder / family, folder / dataset, out, asked))
 
 
 def fitted_here(fit):
@@ -110,12 +111,14 @@ def test_a_run_under_a_lens_is_another_run_with_the_same_last_layer(folder, tmp_
 
 def test_the_lens_is_the_same_however_the_work_is_divided_and_ordered(folder, tmp_path):
     fit = checked(folder, tmp_path / "lens")
-    work = partial(plan.sum_stretch, InProcess.load(fit.model.files, fit.options).replica)
-    whole, pieces = plan.divide(fit.batches, 10**6, 3, 3), plan.divide(fit.batches, 1, 3, 2)
+    work = partial(fit_tasks.sum_shard, InProcess.load(fit.model.files, fit.options).replica)
+    whole = fit_regression.make_shards(fit.batches, 10**6, 3, 3)
+    pieces = fit_regression.make_shards(fit.batches, 1, 3, 2)
     assert (len(whole), len(pieces)) == (1, 2 * len(fit.batches))
     random.Random(0).shuffle(pieces)
     tokens = sum(batch.size for batch in fit.batches)
-    one, many = (plan.solve("", map(work, own), tokens).maps for own in (whole, pieces))
+    one = fit_regression.solve("", map(work, whole), tokens).maps
+    many = fit_regression.solve("", map(work, pieces), tokens).maps
     for layer in range(3):
         np.testing.assert_allclose(one[layer][0], many[layer][0], atol=1e-3)
 
@@ -147,7 +150,7 @@ def test_the_sums_of_a_70b_model_are_taken_in_groups_that_fit(folder, tmp_path, 
     large = replace(fit, model=replace(fit.model, facts=facts))
     for work_memory, at_once, passes in [(None, 40, 2), (6000, 10, 8), (1, 1, 80)]:
         options = parse_options(dtype="bfloat16", work_memory=work_memory)
-        planned = with_room(replace(large, options=options))
+        planned = with_layer_groups(replace(large, options=options))
         assert planned.layers_at_once == at_once
         assert planned.extra_bytes >= max(at_once * 8 * 8192**2, 80 * 2 * 8192**2)
         assert f"read {passes} times" in caplog.text
@@ -155,8 +158,8 @@ def test_the_sums_of_a_70b_model_are_taken_in_groups_that_fit(folder, tmp_path, 
 
 @given(st.integers(288, 9000), st.sampled_from([None, -1]), st.sampled_from([None, 16, 300, 4096]))
 def test_each_token_is_fitted_or_held_out_and_never_both(count, start, context):
-    held = plan.held_out_tokens(count * 8 // 9)
-    batches, spans = plan.cut_spans(range(count), count - held, start, context)
+    held = fit_text.held_out_tokens(count * 8 // 9)
+    batches, spans = fit_text.cut_spans(range(count), count - held, start, context)
     fitted = [token for batch in batches for token in batch.ravel().tolist() if token != start]
     assert fitted == list(range(count - held))
     assert not set(fitted) & set(spans.ravel().tolist())
@@ -185,9 +188,12 @@ def test_a_file_that_is_not_ours_is_left_whole(folder, tmp_path, name):
     assert (tmp_path / name).read_bytes() == weights
 
 
-def test_a_lens_inside_its_models_folder_is_refused(folder):
-    with pytest.raises(InputError, match="would change the model's folder"):
-        checked(folder, folder / "gpt2" / "lens.safetensors")
+def test_a_lens_inside_its_models_folder_serves_that_model(folder, tmp_path):
+    model = shutil.copytree(folder / "gpt2", tmp_path / "gpt2")
+    fitted, _ = fitted_here(
+        checked(tmp_path, model / "lens.safetensors", dataset=folder / "text.txt", tokens=300)
+    )
+    assert "the fitted lens lens.safetensors" in str(Lens(model, lens=fitted).inspect("a"))
 
 
 def test_text_comes_from_a_plain_file_or_a_column(tmp_path):
