@@ -1,12 +1,14 @@
-"""Fitted lenses: the time to fit and to use one, the memory of a fit, and tuned-lens's numbers.
+"""Fitted lenses: the time to fit and to use one, the memory of a fit, and the peers' numbers.
 
 python -m benchmarks.lenses fit --text FILE [--tokens 50000]
 python -m benchmarks.lenses cost --lens FILE [--repeats 5]
 python -m benchmarks.lenses memory
 python -m benchmarks.lenses peer [--peer-python .venv-peers/bin/python]
+python -m benchmarks.lenses parts [--model ID] [--peer-python .venv-peers/bin/python]
 """
 
 import argparse
+import json
 import multiprocessing
 import statistics
 import subprocess
@@ -106,21 +108,45 @@ def peer(arguments: argparse.Namespace) -> None:
         raise SystemExit("reslens and tuned-lens disagree")
 
 
+def parts(arguments: argparse.Namespace) -> None:
+    """`inspect --parts` against TransformerLens's direct logit attribution."""
+    text, word = "The Eiffel Tower is in the city of", "Paris"
+    command = [*RESLENS, "inspect", text, "--model", arguments.model, "--track", word]
+    printed = subprocess.run([*command, "--parts", "--json"], check=True, stdout=subprocess.PIPE)
+    view = json.loads(printed.stdout)
+    token_ids = [row["token_id"] for row in view["layers"] if row["layer"] == 0]
+    word_id = AutoTokenizer.from_pretrained(arguments.model).encode(
+        f" {word}", add_special_tokens=False
+    )[0]
+    script = Path(__file__).parent / "peers" / "transformer_lens_parts.py"
+    with tempfile.TemporaryDirectory() as folder:
+        out = Path(folder) / "parts.npy"
+        peer_arguments = [arguments.model, json.dumps(token_ids), str(word_id), out]
+        subprocess.run([arguments.peer_python, script, *peer_arguments], check=True)
+        theirs = np.load(out)
+    ours = [row["centred_contribution"] for row in view["parts"] if row["part"] != "bias"]
+    largest = abs(np.reshape(ours, theirs.shape) - theirs).max()
+    print(f"largest difference over {theirs.size} parts: {largest:.1e}")
+    if not largest <= 5e-3:
+        raise SystemExit("reslens and TransformerLens disagree")
+
+
 def main() -> None:
-    parts = {part.__name__: part for part in (fit, cost, memory, peer)}
+    benchmarks = {function.__name__: function for function in (fit, cost, memory, peer, parts)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=parts)
+    parser.add_argument("benchmark", choices=benchmarks)
+    parser.add_argument("--model", default=MODEL)
     parser.add_argument("--text", type=Path)
     parser.add_argument("--tokens", type=int, default=50_000)
     parser.add_argument("--lens")
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--peer-python", default=".venv-peers/bin/python")
     arguments = parser.parse_args()
-    if (needed := {"fit": "text", "cost": "lens"}.get(arguments.part)) and not getattr(
-        arguments, needed
-    ):
-        parser.error(f"{arguments.part} needs --{needed}")
-    parts[arguments.part](arguments)
+    if arguments.benchmark == "fit" and not arguments.text:
+        parser.error("fit needs --text")
+    if arguments.benchmark == "cost" and not arguments.lens:
+        parser.error("cost needs --lens")
+    benchmarks[arguments.benchmark](arguments)
 
 
 if __name__ == "__main__":

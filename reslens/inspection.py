@@ -1,7 +1,7 @@
 """What `Lens.inspect` returns: one text, at every position and every layer."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,11 +12,13 @@ from numpy.typing import NDArray
 from rich.console import Console
 
 from reslens.core.errors import InputError
-from reslens.core.files import write_files
+from reslens.core.files import PAGE, claim_files, refuse_run_report, write_files
 from reslens.core.options import Options
+from reslens.tasks.lens.parts import Attribution, attribute_logits
 from reslens.tasks.lens.positions import Grid, read_grid
+from reslens.tasks.models.blocks import UnsupportedModelError
 from reslens.tasks.prompts.encoding import Tokens
-from reslens.tasks.report import cells
+from reslens.tasks.report import cells, parts_table
 from reslens.workflows.job import Model
 from reslens.workflows.local import InProcess, data_of
 from reslens.workflows.preparation import make_job
@@ -33,8 +35,9 @@ class Inspection:
     `shade` is "probability" (the top token's), "entropy" or "cross_entropy" (the next token's).
     """
 
-    def __init__(self, grid: Grid) -> None:
+    def __init__(self, grid: Grid, attribution: Attribution | None = None) -> None:
         self._grid = grid
+        self._attribution = attribution
 
     @property
     def tokens(self) -> list[str]:
@@ -51,7 +54,8 @@ class Inspection:
         """A row for each position and layer. The last position has no next token."""
         grid = self._grid
         position, layer = np.indices(grid.entropy.shape).reshape(2, -1)
-        tops, nats = grid.top_ids[..., 0].ravel(), grid.nats[..., 0].ravel()
+        tops = grid.top_ids[..., 0].ravel()
+        nats = grid.nats[..., 0].ravel()
         tokens = pa.array([*self.tokens, None], pa.string())
         return pa.table(
             {
@@ -87,6 +91,24 @@ class Inspection:
             }
         )
 
+    @property
+    def parts(self) -> pa.Table:
+        """A row for each position, tracked word and part of its logit. It needs `parts=True`.
+
+        A word's `contribution`s at a position sum to the model's logit, before any soft cap.
+        """
+        return parts_table.arrow_parts(self._grid, self._required_attribution())
+
+    def plot_parts(self, position: int = -1) -> "Figure":
+        """The parts of each tracked word's logit, after the token at `position`."""
+        from reslens.tasks.report.figures.canvas import drawn
+        from reslens.tasks.report.figures.parts_figure import parts_figure
+
+        count = len(self.states)
+        if not isinstance(position, int | np.integer) or not -count <= position < count:
+            raise InputError(f"no such position: {position!r}; the text has 0 to {count - 1}")
+        return drawn(parts_figure, self._grid, self._required_attribution(), position % count)
+
     def plot(self, shade: str = "probability", positions: Positions = None) -> "Figure":
         """More than 60 positions are drawn without their tokens; `positions` picks fewer."""
         from reslens.tasks.report.figures.canvas import drawn
@@ -100,50 +122,89 @@ class Inspection:
         print(self._printed(shade, positions))
 
     def save(self, path: str | os.PathLike[str], shade: str = "probability") -> Path:
-        """Write the page to an .html file, or with its figure into a folder. Returns its path."""
+        """Write the page to an .html file, or with its figures into a folder. Returns its path."""
         from reslens.tasks.report.figures.canvas import render
         from reslens.tasks.report.figures.grid_figure import grid_figure
+        from reslens.tasks.report.figures.parts_figure import parts_figure
         from reslens.tasks.report.pages.grid_page import grid_page
+        from reslens.tasks.report.pages.parts_section import parts_section, with_section
 
-        grid, shading, (folder, names) = self._grid, cells.shading_of(shade), files_at(path)
-        figures = render("positions", grid_figure, grid, shading, range(len(self.states)))
-        files = {names[0]: grid_page(grid, shading, figures), **figures}
-        write_files(folder, {name: files[name] for name in names})
-        return folder / names[0]
+        grid, attribution = self._grid, self._attribution
+        shading = cells.shading_of(shade)
+        page_path = claim_output(path, parts=attribution is not None)
+        positions = range(len(self.states))
+        figures = render("positions", grid_figure, grid, shading, positions)
+        page = grid_page(grid, shading, figures)
+        if attribution:
+            figures |= render("parts", parts_figure, grid, attribution, positions[-1])
+            page = with_section(page, parts_section(grid, attribution, figures["parts.png"]))
+        files = {page_path.name: page}
+        if not _is_page(path):
+            files |= figures
+        write_files(page_path.parent, files)
+        return page_path
 
     def __repr__(self) -> str:
         return self._printed("probability", None)
 
     def _repr_html_(self) -> str:
         from reslens.tasks.report.pages.grid_page import grid_fragment
+        from reslens.tasks.report.pages.parts_section import parts_section
 
-        return grid_fragment(self._grid, cells.SHADINGS["probability"])
+        html = grid_fragment(self._grid, cells.SHADINGS["probability"])
+        if self._attribution:
+            html += parts_section(self._grid, self._attribution)
+        return html
 
     def _printed(self, shade: str, positions: Positions) -> str:
         console = Console(soft_wrap=True, force_jupyter=False)
         rows = cells.rows_of(len(self.states), positions, cells.ROWS)
         with console.capture() as captured:
             console.print(cells.terminal_grid(self._grid, cells.shading_of(shade), rows, console))
-        return captured.get().rstrip()
+        text = captured.get().rstrip()
+        if self._attribution:
+            text += "\n\n" + parts_table.terminal_parts(self._grid, self._attribution, rows[-1])
+        return text
+
+    def _required_attribution(self) -> Attribution:
+        if self._attribution is None:
+            raise InputError("this inspection has no parts; make it with inspect(..., parts=True)")
+        return self._attribution
 
     def _texts(self, tokens: Iterable[Any]) -> list[str]:
         return [self._grid.texts[token] for token in tokens]
 
 
-def files_at(path: str | os.PathLike[str]) -> tuple[Path, list[str]]:
-    """The folder that `save` writes into, and its files there, the page first."""
-    place = Path(path).expanduser()
-    if place.suffix.lower() in (".html", ".htm"):
-        return place.parent, [place.name]
-    return place, ["report.html", "positions.png", "positions.pdf"]
+def claim_output(path: str | os.PathLike[str], parts: bool) -> Path:
+    """Where `save` writes its page, unless a run's report or a user's file is in the way."""
+    location = Path(path).expanduser()
+    if _is_page(path):
+        page, figures = location, []
+    else:
+        page, figures = location / PAGE, ["positions.png", "positions.pdf"]
+        if parts:
+            figures += ["parts.png", "parts.pdf"]
+    refuse_run_report(page)
+    claim_files(page.parent, [page.name, *figures])
+    return page
+
+
+def _is_page(path: str | os.PathLike[str]) -> bool:
+    return Path(path).suffix.lower() in (".html", ".htm")
+
+
+def check_parts(track: Collection[str]) -> None:
+    if not track:
+        raise InputError("--parts needs a word whose logit to take apart; give one with --track")
 
 
 def encode_text(
     model: Model, text: str, track: str | Sequence[str], options: Options
 ) -> tuple[Tokens, dict[str, int]]:
     """The text's tokens, and each word's first as it would be written next. It needs no weights."""
-    words = list(track) if isinstance(track, Iterable) and not isinstance(track, str) else [track]
-    if not all(isinstance(given, str) for given in (text, *words)):
+    is_several = isinstance(track, Iterable) and not isinstance(track, str)
+    words: list[Any] = list(track) if is_several else [track]
+    if not all(isinstance(value, str) for value in (text, *words)):
         raise InputError("inspect takes one text, as a string, and words to track, as strings")
     if not all(word.strip(" \t") for word in words):
         raise InputError("a word to track is empty")
@@ -152,17 +213,32 @@ def encode_text(
     (encoded,) = job.encoder.encode(data.table.to_pylist())
     if encoded.reason:
         raise InputError(f"cannot inspect the text: {encoded.reason}")
-    firsts = (encoded.answer_ids[encoded.answer_of.index(at)][0] for at in range(len(words)))
-    return encoded.context, dict(zip(words, firsts, strict=True))
+    first_tokens = {}
+    for index, word in enumerate(words):
+        first_spelling = encoded.answer_ids[encoded.answer_of.index(index)]
+        first_tokens[word] = first_spelling[0]
+    return encoded.context, first_tokens
 
 
 def inspect_text(
-    executor: InProcess, text: str, track: str | Sequence[str] | None, options: Options
+    executor: InProcess,
+    text: str,
+    track: str | Sequence[str] | None,
+    options: Options,
+    parts: bool = False,
 ) -> Inspection:
     model, replica = executor.model, executor.replica
     tokens, tracked = encode_text(model, text, () if track is None else track, options)
-    lens = model.lens.name if model.lens else None
+    if parts:
+        check_parts(tracked)
+    engine, name = replica.engine, model.files.name
+    lens_name = model.lens.name if model.lens else None
     with replica.evaluating():
-        return Inspection(
-            read_grid(replica.engine, replica.text, tokens, tracked, model.files.name, lens)
-        )
+        grid = read_grid(engine, replica.text, tokens, tracked, name, lens_name)
+        if not parts:
+            return Inspection(grid)
+        try:
+            words = list(tracked.values())
+            return Inspection(grid, attribute_logits(engine.stack, engine.readout, tokens, words))
+        except UnsupportedModelError as error:
+            raise InputError(f"cannot use --parts with {name}: {error}") from error

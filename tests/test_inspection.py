@@ -10,6 +10,9 @@ from typer.testing import CliRunner
 
 from reslens import InputError, Lens
 from reslens.cli.main import app
+from reslens.core.files import refuse_run_report
+from reslens.core.options import parse_options
+from reslens.inspection import inspect_text
 from reslens.tasks.models import loading
 from tests.tiny import save_tiny, tiny_model, tiny_tokenizer
 
@@ -84,6 +87,62 @@ def test_a_terminal_gets_shades_or_else_numbers_and_no_control_code(lens, monkey
     assert max(map(len, bare.splitlines()[2 : 3 + len(view.tokens)])) <= 40
 
 
+def with_parts(lens, text, track):
+    return inspect_text(lens._executor, text, track, parse_options(), parts=True)
+
+
+@torch.no_grad()
+def test_the_parts_show_the_models_logit_in_a_table_a_terminal_a_figure_and_a_page(lens, tmp_path):
+    tokenizer, words = tiny_tokenizer(), ["dog", "<b>\x1b$"]
+    view = with_parts(lens, TEXT, words)
+    logits = tiny_model()(torch.tensor([[0, *tokenizer.encode(TEXT)]])).logits[0]
+    dog = logits[:, tokenizer.encode(" dog")[0]]
+
+    rows = [row for row in view.parts.to_pylist() if row["word"] == "dog"]
+    for position, logit in enumerate(dog.tolist()):
+        parts = [row for row in rows if row["position"] == position]
+        assert sum(row["contribution"] for row in parts) == pytest.approx(logit, abs=1e-4)
+    in_blocks = [(layer, part) for layer in (1, 2, 3) for part in ("attention", "mlp")]
+    named = [(row["layer"], row["part"]) for row in parts]
+    assert named == [(0, "embedding"), *in_blocks, (3, "bias")]
+
+    assert re.search(rf"bias +{dog[-1]:.2f} +{dog[-1] - logits[-1].mean():.2f}\n", str(view))
+    assert "\x1b" not in str(view)
+    panel = view.plot_parts().axes[0]
+    assert panel.lines[0].get_ydata()[-1] == pytest.approx(dog[-1].item(), abs=1e-4)
+    attention = [row["contribution"] for row in parts if row["part"] == "attention"]
+    assert [bar.get_height() for bar in panel.containers[0]] == pytest.approx(attention)
+
+    page = view.save(tmp_path).read_text()
+    section = page[page.index('<section id="parts">') : page.index("<footer")]
+    assert f">{dog[-1]:.2f}<" in section and "<img" in section and "&lt;b&gt;" in section
+    assert (tmp_path / "parts.pdf").exists() and 'id="parts"' in view._repr_html_()
+    refuse_run_report(tmp_path / "report.html")  # it is none, so it may be saved again
+
+
+def test_a_model_whose_parts_do_not_add_up_is_refused_for_that_alone():
+    lens = Lens(tiny_model("opt", do_layer_norm_before=False), tiny_tokenizer())
+    with pytest.raises(InputError, match=r"cannot use --parts with .*layer 1 is not"):
+        with_parts(lens, TEXT, "dog")
+    assert len(lens.inspect(TEXT, "dog").tracked)
+
+
+def test_a_runs_report_is_not_replaced(lens, tmp_path):
+    generation = lens.generate("the cat", max_new_tokens=1)
+    stored_page = generation.save(tmp_path / generation._run.info.run_id)
+    (run_page := tmp_path / "moved" / "report.html").parent.mkdir()
+    run_page.write_text("<title>gpt2 on epie · reslens</title>")
+    (tmp_path / "link").symlink_to(stored_page.parent)
+    view = lens.inspect(TEXT)
+    for page in (stored_page, run_page, tmp_path / "link" / "report.html"):
+        before = page.read_bytes()
+        for out in (page, page.parent):
+            with pytest.raises(InputError, match="is the report of a run"):
+                view.save(out)
+        assert page.read_bytes() == before
+    refuse_run_report(stored_page.parent.rename(tmp_path / "saved") / "report.html")
+
+
 def test_bad_input_is_named(lens):
     view = lens.inspect(TEXT)
     assert len(view.tracked) == 0
@@ -92,6 +151,9 @@ def test_bad_input_is_named(lens):
         (lambda: lens.inspect([TEXT]), "one text"),
         (lambda: lens.inspect(TEXT, track=[""]), "word to track is empty"),
         (lambda: lens.inspect(TEXT * 200), "context length"),
+        (lambda: with_parts(lens, TEXT, ()), "needs a word"),
+        (lambda: view.parts, "parts=True"),
+        (lambda: view.plot_parts(500), "no such position"),
         (lambda: view.plot("red"), "not one of probability"),
         (lambda: view.plot(positions=range(500, 510)), "no such positions"),
     ]:
@@ -109,12 +171,15 @@ def test_the_command_saves_a_page_and_refuses_before_loading(tmp_path, monkeypat
     assert len(found["layers"]) == len(found["tracked"]) == 4 * len(found["tokens"])
     assert str(tmp_path) not in (page := (tmp_path / "page.html").read_text())
     assert "model, layer by layer" in page
+    with_option = json.loads(invoke(TEXT, "--track", "dog", "--parts", "--json"))
+    assert "parts" not in found and len(with_option["parts"]) == 8 * len(found["tokens"])
     assert "Positions 2 to 3 of" in invoke(TEXT, "--positions", "2:4", "--shade", "cross-entropy")
 
     monkeypatch.delattr(loading, "load_model")
     (mine := tmp_path / "mine.html").write_text("mine")
     for arguments in [
         (TEXT, "--out", mine),
+        (TEXT, "--parts"),
         (TEXT, "--shade", "red"),
         (TEXT, "--positions", "90:"),
         (TEXT, "--lens", mine),

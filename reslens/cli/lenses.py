@@ -8,7 +8,6 @@ from typer import Argument, Option
 
 from reslens.cli.signature import Json, with_options
 from reslens.core.errors import InputError
-from reslens.core.files import claim_files
 from reslens.core.options import (
     DEFAULT_MODEL,
     FIT_OPTIONS,
@@ -44,9 +43,11 @@ def fit_lens(
         return
     say(f"Fitted to {fitted.tokens:,} tokens, with {fitted.held_out_tokens:,} more held out.")
     say("KL to the final layer on those, in nats; expect more on other kinds of text.\n")
-    rows = (row.values() for row in fitted.kl.to_pylist())
-    shown = [[layer, *(f"{value:10.3f}" for value in values)] for layer, *values in rows]
-    say_table(["layer", "logit lens", "fitted lens", "standard error"], shown)
+    rows = []
+    for row in fitted.kl.to_pylist():
+        nats = [f"{row[column]:10.3f}" for column in ("before", "after", "standard_error")]
+        rows.append([row["layer"], *nats])
+    say_table(["layer", "logit lens", "fitted lens", "standard error"], rows)
     say(f"\nlens    {fitted.path}\nfigure  {fitted.figure}")
 
 
@@ -58,6 +59,10 @@ def inspect(
     track: Annotated[
         list[str] | None, Option(metavar="WORD", help="Follow this word; may be repeated.")
     ] = None,
+    parts: Annotated[
+        bool,
+        Option("--parts", help="Show what each attention and MLP adds to a tracked word's logit."),
+    ] = False,
     shade: Annotated[
         str, Option(metavar="probability|entropy|cross-entropy", help="What colours a cell.")
     ] = "probability",
@@ -70,11 +75,9 @@ def inspect(
     json: Json = False,
 ) -> None:
     """Show each layer's prediction after each token of a text."""
-    if not (ends := re.fullmatch(r"(-?[0-9]{1,9})?:(-?[0-9]{1,9})?", positions or ":")):
-        raise InputError(f"--positions {positions}: give FROM:TO, such as 100:120")
-    rows = slice(*(end and int(end) for end in ends.groups())) if positions else None
+    rows = _parse_positions(positions) if positions else None
 
-    from reslens.inspection import encode_text, files_at, inspect_text
+    from reslens.inspection import check_parts, claim_output, encode_text, inspect_text
     from reslens.tasks.models.facts import model_facts
     from reslens.tasks.models.loading import load_tokenizer
     from reslens.tasks.models.model_files import locate_model
@@ -83,18 +86,32 @@ def inspect(
     from reslens.workflows.local import InProcess
 
     shading_of(shade)
+    if parts:
+        check_parts(track or ())
     if out:
-        claim_files(*files_at(out))
+        claim_output(out, parts)
     files = locate_model(model, options.revision, options.trust_remote_code)
-    known = Model(files, model_facts(files), load_tokenizer(files))
-    rows_of(len(encode_text(known, text, track or (), options)[0]), rows)
+    without_weights = Model(files, model_facts(files), load_tokenizer(files))
+    tokens, _ = encode_text(without_weights, text, track or (), options)
+    rows_of(len(tokens), rows)  # refuses positions that the text lacks
+
     note(f"loading {model}")
-    view = inspect_text(InProcess.load(files, options), text, track, options)
+    view = inspect_text(InProcess.load(files, options), text, track, options, parts)
     page = view.save(out, shade) if out else None
     if json:
         tables = {"layers": view.layers.to_pylist(), "tracked": view.tracked.to_pylist()}
+        if parts:
+            tables["parts"] = view.parts.to_pylist()
         say_json({"model": model, "tokens": view.tokens, **tables, "report": page})
         return
     view.print(shade, rows)
     if page:
         note(f"\npage  {page}")
+
+
+def _parse_positions(positions: str) -> slice:
+    ends = re.fullmatch(r"(-?[0-9]{1,9})?:(-?[0-9]{1,9})?", positions)
+    if not ends:
+        raise InputError(f"--positions {positions}: give FROM:TO, such as 100:120")
+    start, stop = ends.groups()
+    return slice(int(start) if start else None, int(stop) if stop else None)

@@ -1,0 +1,69 @@
+"""What each layer's attention and MLP add to the tracked words' logits."""
+
+import io
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from reslens.tasks.lens.parts import Attribution, LogitParts
+from reslens.tasks.lens.positions import Grid
+from reslens.tasks.report.cells import label_of, tracked_labels
+from reslens.tasks.report.figures import fonts
+from reslens.tasks.report.figures.canvas import heading, label, place
+from reslens.tasks.report.figures.palette import INK, MUTED, SERIES
+from reslens.tasks.report.wording import short_names
+
+MOST_WORDS = 12  # a row each
+_WIDTH, _ROW, _HEADING = 7.5, 2.4, 0.8  # inches
+_BAR = 0.38  # of a layer
+_ATTENTION, _MLP = SERIES[0], SERIES[4]  # dark and light, so they also differ in grey
+
+
+class _PartsFigure(Figure):
+    def _repr_png_(self) -> bytes:
+        """A notebook shows a plain Figure only once pyplot has been used."""
+        png = io.BytesIO()
+        self.savefig(png, format="png", dpi=130)
+        return png.getvalue()
+
+
+def parts_figure(grid: Grid, attribution: Attribution, position: int) -> Figure:
+    """A row for each word: the parts of its logit, and of its centred logit."""
+    names = tracked_labels(grid)[:MOST_WORDS]
+    figure = _PartsFigure((_WIDTH, _HEADING + _ROW * len(names)))
+    (model,) = short_names([grid.model])
+    after = label_of(grid, grid.token_ids[position]).strip()
+    subtitle = f"{model}, after “{after}” at position {position}."
+    if len(names) < len(grid.tracked):
+        subtitle += f" The first {len(names)} of {len(grid.tracked)} words."
+    heading(figure, "What each layer's attention and MLP add to a word's logit", subtitle)
+
+    for word, name in enumerate(names):
+        bottom = _ROW * (len(names) - 1 - word) + 0.46
+        left = place(figure, 0.65, bottom, 3.0, _ROW - 0.8)
+        right = place(figure, 4.35, bottom, 3.0, _ROW - 0.8)
+        name = fonts.fit(name, 9, 1.3)
+        _draw_parts(left, attribution.logit, position, word)
+        _draw_parts(right, attribution.centred, position, word)
+        label(left, f"{name}: its logit", "Layer", "Added to the logit")
+        label(right, f"{name}: less the mean of all tokens", "Layer", "Added to the centred logit")
+
+    handles, labels = figure.axes[0].get_legend_handles_labels()
+    below_heading = (0.1 / _WIDTH, 1 - 0.5 / figure.get_figheight())
+    figure.legend(handles, labels, loc="upper left", bbox_to_anchor=below_heading, ncols=4)
+    return figure
+
+
+def _draw_parts(axes: Axes, parts: LogitParts, position: int, word: int) -> None:
+    attention, mlp = parts.attention[position, :, word], parts.mlp[position, :, word]
+    layers = np.arange(1, len(attention) + 1)
+    axes.bar(layers - _BAR / 2, attention, _BAR, color=_ATTENTION, label="Attention")
+    axes.bar(layers + _BAR / 2, mlp, _BAR, color=_MLP, label="MLP")
+    start = parts.embedding[position, word] + parts.bias[word]
+    so_far = np.cumsum([start, *(attention + mlp)])
+    axes.plot(so_far, color=INK, lw=0.9, marker=".", ms=3, label="Sum, with embedding and bias")
+    axes.axhline(0, color=MUTED, lw=0.6)
+    axes.set_xlim(-0.5, len(layers) + 0.6)
+    axes.xaxis.set_major_locator(MaxNLocator(8, integer=True, steps=[1, 2, 4, 5, 10]))
