@@ -71,7 +71,8 @@ class _FrozenReadout:
     def _spread(self, vectors: Tensor) -> Tensor:
         if self._subtracts_mean:
             vectors = vectors - vectors.mean(1, keepdim=True)
-        return vectors.norm(dim=1, keepdim=True).clamp(min=1e-12)
+        lengths: Tensor = vectors.norm(dim=1, keepdim=True)
+        return lengths.clamp(min=1e-12)
 
 
 def attribute_logits(

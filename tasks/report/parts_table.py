@@ -32,7 +32,7 @@ class WordParts:
 
 def word_tables(grid: Grid, attribution: Attribution, position: int) -> list[WordParts]:
     after = label_of(grid, grid.token_ids[position]).strip()
-    labels = ["embedding", *(str(layer) for layer in range(1, grid.n_layers + 1)), "bias"]
+    labels = ["embedding", *(str(layer) for layer in range(1, grid.n_layers + 1)), "plus bias"]
     tables = []
     for word, name in enumerate(tracked_labels(grid)):
         logit = _cells(attribution.logit, position, word)

@@ -5,6 +5,7 @@ import io
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from reslens.tasks.lens.parts import Attribution, LogitParts
@@ -12,11 +13,11 @@ from reslens.tasks.lens.positions import Grid
 from reslens.tasks.report.cells import label_of, tracked_labels
 from reslens.tasks.report.figures import fonts
 from reslens.tasks.report.figures.canvas import heading, label, place
-from reslens.tasks.report.figures.palette import INK, MUTED, SERIES
+from reslens.tasks.report.figures.palette import MUTED, SERIES
 from reslens.tasks.report.wording import short_names
 
 MOST_WORDS = 12  # a row each
-_WIDTH, _ROW, _HEADING = 7.5, 2.4, 0.8  # inches
+_WIDTH, _ROW, _HEADING = 7.5, 2.4, 0.55  # inches
 _BAR = 0.38  # of a layer
 _ATTENTION, _MLP = SERIES[0], SERIES[4]  # dark and light, so they also differ in grey
 
@@ -35,7 +36,8 @@ def parts_figure(grid: Grid, attribution: Attribution, position: int) -> Figure:
     figure = _PartsFigure((_WIDTH, _HEADING + _ROW * len(names)))
     (model,) = short_names([grid.model])
     after = label_of(grid, grid.token_ids[position]).strip()
-    subtitle = f"{model}, after “{after}” at position {position}."
+    subtitle = f"{model}, after “{after}” at position {position}. "
+    subtitle += "Centred is less the mean of all tokens."
     if len(names) < len(grid.tracked):
         subtitle += f" The first {len(names)} of {len(grid.tracked)} words."
     heading(figure, "What each layer's attention and MLP add to a word's logit", subtitle)
@@ -47,23 +49,24 @@ def parts_figure(grid: Grid, attribution: Attribution, position: int) -> Figure:
         name = fonts.fit(name, 9, 1.3)
         _draw_parts(left, attribution.logit, position, word)
         _draw_parts(right, attribution.centred, position, word)
-        label(left, f"{name}: its logit", "Layer", "Added to the logit")
-        label(right, f"{name}: less the mean of all tokens", "Layer", "Added to the centred logit")
-
-    handles, labels = figure.axes[0].get_legend_handles_labels()
-    below_heading = (0.1 / _WIDTH, 1 - 0.5 / figure.get_figheight())
-    figure.legend(handles, labels, loc="upper left", bbox_to_anchor=below_heading, ncols=4)
+        logit = attribution.logit.total[position, word]
+        centred = attribution.centred.total[position, word]
+        label(left, f"{name}: logit {logit:z.2f}", "Layer", "Added to the logit")
+        label(right, f"{name}: centred logit {centred:z.2f}", "Layer", "Added to the centred logit")
     return figure
 
 
 def _draw_parts(axes: Axes, parts: LogitParts, position: int, word: int) -> None:
     attention, mlp = parts.attention[position, :, word], parts.mlp[position, :, word]
     layers = np.arange(1, len(attention) + 1)
-    axes.bar(layers - _BAR / 2, attention, _BAR, color=_ATTENTION, label="Attention")
-    axes.bar(layers + _BAR / 2, mlp, _BAR, color=_MLP, label="MLP")
-    start = parts.embedding[position, word] + parts.bias[word]
-    so_far = np.cumsum([start, *(attention + mlp)])
-    axes.plot(so_far, color=INK, lw=0.9, marker=".", ms=3, label="Sum, with embedding and bias")
+    rest = parts.embedding[position, word] + parts.bias[word]
+    attention_label = f"Attention, {attention.sum():+z.2f} in all"
+    keys = [
+        axes.bar(layers - _BAR / 2, attention, _BAR, color=_ATTENTION, label=attention_label),
+        axes.bar(layers + _BAR / 2, mlp, _BAR, color=_MLP, label=f"MLP, {mlp.sum():+z.2f}"),
+        Patch(visible=False, label=f"Embedding and bias, {rest:+z.2f}"),
+    ]
+    axes.legend(handles=keys, loc="best", handlelength=1)
     axes.axhline(0, color=MUTED, lw=0.6)
-    axes.set_xlim(-0.5, len(layers) + 0.6)
+    axes.set_xlim(0.4, len(layers) + 0.6)
     axes.xaxis.set_major_locator(MaxNLocator(8, integer=True, steps=[1, 2, 4, 5, 10]))
