@@ -29,19 +29,20 @@ def probed_run(n: int, n_layers: int, width: int) -> StoredRun:
     rng, ids = np.random.default_rng(0), np.arange(min(n, DISTINCT_TOKENS), dtype=np.int32)
     vectors = column_of(rng.standard_normal((len(ids), width), np.float32))
     tokens = run.rows.tokens
-    at = tokens.column_names.index("token_id")
-    tokens = tokens.set_column(at, "token_id", pa.array(rng.choice(ids, n)))
+    column = tokens.column_names.index("token_id")
+    tokens = tokens.set_column(column, "token_id", pa.array(rng.choice(ids, n)))
     embeddings = pa.table([ids, vectors], schema=EMBEDDINGS)
     return replace(run, rows=replace(run.rows, tokens=tokens, embeddings=embeddings))
 
 
 def measure(n: int, n_layers: int, repeats: int, memory: bool, width: int | None) -> str:
     run = probed_run(n, n_layers, width) if width else synthetic_run(n, n_layers, width=768)
-    seconds = []
+    seconds, cpu_seconds = [], []
     for _ in range(repeats):
-        start = time.perf_counter()
+        start, cpu_start = time.perf_counter(), time.process_time()
         analyse(run)
         seconds.append(time.perf_counter() - start)
+        cpu_seconds.append(time.process_time() - cpu_start)
     peak = "-"
     if memory:  # in a pass of its own, as tracing slows the work
         tracemalloc.start()
@@ -49,7 +50,8 @@ def measure(n: int, n_layers: int, repeats: int, memory: bool, width: int | None
         peak = f"{tracemalloc.get_traced_memory()[1] / 1e6:,.0f}"
         tracemalloc.stop()
     rows = sum(table.nbytes for table in run.rows.tables().values()) / 1e6
-    return f"| {n:,} | {n_layers + 1} | {statistics.median(seconds):.2f} | {rows:,.0f} | {peak} |"
+    times = f"{statistics.median(seconds):.2f} | {statistics.median(cpu_seconds):.2f}"
+    return f"| {n:,} | {n_layers + 1} | {times} | {rows:,.0f} | {peak} |"
 
 
 def main() -> None:
@@ -60,8 +62,8 @@ def main() -> None:
     parser.add_argument("--memory", action="store_true", help="trace the peak of array memory")
     parser.add_argument("--probe-width", type=int, help="store states of this width")
     options = parser.parse_args()
-    print("| examples | layers | seconds | rows, MB | peak beyond rows, MB |")
-    print("| --- | --- | --- | --- | --- |")
+    print("| examples | layers | seconds | CPU seconds | rows, MB | peak beyond rows, MB |")
+    print("| --- | --- | --- | --- | --- | --- |")
     for n_layers in options.layers:
         for n in options.sizes:
             print(

@@ -4,8 +4,9 @@ import os
 from pathlib import Path
 
 from reslens.storage.database import Database
+from reslens.tasks.detector.calibration import Calibration
 from reslens.tasks.detector.detector_file import claim_detector
-from reslens.tasks.detector.fit import Calibration, calibrate
+from reslens.tasks.detector.fit import calibrate
 from reslens.workflows.reports import load_run
 
 

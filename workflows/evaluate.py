@@ -3,11 +3,7 @@
 import logging
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
-
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from reslens.core.errors import InputError
 from reslens.storage.database import Database, run_lock
@@ -15,6 +11,7 @@ from reslens.storage.reads import info_of, read_table
 from reslens.storage.records import SCORES, StoredRun, table_of
 from reslens.storage.runs import find_runs, list_runs
 from reslens.tasks.analysis.signals import MEANINGS
+from reslens.tasks.analysis.stored import with_user_scores
 from reslens.tasks.report.aggregation import aggregate
 from reslens.tasks.report.compared import Compared
 from reslens.workflows.reports import claim_report, load_run, store_aggregate
@@ -35,12 +32,9 @@ def evaluate_run(database: Database, given: str, scores: Any) -> dict[str, dict[
             raise InputError(f"run {run_id} is {run.info.status}; run its command again first")
         if not run.rows.predictions["correct"].drop_null():
             raise InputError(f"run {run_id} has no labels to judge scores by")
-        new = table_of(SCORES, _read_scores(scores, run))
-        names = new["signal"].unique()
-        kept = run.scores.filter(~pc.field("signal").isin(names))
-        aggregated = aggregate(replace(run, scores=pa.concat_tables([kept, new])))
-        evaluated = store_aggregate(database, run_id, aggregated)["evaluated"]
-    return {name: evaluated[name] for name in names.to_pylist()}
+        new_scores = table_of(SCORES, _read_scores(scores, run))
+        summary = store_aggregate(database, run_id, aggregate(with_user_scores(run, new_scores)))
+    return {name: summary["evaluated"][name] for name in new_scores["signal"].unique().to_pylist()}
 
 
 def _read_scores(scores: Any, run: StoredRun) -> Iterator[dict[str, Any]]:
@@ -55,24 +49,31 @@ def _read_scores(scores: Any, run: StoredRun) -> Iterator[dict[str, Any]]:
         if name in MEANINGS or not 0 < len(name.strip()) <= MAX_NAME:
             cause = f"of at most {MAX_NAME} characters that no signal of reslens has"
             raise refusal(table.name, f"the column {listing([name])} needs a name {cause}")
-    predictions = run.rows.predictions.select(["example_id", "correct"]).to_pydict()
-    waiting = dict(zip(*predictions.values(), strict=True))  # a skipped example is not among them
-    for place, (example, *cells) in table.rows:
-        if example not in waiting:
+    predictions = run.rows.predictions
+    answered = set(predictions["example_id"].to_pylist())  # and not skipped
+    labelled = set(predictions["example_id"].filter(predictions["correct"].is_valid()).to_pylist())
+    missing = set(labelled)
+    for place, (example_id, *cells) in table.rows:
+        if example_id not in answered:
             continue
-        labelled = waiting.pop(example) is not None
+        missing.discard(example_id)
         for name, cell in zip(table.columns, cells, strict=True):
-            if not math.isnan(value := _number(cell)):
-                yield {"example_id": example, "signal": name, "value": value}
-            elif labelled:
+            if cell is not None and not isinstance(cell, str):
+                cause = f"{name!r} is a list or an object, where a score is one number"
+                raise refusal(table.name, cause, place, table.unit)
+            value = _number(cell)
+            if not math.isnan(value):
+                yield {"example_id": example_id, "signal": name, "value": value}
+            elif example_id in labelled:
                 cause = f"{name!r} is {listing([cell or ''])}, which is not a number"
                 raise refusal(table.name, cause, place, table.unit)
-    if missing := [at for at, label in waiting.items() if label is not None]:
-        cause = f"has no row for {len(missing):,} labelled answers, such as example_id {missing[0]}"
-        raise refusal(table.name, cause)
+    if missing:
+        cause = f"has no row for {len(missing):,} labelled answers"
+        raise refusal(table.name, f"{cause}, such as example_id {min(missing)}")
 
 
 def _number(cell: str | None) -> float:
+    """NaN if it is none."""
     try:
         return float(cell or "")
     except ValueError:
@@ -85,8 +86,9 @@ def runs_with_metrics(database: Database, given: list[str]) -> list[Compared]:
         entries = {entry["run_id"]: entry for entry in list_runs(connection)}
         run_ids = find_runs(connection, given) or list(entries)
         metrics = {run_id: read_table(connection, run_id, "metrics") for run_id in run_ids}
-    if lacking := [run_id for run_id in run_ids if given and not len(metrics[run_id])]:
-        raise InputError(f"run {lacking[0]} has no metrics: it is unfinished, or has no labels")
+    for run_id in run_ids:
+        if given and not len(metrics[run_id]):
+            raise InputError(f"run {run_id} has no metrics: it is unfinished, or has no labels")
     runs = [
         Compared(info_of(entries[run_id]), entries[run_id]["summary"], table)
         for run_id, table in metrics.items()

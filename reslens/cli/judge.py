@@ -31,12 +31,11 @@ def evaluate(
     if json:
         say_json(evaluated)
         return
-    for name, found in evaluated.items():
-        auc = (
-            f"{number(found['auc'])} (95% interval {interval(found['auc_low'], found['auc_high'])})"
-        )
-        say(f"{visible(name)}: AUC {auc}, PRR {number(found['prr'])}")
-        say(textwrap.indent(textwrap.fill(found["verdict"], 96), "  "))
+    for name, result in evaluated.items():
+        auc = number(result["auc"])
+        ends = interval(result["auc_low"], result["auc_high"])
+        say(f"{visible(name)}: AUC {auc} (95% interval {ends}), PRR {number(result['prr'])}")
+        say(textwrap.indent(textwrap.fill(result["verdict"], 96), "  "))
 
 
 def table(

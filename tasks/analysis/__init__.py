@@ -1,1 +1,1 @@
-"""Statistics over stored rows: signals, their metrics, the verdict and the detector."""
+"""Statistics over stored rows: signals, classifiers, metrics and the verdict."""

@@ -1,38 +1,34 @@
-"""How well one score ranks wrong answers above correct ones, all from one ROC curve."""
+"""How well one score ranks wrong answers above correct ones: AUROC and selective prediction."""
 
 from dataclasses import dataclass
 
 import numpy as np
+from sklearn.metrics import average_precision_score, roc_auc_score, roc_curve
 
-from reslens.tasks.analysis.results import Bools, Floats, RiskCoverage, Roc
+from reslens.tasks.analysis.results import Bools, Floats, Ints, RiskCoverage, Roc
 
 MAX_POINTS = 2_000  # of a curve that is to be drawn
 
 
 @dataclass(frozen=True)
 class Ranking:
-    """One entry for each distinct score, from the highest down. Both classes must occur."""
+    """Both classes must occur."""
 
-    scores: Floats
-    wrong: Floats  # how many wrong answers have that score
-    correct: Floats
+    wrong: Bools
+    # The place of each score among the distinct ones, from the lowest. scikit-learn is given
+    # these, since it refuses an infinite score.
+    level: Ints
     auc: float
 
     @staticmethod
     def of(wrong: Bools, score: Floats) -> "Ranking":
-        scores, step = np.unique(score, return_inverse=True)
-        n_wrong, n_correct = (
-            np.bincount(step, each).astype(np.float64) for each in (wrong, ~wrong)
-        )
-        beaten = n_correct.cumsum() - n_correct / 2  # a tie counts half
-        auc = float(n_wrong @ beaten / n_wrong.sum() / n_correct.sum())
-        return Ranking(scores[::-1], n_wrong[::-1], n_correct[::-1], auc)
+        _, level = np.unique(score, return_inverse=True)
+        return Ranking(wrong, level, float(roc_auc_score(wrong, level)))
 
     @property
     def auprc(self) -> float:
         """Average precision, whose chance level is the share of wrong answers."""
-        precision = self.wrong.cumsum() / (self.wrong + self.correct).cumsum()
-        return float(precision @ self.wrong / self.wrong.sum())
+        return float(average_precision_score(self.wrong, self.level))
 
     @property
     def aurc(self) -> float:
@@ -41,25 +37,28 @@ class Ranking:
     @property
     def prr(self) -> float | None:
         """What rejecting up to half of the answers gains in accuracy, as a share of an oracle's."""
-        risks, n_correct = self._risks(), self.correct.sum()
-        kept = np.arange(len(risks) - len(risks) // 2, len(risks)) + 1
-        if len(kept) < 2:  # only "all of them", where an oracle gains nothing either
+        risks = self._risks()
+        n_answers, n_correct = len(risks), (~self.wrong).sum()
+        n_kept = np.arange(n_answers - n_answers // 2, n_answers) + 1
+        if len(n_kept) < 2:  # only "all of them", where an oracle gains nothing either
             return None
-        random, oracle = risks[-1], np.mean(np.maximum(kept - n_correct, 0) / kept)
-        return float((random - risks[kept - 1].mean()) / (random - oracle))
+        chance_risk = risks[-1]
+        oracle_risk = np.mean(np.maximum(n_kept - n_correct, 0) / n_kept)
+        return float((chance_risk - risks[n_kept - 1].mean()) / (chance_risk - oracle_risk))
 
     def roc(self) -> Roc:
-        rates = (np.append(0, n.cumsum() / n.sum()) for n in (self.correct, self.wrong))
-        return Roc(*(_thinned(rate) for rate in rates))
+        false_positives, true_positives, _ = roc_curve(self.wrong, self.level)
+        return Roc(_thinned(false_positives), _thinned(true_positives))
 
     def risk_coverage(self) -> RiskCoverage:
         risks = self._risks()
-        return RiskCoverage(_thinned(np.arange(1, len(risks) + 1) / len(risks)), _thinned(risks))
+        coverage = np.arange(1, len(risks) + 1) / len(risks)
+        return RiskCoverage(_thinned(coverage), _thinned(risks))
 
     def _risks(self) -> Floats:
         """The share wrong among the 1, 2, ... most certain answers. Ties share their errors."""
-        tied = self.wrong + self.correct
-        errors = np.repeat(self.wrong / tied, tied.astype(np.int64))[::-1]
+        n_tied = np.bincount(self.level)
+        errors = np.repeat(np.bincount(self.level, self.wrong) / n_tied, n_tied)
         return np.asarray(errors.cumsum() / np.arange(1, len(errors) + 1))
 
 

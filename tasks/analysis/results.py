@@ -15,11 +15,14 @@ Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Bools = NDArray[np.bool_]
 
+# 1 drew the folds once, and weighed samples by their probability given their own thought.
+ANALYSIS_VERSION = 2
+
 Outcome = Literal["gain", "no_evidence", "loss", "too_few", "no_control", "unlabelled"]
 
 
 @dataclass(frozen=True)
-class Examples:
+class AnswerScores:
     """One entry for each example that has tokens, in order of `example_id`."""
 
     example_id: Ints
@@ -33,7 +36,7 @@ class Examples:
 
 
 @dataclass(frozen=True)
-class Band:
+class Quartiles:
     """The quartiles of a cross-entropy at each layer, over `count` examples."""
 
     low: Floats
@@ -42,13 +45,18 @@ class Band:
     count: int
 
 
+# The names that the report imports.
+Examples = AnswerScores
+Band = Quartiles
+
+
 @dataclass(frozen=True)
 class Bands:
     """Cross-entropy by layer by class. None for a class without examples."""
 
-    correct: Band | None
-    wrong: Band | None
-    unlabelled: Band | None = None
+    correct: Quartiles | None
+    wrong: Quartiles | None
+    unlabelled: Quartiles | None = None
 
 
 @dataclass(frozen=True)
@@ -89,10 +97,25 @@ class Verdict:
     gain: float | None = None
     gain_low: float | None = None
     gain_high: float | None = None
+    fold_draws: int | None = None  # how often the cross-validation was repeated
 
-    def summary(self, prefix: str = "") -> dict[str, Any]:
-        gains = {key: getattr(self, key) for key in ("gain", "gain_low", "gain_high", "outcome")}
-        return {prefix + key: value for key, value in (gains | {"verdict": self.text}).items()}
+
+@dataclass(frozen=True)
+class Evaluation:
+    """One of the user's own scores, as the summary keeps it under `evaluated`."""
+
+    auc: float | None
+    auc_low: float | None
+    auc_high: float | None
+    auprc: float | None
+    aurc: float | None
+    prr: float | None
+    gain: float | None
+    gain_low: float | None
+    gain_high: float | None
+    outcome: Outcome
+    verdict: str
+    one_pass: bool  # whether it is known to cost no more than the answer itself
 
 
 @dataclass(frozen=True)
@@ -125,8 +148,8 @@ class Analysis:
     """The statistics of one run.
 
     The three dictionaries of curves are keyed by signal and lack a curve that is undefined.
-    `reliability` has the classifiers and the detector; `roc` and `risk_coverage` also have
-    "cross_entropy", the final layer's.
+    `reliability` has the classifiers and the detector. `roc` and `risk_coverage` also have
+    "cross_entropy", the final layer's, and the user's own scores.
     """
 
     n_layers: int
@@ -135,20 +158,23 @@ class Analysis:
     labels: Counter[bool | None]  # of `correct`, with the replies that have no token to be read
     metrics: pa.Table  # records.METRICS
     scores: pa.Table  # records.SCORES
-    examples: Examples
+    examples: AnswerScores
     emitted: Bands  # cross-entropy to the emitted token
     expected: Bands  # and to the expected answer's first token
     roc: dict[str, Roc]
     risk_coverage: dict[str, RiskCoverage]
     reliability: dict[str, Reliability]
     verdict: Verdict  # `control+trajectory` against `control`
-    baseline_verdict: Verdict | None  # `trajectory` against `baseline`, which proves less
+    baseline_verdict: Verdict  # `trajectory` against `baseline`, which proves less
     probe_verdict: Verdict | None  # `control+probe` against `control`
     evaluated: dict[str, Verdict]  # the control with each of the user's own scores against it
     promise: Promise | None
     audit: Audit
     auc_note: str | None  # why the AUC is null
     interval_note: str | None = None  # why an AUC's interval is null, or not to be trusted
+    one_pass_scores: frozenset[str] = frozenset()  # those of the user's own that have a cost
+    version: int = ANALYSIS_VERSION  # of the method behind the scores and verdicts
+    notes: tuple[str, ...] = ()  # how an analysis by an earlier release bears on this one
 
     @property
     def n_wrong(self) -> int:
@@ -164,51 +190,60 @@ class Analysis:
 
     def metric(self, signal: str, layer: int | None = None) -> dict[str, Any]:
         """One row of `metrics`; all None if there is no such row."""
-        rows = (row for row in self.metrics.to_pylist() if row["signal"] == signal)
-        missing = dict.fromkeys(self.metrics.column_names)
-        return next((row for row in rows if row["layer"] == layer), missing)
+        for row in self.metrics.to_pylist():
+            if row["signal"] == signal and row["layer"] == layer:
+                return dict(row)
+        return dict.fromkeys(self.metrics.column_names)
 
     def summary(self) -> dict[str, Any]:
         """The headline numbers, as plain JSON."""
         n_correct, n_wrong = self.labels[True], self.labels[False]
-
-        def areas(signal: str, layer: int | None = None) -> dict[str, Any]:
-            row = self.metric(signal, layer)
-            return {key: row[key] for key in ("auc", "auc_low", "auc_high", "auprc", "aurc", "prr")}
-
-        def optional(verdict: Verdict | None, prefix: str) -> dict[str, Any]:
-            return (
-                verdict.summary(prefix) if verdict else dict.fromkeys(self.verdict.summary(prefix))
-            )
-
-        def evaluated(name: str, verdict: Verdict) -> dict[str, Any]:
-            found = areas(name) | verdict.summary()
-            if found["auc_high"] is not None and found["auc_high"] < 0.5:
-                found["verdict"] += " They point the wrong way: a score should rise with doubt."
-            return found
-
-        plain = optional(self.baseline_verdict, "baseline_")
+        n_labelled = n_correct + n_wrong
         return {
             "scored": self.scored,
             "skipped": self.skipped,
             "n_correct": n_correct,
             "n_wrong": n_wrong,
             "unlabelled": self.labels[None],
-            "accuracy": n_correct / (n_correct + n_wrong) if n_correct + n_wrong else None,
-            **areas("cross_entropy", self.n_layers),
+            "accuracy": n_correct / n_labelled if n_labelled else None,
+            **self._areas("cross_entropy", self.n_layers),
             "auc_note": self.auc_note,
             "interval_note": self.interval_note,
             "baseline_auc": self.metric("baseline")["auc"],
             "trajectory_auc": self.metric("trajectory")["auc"],
-            **{key: value for key, value in plain.items() if "gain" in key},
+            "baseline_gain": self.baseline_verdict.gain,
+            "baseline_gain_low": self.baseline_verdict.gain_low,
+            "baseline_gain_high": self.baseline_verdict.gain_high,
             "control_auc": self.verdict.auc_without,
             "control_trajectory_auc": self.verdict.auc_with,
-            **self.verdict.summary(),
+            **_verdict_keys(self.verdict),
             "probe_auc": self.metric("control+probe")["auc"],
-            **optional(self.probe_verdict, "probe_"),
-            "evaluated": {
-                name: evaluated(name, verdict) for name, verdict in self.evaluated.items()
-            },
+            **_verdict_keys(self.probe_verdict, "probe_"),
+            "fold_draws": self.baseline_verdict.fold_draws,
+            "analysis_version": self.version,
+            "analysis_notes": list(self.notes),
+            "evaluated": {name: asdict(self._evaluation(name)) for name in self.evaluated},
             "detector": asdict(self.promise) if self.promise else None,
             "audit": asdict(self.audit),
         }
+
+    def _areas(self, signal: str, layer: int | None = None) -> dict[str, Any]:
+        row = self.metric(signal, layer)
+        return {key: row[key] for key in ("auc", "auc_low", "auc_high", "auprc", "aurc", "prr")}
+
+    def _evaluation(self, name: str) -> Evaluation:
+        return Evaluation(
+            **self._areas(name),
+            **_verdict_keys(self.evaluated[name]),
+            one_pass=name in self.one_pass_scores,
+        )
+
+
+def _verdict_keys(verdict: Verdict | None, prefix: str = "") -> dict[str, Any]:
+    return {
+        f"{prefix}gain": verdict.gain if verdict else None,
+        f"{prefix}gain_low": verdict.gain_low if verdict else None,
+        f"{prefix}gain_high": verdict.gain_high if verdict else None,
+        f"{prefix}outcome": verdict.outcome if verdict else None,
+        f"{prefix}verdict": verdict.text if verdict else None,
+    }

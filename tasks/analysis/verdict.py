@@ -1,18 +1,22 @@
-"""What a run's numbers allow one to say, in plain words: of the layers, and of a detector."""
+"""Whether some features add anything to a classifier, in numbers and in plain words."""
 
-from dataclasses import replace
+import math
+from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import ndtri
 
-from reslens.tasks.analysis.classifier import Answers
-from reslens.tasks.analysis.groups import Bootstrap, groups_per_class
+from reslens.tasks.analysis.bootstrap import CONFIDENCE, Bootstrap, groups_per_class
 from reslens.tasks.analysis.ranking import Ranking
-from reslens.tasks.analysis.results import Bools, Floats, Ints, Outcome, Promise, Verdict
+from reslens.tasks.analysis.results import Bools, Floats, Outcome, Verdict
+from reslens.tasks.analysis.units import Units
 
 # For each class.
 MIN_EXAMPLES = 20
 MIN_GROUPS = 5
 MIN_REPEATS = 10  # of an answer in another group, to say that the answer decides the label
+
+UNLABELLED = "There are no labels, and no expected answers to be compared with."
 
 _OPENINGS: dict[Outcome, str] = {
     "gain": "The {} help to tell wrong answers from correct ones.",
@@ -21,96 +25,128 @@ _OPENINGS: dict[Outcome, str] = {
 }
 
 
-def obstacle(wrong: Bools, groups: Ints, what: str, has_control: bool) -> Verdict | None:
-    """The verdict on labelled answers that cannot support a comparison, or None if they can."""
+@dataclass(frozen=True)
+class Contrast:
+    """Two classifiers, by name. The `richer` one also reads the `subject` of the verdict."""
+
+    subject: str
+    richer: str
+    plainer: str = "control"
+
+
+LAYERS = Contrast("layers", "control+trajectory")
+LAYERS_WITHOUT_CONTROL = Contrast("layers", "trajectory", "baseline")
+STATES = Contrast("hidden states", "control+probe")
+
+
+def obstacle(units: Units, contrast: Contrast) -> Verdict | None:
+    """The verdict where the units cannot support the contrast, or None if they can."""
+    subject = contrast.subject
+    if len(units.labelled) and not units.labelled.any():
+        return Verdict("unlabelled", f"No verdict on the {subject}. {UNLABELLED}")
+    wrong, groups = units.wrong[units.labelled], units.groups[units.labelled]
     n_wrong, n_correct = int(wrong.sum()), int((~wrong).sum())
-    opening = f"Too few examples to say whether the {what} add anything"
+    opening = f"Too few examples to say whether the {subject} add anything"
     if min(n_wrong, n_correct) < MIN_EXAMPLES:
         counts = f"{n_correct:,} correct and {n_wrong:,} wrong"
         return Verdict("too_few", f"{opening}: {counts}, where it takes {MIN_EXAMPLES} of each.")
-    if (spread := groups_per_class(wrong, groups)) < MIN_GROUPS:
+    n_groups = groups_per_class(wrong, groups)
+    if n_groups < MIN_GROUPS:
         return Verdict(
             "too_few",
             f"{opening}: correct and wrong answers must each occur in {MIN_GROUPS} groups, and "
-            f"one kind occurs in only {spread}.",
+            f"one kind occurs in only {n_groups}.",
         )
-    if not has_control:
+    if contrast.plainer == "control" and units.embeddings is None:
         return Verdict(
             "no_control",
-            f"No verdict on the {what}: the control needs the embeddings of the emitted tokens, "
+            f"No verdict on the {subject}: the control needs the embeddings of the emitted tokens, "
             "which this run did not store. Run its command again to add them.",
         )
     return None
 
 
-def compare(control: Floats, richer: Floats, bootstrap: Bootstrap, what: str) -> Verdict:
-    """Judge two classifiers by their out-of-fold probabilities, on the same resamples."""
-    before, after = (Ranking.of(bootstrap.wrong, score) for score in (control, richer))
-    aucs = bootstrap.aucs(richer, after)
-    low, high = bootstrap.interval(aucs - bootstrap.aucs(control, before))
-    floor, _ = bootstrap.interval(aucs)
-    assert low is not None and high is not None and floor is not None  # `obstacle` saw to that
-    gain = after.auc - before.auc
-    # Judged as printed, so that the words never claim what the digits do not show.
-    outcome: Outcome = (
-        "gain" if round(low, 3) > 0 else "loss" if round(high, 3) < 0 else "no_evidence"
-    )
-    text = (
-        f"AUC is {after.auc:.3f} with them and {before.auc:.3f} with the control alone (the final "
-        f"layer and which token was emitted), a difference of {gain:+z.3f} "
-        f"(95% interval {low:+z.3f} to {high:+z.3f})."
-    )
-    text = f"{_OPENINGS[outcome].format(what)} {text}"
-    verdict = Verdict(outcome, text, before.auc, after.auc, gain, low, high)
-    if outcome == "gain" and floor <= 0.5:  # a control below chance is easy to beat
-        return _withheld(verdict, what, "Even with them, it may be no better than chance.")
+def judge(units: Units, plainer: Floats, richer: Floats, subject: str) -> Verdict:
+    """From two classifiers' probabilities, each (draw, unit), where there is no `obstacle`."""
+    labelled = units.labelled
+    bootstrap = Bootstrap(units.wrong[labelled], units.groups[labelled])
+    verdict = compare(plainer[:, labelled], richer[:, labelled], bootstrap, subject)
+    if verdict.outcome == "gain" and _tokens_decide_the_label(units):
+        cause = (
+            "But an answer that recurs has the same label every time, so the labels may depend on "
+            "the emitted tokens alone."
+        )
+        return _withheld(verdict, subject, cause)
     return verdict
 
 
-def beyond_the_token(verdict: Verdict, answers: Answers, what: str) -> Verdict:
-    """Withhold a gain where the emitted tokens decide the label.
+def compare(plainer: Floats, richer: Floats, bootstrap: Bootstrap, subject: str) -> Verdict:
+    """The gain is that of the mean probabilities over the draws, which are the stored scores.
+
+    Its interval has two parts: which groups the data happened to hold, by a paired bootstrap, and
+    which folds they happened to fall into, by the spread between the draws' own gains.
+    """
+    wrong = bootstrap.wrong
+    without = Ranking.of(wrong, plainer.mean(axis=0))
+    with_subject = Ranking.of(wrong, richer.mean(axis=0))
+    gain = with_subject.auc - without.auc
+    resampled = bootstrap.aucs(with_subject)
+    low, high = bootstrap.interval(resampled - bootstrap.aucs(without))
+
+    gains_of_draws = [
+        Ranking.of(wrong, richer_draw).auc - Ranking.of(wrong, plainer_draw).auc
+        for plainer_draw, richer_draw in zip(plainer, richer, strict=True)
+    ]
+    margin_of_draws = float(ndtri((1 + CONFIDENCE) / 2) * np.std(gains_of_draws, ddof=1))
+    # The two parts are independent, so their variances add.
+    low = gain - math.hypot(gain - low, margin_of_draws)
+    high = gain + math.hypot(high - gain, margin_of_draws)
+
+    verdict = worded(subject, without.auc, with_subject.auc, low, high, fold_draws=len(plainer))
+    lowest_auc, _ = bootstrap.interval(resampled)
+    if verdict.outcome == "gain" and lowest_auc <= 0.5:  # a control below chance is easy to beat
+        return _withheld(verdict, subject, "Even with them, it may be no better than chance.")
+    return verdict
+
+
+def worded(
+    subject: str, auc_without: float, auc_with: float, low: float, high: float, fold_draws: int
+) -> Verdict:
+    """Judged as printed, so that the words never claim what the digits do not show."""
+    outcome: Outcome = "no_evidence"
+    if round(low, 3) > 0:
+        outcome = "gain"
+    elif round(high, 3) < 0:
+        outcome = "loss"
+    gain = auc_with - auc_without
+    text = (
+        f"{_OPENINGS[outcome].format(subject)} AUC is {auc_with:.3f} with them and "
+        f"{auc_without:.3f} with the control alone (the final layer and which token was emitted), "
+        f"a difference of {gain:+z.3f} (95% interval {low:+z.3f} to {high:+z.3f})."
+    )
+    return Verdict(outcome, text, auc_without, auc_with, gain, low, high, fold_draws)
+
+
+def _tokens_decide_the_label(units: Units) -> bool:
+    """Whether answers recur in other groups, and never with another label.
 
     The control must guess at a token that training never saw, and a hidden state can spell that
     token out better than its embedding does. That says nothing of the model's doubt.
     """
-    if verdict.outcome != "gain":
-        return verdict
-    traces, known = answers.traces, answers.labelled
-    spelled = [ids.tobytes() for ids in np.split(traces.integers("token_id"), traces.starts[1:])]
-    classes = []
-    for chosen in (answers.wrong, known & ~answers.wrong):
-        pairs = {(spelled[at], answers.groups[at]) for at in np.flatnonzero(chosen)}
-        classes.append({tokens for tokens, _ in pairs})
-        if len(pairs) - len(classes[-1]) < MIN_REPEATS:
-            return verdict
-    if classes[0] & classes[1]:
-        return verdict
-    cause = (
-        "But an answer that recurs has the same label every time, so the labels may depend on "
-        "the emitted tokens alone."
-    )
-    return _withheld(verdict, what, cause)
+    token_ids = units.traces.token_ids_by_unit()
+
+    def distinct_answers(chosen: Bools) -> tuple[set[tuple[int, ...]], int]:
+        """With how often they recur in another group."""
+        with_groups = {(token_ids[unit], units.groups[unit]) for unit in np.flatnonzero(chosen)}
+        answers = {answer for answer, _ in with_groups}
+        return answers, len(with_groups) - len(answers)
+
+    wrong, wrong_repeats = distinct_answers(units.wrong)
+    correct, correct_repeats = distinct_answers(units.labelled & ~units.wrong)
+    return min(wrong_repeats, correct_repeats) >= MIN_REPEATS and wrong.isdisjoint(correct)
 
 
-def _withheld(gain: Verdict, what: str, cause: str) -> Verdict:
-    numbers = gain.text.removeprefix(_OPENINGS["gain"].format(what))
-    text = f"{_OPENINGS['no_evidence'].format(what)}{numbers} {cause}"
-    return replace(gain, outcome="no_evidence", text=text)
-
-
-def promise_kept(
-    wrong: Bools, flagged: Floats, auc: float | None, max_error: float | None
-) -> Promise:
-    """How a detector did on labelled answers. `flagged` is 1, 0, or NaN without a threshold."""
-    ranked = "" if auc is None else f"The detector's AUC here is {auc:.3f}. "
-    if np.isnan(flagged).all():
-        return Promise(auc, f"{ranked}It has no threshold, so it promises nothing.")
-    accepted, errors = int((flagged == 0).sum()), int(wrong[flagged == 0].sum())
-    share, risk = accepted / len(wrong), errors / accepted if accepted else None
-    text = f"{ranked}It accepted {accepted:,} of {len(wrong):,} labelled answers ({share:.1%})"
-    text += "." if risk is None else f", and {errors:,} of those are wrong ({risk:.1%})."
-    held = None if risk is None or max_error is None else risk <= max_error
-    if max_error is not None:
-        result = {True: "held", False: "did not hold", None: "was not put to the test"}[held]
-        text += f" Its promise of at most {100 * max_error:g}% wrong {result}."
-    return Promise(auc, text, accepted, share, errors, risk, max_error, held)
+def _withheld(verdict: Verdict, subject: str, cause: str) -> Verdict:
+    numbers = verdict.text.removeprefix(_OPENINGS["gain"].format(subject))
+    text = f"{_OPENINGS['no_evidence'].format(subject)}{numbers} {cause}"
+    return replace(verdict, outcome="no_evidence", text=text)

@@ -12,9 +12,11 @@ import pyarrow.compute as pc
 
 from reslens.core.errors import InputError
 from reslens.storage.records import DETECTIONS, Rows, RunInfo
-from reslens.tasks.analysis.logistic import Logistic
-from reslens.tasks.analysis.signals import Features, features_of, signals_of
-from reslens.tasks.analysis.traces import Probe, Traces, commonness, project
+from reslens.tasks.analysis.commonness import commonness
+from reslens.tasks.analysis.features import Features, features_of
+from reslens.tasks.analysis.linear import Logistic, Probe, project
+from reslens.tasks.analysis.signals import signals_of
+from reslens.tasks.analysis.traces import Traces
 from reslens.tasks.detector.detector_file import DetectorFile, Feature, StoredProbe
 
 # The settings that change what the layers look like, or what counts as wrong.
@@ -177,7 +179,7 @@ def score_table(info: RunInfo, rows: Rows, detector: Detector | None) -> pa.Tabl
 
     No number depends on a label or on the other answers.
     """
-    traces = Traces.of(rows, info.n_layers)
+    traces = Traces.of_run(info, rows)
     columns: dict[str, Any] = {}
     for name, score in signals_of(traces).items():
         if name not in rows.predictions.column_names:

@@ -9,7 +9,7 @@ from reslens.core.errors import InputError, first_line
 from reslens.core.escaping import visible
 from reslens.core.files import claim, replacing
 from reslens.storage.records import Rows
-from reslens.tasks.analysis.signals import features_of
+from reslens.tasks.analysis.features import features_of
 from reslens.tasks.analysis.traces import Traces
 
 FORMAT_VERSION = 2  # which adds probes, and the lens among the settings

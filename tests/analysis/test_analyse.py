@@ -11,7 +11,7 @@ from sklearn.metrics import roc_auc_score
 
 from reslens.storage.records import METRICS
 from reslens.tasks.analysis.analyse import analyse
-from reslens.tasks.analysis.groups import Bootstrap
+from reslens.tasks.analysis.bootstrap import Bootstrap
 from reslens.tasks.analysis.verdict import compare
 from tests.analysis.edits import with_columns, wrong_of
 from tests.stored import part
@@ -28,6 +28,11 @@ def run():
 @pytest.fixture(scope="module")
 def analysis(run):
     return analyse(run)
+
+
+def twice(probability):
+    """Two draws of the folds that came out the same."""
+    return np.array([probability, probability])
 
 
 def plain_summary(analysis):
@@ -70,16 +75,17 @@ def test_informative_layers_are_a_gain(analysis):
 def test_a_tie_and_a_loss_are_said_plainly(analysis):
     examples = analysis.examples
     bootstrap = Bootstrap(examples.wrong, examples.example_id)
-    tie = compare(examples.baseline, examples.baseline, bootstrap, "layers")
+    tie = compare(twice(examples.baseline), twice(examples.baseline), bootstrap, "layers")
     assert (tie.gain_low, tie.gain_high) == (0, 0)
     assert tie.text.startswith("No evidence of a gain")
-    assert compare(examples.trajectory, examples.baseline, bootstrap, "layers").outcome == "loss"
+    loss = compare(twice(examples.trajectory), twice(examples.baseline), bootstrap, "layers")
+    assert loss.outcome == "loss"
 
 
 def test_beating_a_control_that_is_below_chance_is_no_gain(analysis):
     examples = analysis.examples
     bootstrap = Bootstrap(examples.wrong, examples.example_id)
-    verdict = compare(-examples.baseline, np.zeros(800), bootstrap, "layers")
+    verdict = compare(twice(-examples.baseline), np.zeros((2, 800)), bootstrap, "layers")
     assert verdict.gain_low > 0.2
     assert verdict.outcome == "no_evidence"
 

@@ -3,31 +3,33 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import norm
-from sklearn.metrics import average_precision_score, roc_auc_score
+from sklearn.metrics import roc_auc_score
 
-from reslens.tasks.analysis.groups import MAX_UNITS, Bootstrap
+from reslens.tasks.analysis.bootstrap import MAX_POOLS, Bootstrap
 from reslens.tasks.analysis.metrics import reliability
 from reslens.tasks.analysis.ranking import Ranking
 
 
 def resampled(wrong, score, groups, seed=0):
     bootstrap = Bootstrap(wrong, groups, seed)
-    return bootstrap, bootstrap.aucs(score, Ranking.of(wrong, score))
+    return bootstrap, bootstrap.aucs(Ranking.of(wrong, score))
 
 
 def by_scikit_learn(bootstrap, score, count):
-    weights = bootstrap.weights[bootstrap.unit, :count].T
+    weights = bootstrap.weights[bootstrap.pool, :count].T
     return [roc_auc_score(bootstrap.wrong, score, sample_weight=weight) for weight in weights]
 
 
 @settings(derandomize=True, deadline=None, max_examples=40)
 @given(st.lists(st.tuples(st.booleans(), st.integers(0, 6), st.integers(0, 7)), max_size=40))
-def test_areas_and_resamples_match_scikit_learn_with_ties(rows):
+def test_areas_and_resamples_match_their_definitions_with_ties(rows):
     wrong, score, groups = map(np.array, zip((True, 3, 0), (False, 2, 1), *rows, strict=True))
     score = score.astype(float)
     ranking = Ranking.of(wrong, score)
-    assert ranking.auc == pytest.approx(roc_auc_score(wrong, score))
-    assert ranking.auprc == pytest.approx(average_precision_score(wrong, score))
+    differences = score[wrong, None] - score[~wrong]
+    assert ranking.auc == pytest.approx(np.mean((np.sign(differences) + 1) / 2))
+    precisions = [wrong[score >= threshold].mean() for threshold in score[wrong]]
+    assert ranking.auprc == pytest.approx(np.mean(precisions))
     bootstrap, aucs = resampled(wrong, score, groups)
     assert aucs[:5] == pytest.approx(by_scikit_learn(bootstrap, score, 5))
 
@@ -42,7 +44,7 @@ def test_a_long_curve_is_resampled_close_to_scikit_learn():
 
 def test_pooling_many_groups_keeps_the_standard_error():
     rng = np.random.default_rng(0)
-    n = 4 * MAX_UNITS + 2_000
+    n = 4 * MAX_POOLS + 2_000
     _, aucs = resampled(np.arange(n) % 2 == 0, rng.normal(size=n), np.arange(n))
     mann_whitney = np.sqrt((n + 1) / (12 * (n / 2) ** 2))
     assert aucs.std() == pytest.approx(mann_whitney, rel=0.08)
@@ -55,6 +57,11 @@ def test_risk_and_coverage_match_a_case_worked_out_on_paper():
     assert curve.risk == pytest.approx([0, 0.5 / 2, 1 / 3, 2 / 4])
     assert ranking.aurc == pytest.approx((0.25 + 1 / 3 + 0.5) / 4)
     assert ranking.auc == 3.5 / 4
+
+
+def test_an_infinite_score_ranks_like_any_other():
+    ranking = Ranking.of(np.array([False, True, True]), np.array([-np.inf, 0, np.inf]))
+    assert (ranking.auc, ranking.auprc, ranking.roc().true_positive_rate[-1]) == (1, 1, 1)
 
 
 def test_prr_and_ece_match_a_case_worked_out_on_paper():

@@ -4,18 +4,19 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from reslens.tasks.analysis import signals
-from reslens.tasks.analysis.traces import Traces, commonness, commonness_elsewhere, count_tokens
+from reslens.tasks.analysis import features, signals
+from reslens.tasks.analysis.commonness import commonness, commonness_elsewhere, count_tokens
+from reslens.tasks.analysis.traces import Traces
 from tests.analysis.edits import with_columns
 from tests.synthetic import synthetic_run
 
 
 def traces_of(run):
-    return Traces.of(run.rows, run.info.n_layers)
+    return Traces.of_run(run.info, run.rows)
 
 
 def features_of(traces, parts=("baseline", "trajectory")):
-    sets = signals.features_of(traces)
+    sets = features.features_of(traces)
     return np.array([column for part in parts for column in sets[part].values()])
 
 
@@ -70,6 +71,38 @@ def test_the_signals_from_samples_match_a_case_worked_out_on_paper():
     assert not expected.keys() & signals.signals_of(traces_of(synthetic_run(2, 1))).keys()
 
 
+def thirty_near_certain_samples(texts, clusters, thinking):
+    run = with_columns(
+        synthetic_run(1, 1, samples=30),
+        "samples",
+        text=texts * 10,
+        cluster=clusters * 10,
+        sequence_cross_entropy=[0.005] * 30,
+    )
+    info = replace(run.info, settings=run.info.settings | {"thinking": thinking})
+    return traces_of(replace(run, info=info))
+
+
+def test_after_thinking_semantic_entropy_counts_the_samples():
+    traces = thirty_near_certain_samples(["Paris", "Rome", "Oslo"], [0, 1, 2], thinking=True)
+    assert signals.semantic_entropy(traces) == pytest.approx([math.log(3)])
+
+
+@pytest.mark.parametrize("thinking", [True, False])
+def test_semantic_entropy_is_never_negative(thinking):
+    traces = thirty_near_certain_samples(["Paris", "Paris.", "Paris!"], [0, 0, 0], thinking)
+    assert signals.semantic_entropy(traces) == [0]
+
+
+def test_a_part_of_an_answer_is_a_unit_whose_prompt_is_all_before_it():
+    run = synthetic_run(2, 1, kind="generate", max_tokens=3)
+    run = with_columns(run, "predictions", prompt_tokens=[10, 20])
+    parts = traces_of(run).split_at(np.array([0, 2, 3]))
+    assert parts.example_ids.tolist() == [0, 0, 1]
+    assert parts.prompt_tokens.tolist() == [10, 12, 20]
+    assert parts.mean(np.arange(6.0)).tolist() == [0.5, 2, 4]
+
+
 def test_a_stream_that_ends_where_it_began_gives_finite_features():
     run = with_columns(synthetic_run(1), "tokens", total_step_size=[0.0], total_step_angle=[0.0])
     assert np.isfinite(features_of(traces_of(run))).all()
@@ -122,7 +155,7 @@ def test_the_baseline_sees_no_layer_but_the_last():
 def test_a_measure_that_a_run_lacks_is_absent_and_not_zero():
     traces = traces_of(with_columns(synthetic_run(3, 1), "layers", step_size=[None] * 6))
     assert {"step_angle"} == {"negative_step_size", "step_angle"} & set(signals.signals_of(traces))
-    assert not [name for name in signals.features_of(traces)["trajectory"] if "step_size" in name]
+    assert not [name for name in features.features_of(traces)["trajectory"] if "step_size" in name]
 
 
 def test_commonness_counts_only_training_answers_of_other_groups():

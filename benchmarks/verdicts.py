@@ -1,0 +1,55 @@
+"""How often useless layers get a verdict of `gain` or `loss`. From the repository's root:
+
+python -m benchmarks.verdicts [--trials 200] [--first-seed 0]
+
+It prints the counts so far after every few trials.
+"""
+
+import argparse
+from collections import Counter
+from typing import Any
+
+from reslens.tasks.analysis.classifiers import CLASSIFIERS
+from reslens.tasks.analysis.cross_validation import cross_validate
+from reslens.tasks.analysis.results import Outcome
+from reslens.tasks.analysis.traces import Traces
+from reslens.tasks.analysis.units import Units
+from reslens.tasks.analysis.verdict import LAYERS, judge, obstacle
+from tests.synthetic import synthetic_run
+
+N_LAYERS = 6
+# In each, the layers know nothing of a new answer's label that the final one does not.
+SCENARIOS: dict[str, dict[str, Any]] = {
+    "300 answers, a telling final layer": {"n": 300},
+    "100 answers, random labels": {"n": 100, "final_signal": 0},
+    "600 answers in 30 groups, which mark the layers": {"n": 600, "groups": 30, "group_effect": 1},
+}
+
+
+def outcome_of(seed: int, scenario: dict[str, Any]) -> Outcome:
+    run = synthetic_run(n_layers=N_LAYERS, seed=seed, layer_signal=0, **scenario)
+    units = Units.of(Traces.of_run(run.info, run.rows))
+    if blocked := obstacle(units, LAYERS):
+        return blocked.outcome
+    classifiers = {name: CLASSIFIERS[name] for name in (LAYERS.plainer, LAYERS.richer)}
+    draws = cross_validate(units, classifiers)
+    return judge(units, draws[LAYERS.plainer], draws[LAYERS.richer], LAYERS.subject).outcome
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Simulate verdicts on useless layers.")
+    parser.add_argument("--trials", type=int, default=200, help="for each scenario")
+    parser.add_argument("--first-seed", type=int, default=0)
+    options = parser.parse_args()
+    outcomes: dict[str, Counter[Outcome]] = {name: Counter() for name in SCENARIOS}
+    for trial in range(1, options.trials + 1):
+        for name, scenario in SCENARIOS.items():
+            outcomes[name][outcome_of(options.first_seed + trial, scenario)] += 1
+        if trial % 5 == 0 or trial == options.trials:
+            print("\n| runs | trials | `gain` | `loss` |\n| --- | --- | --- | --- |")
+            for name, counts in outcomes.items():
+                print(f"| {name} | {trial} | {counts['gain']} | {counts['loss']} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,26 @@
+"""The classifiers, each named by the sets of features that it reads."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Classifier:
+    """It learns first how far to trust the `tested` sets, and can switch them off."""
+
+    meaning: str
+    trusted: tuple[str, ...]
+    tested: tuple[str, ...] = ()
+
+    @property
+    def feature_sets(self) -> tuple[str, ...]:
+        return self.trusted + self.tested
+
+
+CONTROL = ("baseline", "control")
+CLASSIFIERS = {
+    "baseline": Classifier("a classifier on the final layer and simple controls", ("baseline",)),
+    "trajectory": Classifier("the baseline with every layer", ("baseline",), ("trajectory",)),
+    "control": Classifier("the baseline with which token was emitted, and no layer", CONTROL),
+    "control+trajectory": Classifier("the control with every layer", CONTROL, ("trajectory",)),
+    "control+probe": Classifier("the control with probes on hidden states", CONTROL, ("probe",)),
+}

@@ -1,0 +1,53 @@
+"""Fitted linear models as plain numbers. Applying one needs only numpy."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reslens.tasks.analysis.results import Floats
+
+Vectors = NDArray[np.float16]  # (unit, width)
+
+_HALF_MAX = float(np.finfo(np.float16).max)
+_ROWS_AT_ONCE = 1_024
+
+
+@dataclass(frozen=True, eq=False)
+class Logistic:
+    """Features are held to the range seen in training, so that none extrapolates."""
+
+    weights: Floats  # (feature,) on the features' own scale
+    low: Floats
+    high: Floats
+    intercept: float
+
+    def log_odds(self, features: Floats) -> Floats:
+        return np.asarray(np.clip(features, self.low, self.high) @ self.weights + self.intercept)
+
+    def probability(self, features: Floats) -> Floats:
+        # The logistic function, in a form that cannot overflow.
+        return np.asarray(np.exp(-np.logaddexp(0, -self.log_odds(features))))
+
+
+@dataclass(frozen=True, eq=False)
+class Probe:
+    """A linear function of a unit's vector."""
+
+    weights: Floats  # (width,)
+    offset: float
+
+
+def widened(vectors: Vectors) -> NDArray[np.float32]:
+    """What overflowed half precision becomes the largest number that it holds."""
+    wide = vectors.astype(np.float32)
+    np.fmax(wide, -_HALF_MAX, out=wide)
+    np.fmin(wide, _HALF_MAX, out=wide)
+    return wide
+
+
+def project(vectors: Vectors, weights: Floats) -> Floats:
+    """`vectors @ weights`, never holding all the vectors in more than half precision."""
+    n_blocks = max(math.ceil(len(vectors) / _ROWS_AT_ONCE), 1)
+    return np.concatenate([widened(block) @ weights for block in np.array_split(vectors, n_blocks)])

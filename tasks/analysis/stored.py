@@ -1,0 +1,64 @@
+"""What a stored run holds of its last analysis. A driver can import this without scikit-learn."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from reslens.storage.records import RunInfo, StoredRun
+from reslens.tasks.analysis.results import Floats
+from reslens.tasks.analysis.traces import Traces
+
+
+def stored_scores(run: StoredRun, traces: Traces) -> dict[str, Floats]:
+    """By signal, ours and the user's own, with NaN for an answer that lacks one."""
+    return {
+        name: traces.aligned(run.scores.filter(pc.field("signal") == name), "value")
+        for name in sorted(run.scores["signal"].unique().to_pylist())
+    }
+
+
+def with_user_scores(run: StoredRun, scores: pa.Table, one_pass: bool = False) -> StoredRun:
+    """The run with these `records.SCORES` in place of any of their names, to be judged anew.
+
+    `one_pass` says that they come from the run's own rows, and so cost no more than its answers.
+    """
+    names = scores["signal"].unique()
+    others = run.scores.filter(~pc.field("signal").isin(names))
+    evaluated = dict(run.summary.get("evaluated") or {})
+    for name in names.to_pylist():
+        evaluated[name] = {"one_pass": one_pass}
+    summary = run.summary | {"evaluated": evaluated}
+    return replace(run, scores=pa.concat_tables([others, scores]), summary=summary)
+
+
+def one_pass_scores(summary: Mapping[str, Any]) -> frozenset[str]:
+    evaluated = summary.get("evaluated") or {}
+    return frozenset(name for name, entry in evaluated.items() if entry.get("one_pass"))
+
+
+def analysis_version(summary: Mapping[str, Any]) -> int:
+    return int(summary.get("analysis_version", 1))
+
+
+def outdated(info: RunInfo, summary: Mapping[str, Any]) -> list[str]:
+    """A warning for each stored result that today's analysis would give otherwise."""
+    if "outcome" not in summary or analysis_version(summary) > 1:
+        return []
+    results = []
+    if summary.get("trajectory_auc") is not None:
+        results.append("a verdict from one draw of the folds, which another draw might change")
+    if info.settings.get("samples") and info.settings.get("thinking"):
+        results.append(
+            "a semantic_entropy that says little, since it weighs each sample by its probability "
+            "given its own thought"
+        )
+    elif info.settings.get("samples"):
+        results.append("a semantic_entropy that may be negative")
+    return [
+        f"run {info.run_id} keeps from an earlier release {result}; "
+        f"`reslens delete {info.run_id}` and the run's command give today's"
+        for result in results
+    ]

@@ -1,0 +1,80 @@
+"""What classifiers learn from: units, with their labels, groups, features and vectors."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+
+from reslens.tasks.analysis.classifiers import Classifier
+from reslens.tasks.analysis.features import Features, features_of
+from reslens.tasks.analysis.linear import Vectors
+from reslens.tasks.analysis.probes import mean_embeddings
+from reslens.tasks.analysis.results import Bools, Floats, Ints
+from reslens.tasks.analysis.traces import Traces
+
+
+@dataclass(frozen=True)
+class Units:
+    """A unit without a label is neither wrong nor correct.
+
+    Folds, subsets and the verdict's resamples are drawn from `order` and `groups`. Both follow
+    from what the units hold, so neither the data's order nor its groups' names changes a verdict.
+    """
+
+    traces: Traces
+    labelled: Bools
+    wrong: Bools
+    groups: Ints  # numbered from 0
+    order: Ints  # the units' indices, sorted by their content
+    features: dict[str, Features]  # by set
+    embeddings: Vectors | None
+    states: dict[int, Vectors]  # by layer
+
+    @staticmethod
+    def of(traces: Traces) -> "Units":
+        """Each with the label and the group of its answer."""
+        correct = traces.by_answer("correct")
+        content = _rank_by_content(traces, correct)
+        groups = _renumber_by_content(groups_as_stored(traces), content)
+        return Units(
+            traces=traces,
+            labelled=~np.isnan(correct),
+            wrong=correct == 0,
+            groups=groups,
+            order=np.lexsort((content, groups)),
+            features=features_of(traces),
+            embeddings=mean_embeddings(traces),
+            states=traces.states(),
+        )
+
+    def supports(self, classifier: Classifier) -> bool:
+        """Whether the run stored all that it reads."""
+        if "control" in classifier.feature_sets and self.embeddings is None:
+            return False
+        return "probe" not in classifier.feature_sets or bool(self.states)
+
+
+def groups_as_stored(traces: Traces) -> Ints:
+    """(unit,) its group, numbered in order of first appearance."""
+    names = traces.rows.predictions["group_id"].take(traces.prediction_rows).combine_chunks()
+    return np.asarray(names.dictionary_encode().indices, np.int64)
+
+
+def _rank_by_content(traces: Traces, correct: Floats) -> Ints:
+    """(unit,) its rank by prompt, tokens and label. Scores would vary with the batches."""
+    prompts = traces.rows.predictions["prompt"].take(traces.prediction_rows).to_pylist()
+    labels = np.nan_to_num(correct, nan=-1).tolist()
+    contents = list(zip(prompts, traces.token_ids_by_unit(), labels, strict=True))
+    ranks = {content: rank for rank, content in enumerate(sorted(set(contents)))}
+    return np.array([ranks[content] for content in contents], np.int64)
+
+
+def _renumber_by_content(groups: Ints, content: Ints) -> Ints:
+    """Groups that tie hold the same, so it does not matter which comes first."""
+    members = defaultdict(list)
+    for group, rank in zip(groups.tolist(), content.tolist(), strict=True):
+        members[group].append(rank)
+    in_order = sorted(members, key=lambda group: sorted(members[group]))
+    new_number = np.empty(len(in_order), np.int64)
+    new_number[in_order] = np.arange(len(in_order))
+    return new_number[groups]

@@ -1,0 +1,127 @@
+"""No order, name or draw of the folds decides a verdict, and a stored one stays."""
+
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from reslens.storage.records import SCORES
+from reslens.storage.tables import EXAMPLE_TABLES
+from reslens.tasks.analysis.analyse import analyse
+from reslens.tasks.analysis.bootstrap import Bootstrap
+from reslens.tasks.analysis.cross_validation import MAX_DRAWS, draws_for
+from reslens.tasks.analysis.stored import outdated, with_user_scores
+from reslens.tasks.analysis.verdict import compare
+from tests.analysis.edits import with_columns, wrong_of
+from tests.synthetic import synthetic_run
+
+N = 120
+RUN = synthetic_run(N, 2, groups=40, final_signal=1, layer_signal=0.7, states=(1,))
+WRONG = wrong_of(RUN)
+VERDICT_KEYS = ("outcome", "verdict", "gain", "gain_low", "gain_high")
+
+
+@pytest.fixture(scope="module")
+def analysis():
+    return analyse(RUN)
+
+
+@pytest.fixture(scope="module")
+def stored(analysis):
+    return replace(RUN, scores=analysis.scores, summary=analysis.summary())
+
+
+def shuffled(run, seed):
+    """As if its file had the rows in another order, and other names for the groups."""
+    rng = np.random.default_rng(seed)
+    new_id, new_name = rng.permutation(N), rng.permutation(40)
+    run = with_columns(run, "predictions", group_id=new_name[np.arange(N) % 40])
+    for table in EXAMPLE_TABLES:
+        old_id = getattr(run.rows, table)["example_id"].to_numpy()
+        run = with_columns(run, table, example_id=new_id[old_id])
+    return run
+
+
+def scores_named(name, values):
+    has_value = ~np.isnan(values)
+    names = [name] * has_value.sum()
+    return pa.table([np.flatnonzero(has_value), names, values[has_value]], schema=SCORES)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_same_examples_in_another_order_get_the_same_verdicts(analysis, seed):
+    summary, expected = analyse(shuffled(RUN, seed)).summary(), analysis.summary()
+    for key in VERDICT_KEYS:
+        assert summary[key] == pytest.approx(expected[key])
+        assert summary[f"probe_{key}"] == pytest.approx(expected[f"probe_{key}"])
+
+
+def test_small_runs_get_more_draws_and_large_ones_still_have_a_spread(analysis, monkeypatch):
+    assert analysis.summary()["fold_draws"] == draws_for(N)
+    monkeypatch.setattr("reslens.tasks.analysis.cross_validation.MAX_DRAWS", MAX_DRAWS)
+    assert draws_for(300) > draws_for(2_000) > draws_for(20_000) == draws_for(10**6) == 2
+
+
+def test_draws_that_disagree_widen_the_interval_until_it_holds_zero():
+    rng = np.random.default_rng(0)
+    wrong = np.arange(2_000) % 2 == 0
+    control = wrong + rng.normal(size=2_000)
+    richer, noise = control + 0.3 * wrong, rng.normal(size=2_000)
+    bootstrap = Bootstrap(wrong, np.arange(2_000))
+    controls = np.array([control] * 2)
+    agreeing = compare(controls, np.array([richer] * 2), bootstrap, "layers")
+    split = compare(controls, richer + np.outer([1, -1], wrong + noise), bootstrap, "layers")
+    assert split.gain == pytest.approx(agreeing.gain)
+    assert (agreeing.outcome, split.outcome) == ("gain", "no_evidence")
+
+
+def test_a_stored_run_keeps_the_scores_and_verdicts_of_an_earlier_release(stored):
+    earlier = {"outcome": "loss", "verdict": "As it was said then.", "gain_low": -0.5}
+    summary = stored.summary | earlier
+    del summary["analysis_version"], summary["fold_draws"]
+    halved = stored.scores.set_column(2, "value", pa.array(stored.scores["value"].to_numpy() / 2))
+    again = analyse(replace(stored, scores=halved, summary=summary))
+    assert again.scores == halved
+    assert again.summary().items() >= (earlier | {"fold_draws": 1, "analysis_version": 1}).items()
+    assert "one draw of the folds" in again.notes[0]
+    assert outdated(RUN.info, again.summary()) == list(again.notes)
+    assert outdated(RUN.info, stored.summary) == []
+
+
+def test_an_earlier_semantic_entropy_after_thinking_gets_a_warning():
+    info = replace(RUN.info, settings={"samples": 5, "thinking": True})
+    (warning,) = outdated(info, {"outcome": "too_few"})
+    assert "semantic_entropy" in warning and "its own thought" in warning
+
+
+def test_a_run_that_has_gained_answers_is_analysed_anew(stored):
+    summary = stored.summary | {"n_wrong": stored.summary["n_wrong"] - 1, "verdict": "Stale."}
+    assert analyse(replace(stored, summary=summary)).summary() == stored.summary
+
+
+def test_a_users_score_has_all_that_ours_have_even_where_some_answers_lack_it(stored):
+    values = np.where(np.arange(N) < 10, np.nan, WRONG + np.arange(N) / 1_000)
+    run = with_user_scores(stored, scores_named("from a file", values))
+    run = with_user_scores(run, scores_named("from the rows", values), one_pass=True)
+    analysis = analyse(run)
+    row, verdict = analysis.metric("from the rows"), analysis.evaluated["from the rows"]
+    assert (row["auc"], row["auc_low"], row["n_wrong"]) == (1, 1, WRONG[10:].sum())
+    assert row["cost"] == pytest.approx(
+        RUN.rows.predictions["prompt_tokens"][10:].to_numpy().mean() + 1
+    )
+    assert analysis.metric("from a file")["cost"] is None
+    assert analysis.roc["from a file"].true_positive_rate[-1] == 1
+    assert analysis.risk_coverage["from a file"].risk[-1] == pytest.approx(WRONG[10:].mean())
+    assert verdict.outcome == "gain"
+    assert verdict.auc_without == stored.summary["control_auc"]
+    assert "for 10 of 120 labelled answers" in verdict.text
+    again = analyse(replace(run, scores=analysis.scores, summary=analysis.summary()))
+    assert (again.summary(), again.metrics) == (analysis.summary(), analysis.metrics)
+
+
+def test_a_users_score_is_kept_in_a_run_without_labels():
+    run = synthetic_run(3, 1, unlabelled=3)
+    analysis = analyse(with_user_scores(run, scores_named("mine", np.array([1, np.nan, 3]))))
+    assert analysis.scores["signal"].to_pylist().count("mine") == 2
+    assert analysis.summary()["evaluated"]["mine"]["outcome"] == "unlabelled"

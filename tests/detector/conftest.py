@@ -1,0 +1,1 @@
+from tests.analysis.conftest import fewest_draws  # noqa: F401
