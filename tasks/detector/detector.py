@@ -1,4 +1,4 @@
-"""A saved probability of error, applied to new rows. It needs neither scipy nor torch."""
+"""A saved probability of error, applied to new rows. It needs no scikit-learn, scipy or torch."""
 
 import os
 from collections.abc import Callable
@@ -17,17 +17,18 @@ from reslens.tasks.analysis.features import Features, features_of
 from reslens.tasks.analysis.linear import Logistic, Probe, project
 from reslens.tasks.analysis.signals import signals_of
 from reslens.tasks.analysis.traces import Traces
-from reslens.tasks.detector.detector_file import DetectorFile, Feature, StoredProbe
+from reslens.tasks.detector.detector_file import DetectorFile, StoredFeature, StoredProbe
+from reslens.tasks.detector.mismatches import (
+    describe_lens,
+    describe_model,
+    warnings_about_settings,
+)
+from reslens.tasks.methods.registry import method_of
 
-# The settings that change what the layers look like, or what counts as wrong.
-_WATCHED = ("template", "chat", "bos", "dtype", "match", "single_token")
-# These too. A run records them only where they differ from their defaults.
-_OPTIONAL = ("method", "system", "shots", "thinking", "extract", "choice_score")
 _NEEDS_STATES = (
     "the detector reads hidden states, which only `reslens run --probe` stores; add --probe, or "
     "calibrate on a run without it"
 )
-_NUMBERS = ("intercept", "features", "probes")  # the keys of the file that become arrays
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,27 +60,59 @@ class Detector:
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Detector":
         file = DetectorFile.read(Path(path))
-        columns = np.array([(f.weight, f.low, f.high) for f in file.features]).T.copy()
+        logistic = Logistic(
+            weights=np.array([feature.weight for feature in file.features]),
+            low=np.array([feature.low for feature in file.features]),
+            high=np.array([feature.high for feature in file.features]),
+            intercept=file.intercept,
+        )
         return cls(
-            **file.model_dump(exclude={"format", "format_version", *_NUMBERS}),
-            probes={p.layer: Probe(np.array(p.weights), p.offset) for p in file.probes},
-            logistic=Logistic(columns[0], columns[1], columns[2], file.intercept),
+            model=file.model,
+            model_revision=file.model_revision,
+            n_layers=file.n_layers,
+            settings=file.settings,
+            run_id=file.run_id,
+            dataset=file.dataset,
+            threshold=file.threshold,
+            max_error=file.max_error,
+            logistic=logistic,
+            token_counts=file.token_counts,
             features=tuple(feature.name for feature in file.features),
+            probes={
+                probe.layer: Probe(np.array(probe.weights), probe.offset) for probe in file.probes
+            },
         )
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        fit = self.logistic
-        columns = zip(self.features, fit.weights, fit.low, fit.high, strict=True)
-        features = [Feature(name=n, weight=w, low=low, high=high) for n, w, low, high in columns]
+        logistic = self.logistic
+        features = [
+            StoredFeature(name=name, weight=weight, low=low, high=high)
+            for name, weight, low, high in zip(
+                self.features, logistic.weights, logistic.low, logistic.high, strict=True
+            )
+        ]
         probes = [
             StoredProbe(layer=layer, offset=probe.offset, weights=probe.weights.tolist())
             for layer, probe in self.probes.items()
         ]
-        # A release that knows format 1 alone would use a detector under any lens.
-        version = 2 if probes or self.settings.get("lens") else 1
-        header = {"format": "reslens-detector", "format_version": version}
-        numbers = dict(zip(_NUMBERS, (fit.intercept, features, probes), strict=True))
-        DetectorFile.model_validate(vars(self) | header | numbers).write(Path(path))
+        file = DetectorFile(
+            format="reslens-detector",
+            # A release that knows format 1 alone would use a detector under any lens.
+            format_version=2 if probes or self.settings.get("lens") else 1,
+            model=self.model,
+            model_revision=self.model_revision,
+            n_layers=self.n_layers,
+            settings=self.settings,
+            run_id=self.run_id,
+            dataset=self.dataset,
+            threshold=self.threshold,
+            max_error=self.max_error,
+            intercept=logistic.intercept,
+            features=features,
+            token_counts=self.token_counts,
+            probes=probes,
+        )
+        file.write(Path(path))
 
     def check(
         self, model: str, model_revision: str, n_layers: int, settings: dict[str, Any]
@@ -89,40 +122,40 @@ class Detector:
         One model can have two names, so revisions decide where both are known (not empty).
         """
         if model_revision and self.model_revision:
-            same = model_revision == self.model_revision
+            is_same_model = model_revision == self.model_revision
         else:
-            same = model == self.model
-        if not same or n_layers != self.n_layers:
+            is_same_model = model == self.model
+        if not is_same_model or n_layers != self.n_layers:
             raise InputError(
                 "the detector was made for "
-                f"{_described(self.model, self.model_revision, self.n_layers)}, not for "
-                f"{_described(model, model_revision, n_layers)}; "
+                f"{describe_model(self.model, self.model_revision, self.n_layers)}, not for "
+                f"{describe_model(model, model_revision, n_layers)}; "
                 "make one from a run of this model with `reslens calibrate`"
             )
-        if (made := self.settings.get("lens")) != (used := settings.get("lens")):
+        made_under, used_under = self.settings.get("lens"), settings.get("lens")
+        if made_under != used_under:
             raise InputError(
-                f"the detector was made under {_lens(made)}, and is used under {_lens(used)}; "
+                f"the detector was made under {describe_lens(made_under)}, and is used under "
+                f"{describe_lens(used_under)}; "
                 "give the same --lens, or make another with `reslens calibrate`"
             )
         if self.probes and not settings.get("probe"):
             raise InputError(_NEEDS_STATES)
-        shared = [key for key in _WATCHED if key in self.settings and key in settings]
-        warnings = [
-            f"the detector was made with {_setting(key, ours)} and is used with "
-            f"{_setting(key, theirs)}, so its probabilities and threshold may not hold"
-            for key in (*shared, *_OPTIONAL)
-            if (ours := self.settings.get(key)) != (theirs := settings.get(key))
-        ]
-        if settings.get("temperature") or settings.get("text"):
-            warnings.append("the detector's probabilities may not hold for sampled or given text")
-        return warnings
+        return warnings_about_settings(self.settings, settings)
 
     def caveats(self, run: RunInfo) -> list[str]:
         """Why its numbers on `run` may mislead. Another model or lens is refused."""
-        found = self.check(run.model, run.model_revision, run.n_layers, run.settings)
-        if self.run_id in (run.run_id, run.settings.get("graded_from")):
-            found.append("the detector was fitted to these very answers, which flatters it")
-        return found
+        settings = run.settings
+        graded_from = self.settings.get("graded_from")
+        if graded_from:
+            # A graded run's settings name its method, where another run's may only imply it.
+            settings = settings | {"method": method_of(run).name}
+        caveats = self.check(run.model, run.model_revision, run.n_layers, settings)
+        # Grading gives the same answers a new run id.
+        ids_of_answers = (run.run_id, run.settings.get("graded_from"))
+        if self.run_id in ids_of_answers or (graded_from and graded_from in ids_of_answers):
+            caveats.append("the detector was fitted to these very answers, which flatters it")
+        return caveats
 
     def score_answers(self, rows: Rows) -> pa.Table:
         """One row of `records.DETECTIONS` for each answer, with a null position."""
@@ -140,32 +173,35 @@ class Detector:
     def _detections(self, traces: Traces, position: pa.Array) -> pa.Table:
         if not len(traces):
             return DETECTIONS.empty_table()
-        found = self._probed(traces)
-        found["token_commonness"] = commonness(traces, self.token_counts).astype(np.float32)
-        for features in features_of(traces).values():
-            found |= features
-        if missing := [name for name in self.features if name not in found]:
-            raise InputError(f"the detector reads {missing[0]}, which this run did not store")
-        inputs = np.array([found[name] for name in self.features], np.float64).T
+        features = self._probe_outputs(traces)
+        features["token_commonness"] = commonness(traces, self.token_counts).astype(np.float32)
+        for feature_set in features_of(traces).values():
+            features |= feature_set
+        for name in self.features:
+            if name not in features:
+                raise InputError(f"the detector reads {name}, which this run did not store")
+        inputs = np.array([features[name] for name in self.features], np.float64).T
         probability = self.logistic.probability(inputs)
         flagged = pa.nulls(len(traces)) if self.threshold is None else probability > self.threshold
         return pa.table([traces.example_ids, position, probability, flagged], schema=DETECTIONS)
 
-    def _probed(self, traces: Traces) -> Features:
+    def _probe_outputs(self, traces: Traces) -> Features:
         states = traces.states() if self.probes else {}
-        found: Features = {}
+        outputs: Features = {}
         for layer, probe in self.probes.items():
             if layer not in states or states[layer].shape[1] != len(probe.weights):
                 raise InputError(_NEEDS_STATES)
-            found[f"probe@{layer}"] = project(states[layer], probe.weights) + probe.offset
-        return found
+            outputs[f"probe@{layer}"] = project(states[layer], probe.weights) + probe.offset
+        return outputs
 
 
 DetectorLike = Detector | str | os.PathLike[str] | None
 
 
-def as_detector(given: DetectorLike) -> Detector | None:
-    return given if given is None or isinstance(given, Detector) else Detector.load(given)
+def as_detector(detector: DetectorLike) -> Detector | None:
+    if detector is None or isinstance(detector, Detector):
+        return detector
+    return Detector.load(detector)
 
 
 def check_detector(detector: Detector | None, run: RunInfo, warn: Callable[[str], None]) -> None:
@@ -192,23 +228,3 @@ def score_table(info: RunInfo, rows: Rows, detector: Detector | None) -> pa.Tabl
     ids = rows.predictions["example_id"]
     scored = pa.table(columns).take(pc.index_in(ids, pa.array(traces.example_ids)))
     return scored.add_column(0, "example_id", ids)
-
-
-def _setting(key: str, value: Any) -> str:
-    if value is None:
-        return "the model's own answers" if key == "method" else f"no {key}"
-    return f"{key} {_short(value)}"
-
-
-def _lens(digest: Any) -> str:
-    return f"the fitted lens {_short(digest, 14)}" if digest else "the plain logit lens"
-
-
-def _described(model: str, revision: str, n_layers: int) -> str:
-    at = f"revision {revision[:12]}, " if revision else ""
-    return f"{_short(model, 200)} ({at}{n_layers} layers)"
-
-
-def _short(value: Any, limit: int = 60) -> str:
-    text = repr(value)
-    return text if len(text) <= limit else f"{text[:limit]}..."

@@ -25,7 +25,7 @@ class _Strict(BaseModel):
     model_config = ConfigDict(strict=True, allow_inf_nan=False, protected_namespaces=())
 
 
-class Feature(_Strict):
+class StoredFeature(_Strict):
     name: str
     weight: Number
     low: Number
@@ -53,14 +53,16 @@ class DetectorFile(_Marked):
     threshold: Share | None
     max_error: Share | None
     intercept: Number
-    features: list[Feature] = Field(min_length=1)
+    features: list[StoredFeature] = Field(min_length=1)
     token_counts: dict[int, Annotated[int, Field(gt=0, lt=2**40)]]
     probes: list[StoredProbe] = []
 
     @model_validator(mode="after")
     def _features_are_known(self) -> Self:
-        known = {"token_commonness"}.union(*features_of(Traces.of(Rows(), self.n_layers)).values())
-        known |= {f"probe@{probe.layer}" for probe in self.probes}
+        known = {"token_commonness"} | {f"probe@{probe.layer}" for probe in self.probes}
+        # Traces without rows count as having every column, and so name every feature.
+        for feature_set in features_of(Traces.of(Rows(), self.n_layers)).values():
+            known.update(feature_set)
         for feature in self.features:
             if feature.name not in known:
                 raise ValueError(f"this release knows no feature {feature.name[:60]!r}")
@@ -108,12 +110,15 @@ def _fault(error: ValidationError) -> str:
     place = visible(".".join(map(str, first["loc"]))[:80])
     if first["type"] == "json_invalid":
         return f"not JSON ({first['ctx']['error']})"
-    if place == "format" or (first["type"], place) == ("model_type", ""):
+    is_no_object = first["type"] == "model_type" and not place
+    if place == "format" or is_no_object:
         return "not a reslens detector"
-    if (place, first["type"]) == ("format_version", "less_than_equal"):
+    if place == "format_version" and first["type"] == "less_than_equal":
         return "made by a newer release of reslens; upgrade, or start again"
     message = first["msg"].removeprefix("Value error, ")
-    return f"the detector is damaged ({f'`{place}`: ' if place else ''}{message})"
+    if place:
+        message = f"`{place}`: {message}"
+    return f"the detector is damaged ({message})"
 
 
 def _cause(error: Exception) -> str:

@@ -1,9 +1,10 @@
 """A threshold with a bound on the share of accepted answers that are wrong.
 
-This is Learn then Test (arXiv 2110.01052) with a fixed sequence. Each candidate threshold is the
-null hypothesis "more than `max_error` of accepted answers are wrong". The candidates are tested in
-an order that is fixed beforehand, and the first failure ends the search. Any false promise then
-needs a false rejection of the first true null, so the tests need no correction for their number.
+This is risk control by Learn then Test (arXiv 2110.01052), with a fixed sequence. Each candidate
+threshold is the null hypothesis "more than `max_error` of accepted answers are wrong". They are
+tested in an order that is fixed beforehand, and the first failure ends the search. Any false
+promise then needs a false rejection of the first true null, so the tests need no correction for
+their number.
 """
 
 import math
@@ -26,7 +27,8 @@ def answers_needed(max_error: float) -> int:
 def one_for_each_group(groups: Ints, rng: np.random.Generator) -> Ints:
     """A random row of each group. Answers within a group may share their fate; these do not."""
     shuffled = rng.permutation(len(groups))
-    return shuffled[np.unique(groups[shuffled], return_index=True)[1]]
+    _, first_of_each = np.unique(groups[shuffled], return_index=True)
+    return shuffled[first_of_each]
 
 
 def plan_sequence(
@@ -43,10 +45,16 @@ def plan_sequence(
     accepted = (probability <= candidates[:, None]) * weight  # (candidate, answer)
     # Labels alone would favour a lucky stretch, and probabilities alone may be miscalibrated.
     risk = accepted @ ((wrong + probability) / 2) / accepted.sum(axis=1)
-    expected = n_trials * accepted.sum(axis=1) / weight.sum()
-    cautious = np.maximum(expected - np.sqrt(expected), 0).astype(np.int64)
-    power = np.array([_power(n, r, max_error) for n, r in zip(cautious, risk, strict=True)])
-    return np.asarray(candidates[np.argmax(power >= 0.99 * power.max()) if power.any() else -1 :])
+    n_expected = n_trials * accepted.sum(axis=1) / weight.sum()
+    # One standard deviation fewer, since a test with too few accepted answers cannot pass.
+    n_accepted = np.maximum(n_expected - np.sqrt(n_expected), 0).astype(np.int64)
+    power = np.array(
+        [_power(count, chance, max_error) for count, chance in zip(n_accepted, risk, strict=True)]
+    )
+    if not power.any():
+        return candidates[-1:]
+    first_near_the_best = np.flatnonzero(power >= 0.99 * power.max())[0]
+    return candidates[first_near_the_best:]
 
 
 def pick_threshold(
@@ -70,5 +78,11 @@ def pick_threshold(
 
 def _power(n: int, risk: float, max_error: float) -> float:
     """The chance that `n` accepted answers pass, if each is wrong with probability `risk`."""
-    passing = bisect_right(range(n), 1 - CONFIDENCE, key=lambda errors: bdtr(errors, n, max_error))
-    return float(bdtr(passing - 1, n, min(risk, 1))) if passing else 0.0
+
+    def p_value(n_errors: int) -> float:
+        return float(bdtr(n_errors, n, max_error))
+
+    fewest_that_fail = bisect_right(range(n), 1 - CONFIDENCE, key=p_value)
+    if fewest_that_fail == 0:
+        return 0.0
+    return float(bdtr(fewest_that_fail - 1, n, min(risk, 1)))

@@ -88,7 +88,7 @@ def test_scores_that_cannot_be_judged_are_refused(evaluated, tmp_path, run, text
 @pytest.mark.parametrize("cell", ["[0.5]", '{"p": 0.5}'])
 def test_a_score_that_is_a_list_or_an_object_is_refused(evaluated, tmp_path, cell):
     (tmp_path / "s.jsonl").write_text(f'{{"example_id": 0, "s": {cell}}}\n')
-    with pytest.raises(InputError, match="line 1: 's' is a list or an object"):
+    with pytest.raises(InputError, match="record 1: 's' is a list or an object"):
         evaluate_run(evaluated[0], "a", tmp_path / "s.jsonl")
 
 

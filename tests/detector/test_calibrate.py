@@ -1,11 +1,16 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from reslens.core.errors import InputError
+from reslens.core.options import Options
 from reslens.tasks.detector.fit import calibrate
+from reslens.workflows.calibrate import calibrate_run
+from reslens.workflows.regrade import regrade
 from tests.analysis.edits import wrong_of
+from tests.stored import a_run, store
 from tests.synthetic import synthetic_run
 
 
@@ -51,6 +56,26 @@ def test_data_that_cannot_support_the_promise_gets_probabilities_alone(options, 
     assert cause in summary["message"]
     assert summary["threshold"] is summary["share_accepted"] is None
     assert summary["n_fitted"] == 400
+    is_noise = options.get("final_signal") == 0
+    assert ("no better than chance" in summary["message"]) is is_noise
+    assert ("raise --max-error" in summary["message"]) is not is_noise
+
+
+def test_a_detector_of_graded_answers_knows_them_in_their_first_run(tmp_path, monkeypatch):
+    monkeypatch.setattr("reslens.tasks.report.contents.run_report", lambda *_: {"report.html": b""})
+    first = a_run(30)
+    database, run_id = store(tmp_path / "r.duckdb", first), first.info.run_id
+    for shift in range(2):
+        labels = {"example_id": list(range(30)), "label": [(i + shift) % 2 for i in range(30)]}
+        run_id = regrade(database, run_id, Options(), labels).run_id
+        detector = calibrate_run(database, run_id, None, None).detector
+        assert detector.caveats(first.info) == [
+            "the detector was fitted to these very answers, which flatters it"
+        ]
+    assert detector.caveats(replace(first.info, run_id="b" * 12)) == []
+    given = replace(first.info, run_id="b" * 12, settings=first.info.settings | {"method": "given"})
+    (caveat,) = detector.caveats(given)
+    assert "is used with method 'given'" in caveat
 
 
 @pytest.mark.parametrize("max_error", [0, 1, 10, -0.1, float("nan"), 1e-320])
