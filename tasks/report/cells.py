@@ -1,6 +1,7 @@
 """An inspected text's cells, as its figure, its page and the terminal all show them."""
 
 import math
+import re
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -13,23 +14,24 @@ from rich.text import Text
 from reslens.core.errors import InputError
 from reslens.core.escaping import visible
 from reslens.tasks.lens.positions import Grid
+from reslens.tasks.report import wording
 from reslens.tasks.report.figures.palette import BANDS, GRID, INK, shade
-from reslens.tasks.report.pieces import PART, token_label
-from reslens.tasks.report.wording import MISSING, counted, percent, short_names
-from reslens.tasks.report.wording import nats as two_places
 
 ROWS = 24  # positions in one view
-_CELL, _TOKEN = 8, 14  # columns of a terminal
+# In columns of a terminal. A line starts with a position and its token.
+_CELL_WIDTH = 8
+_HEAD_WIDTH = 19
+_LOOSE_BYTE = re.compile(r"\\x[89a-f]")  # how the tables keep part of a character, as `\xe6`
 
 
 class Shading(NamedTuple):
     title: str
     meaning: str
-    nats: Callable[[Grid], NDArray[np.float32]]
+    nats: Callable[[Grid], NDArray[np.float32]]  # (position, layer)
     legend: list[str]  # for each of the palette's bands
 
 
-_IN_NATS = [*(f"to {band.limit:.1f}" for band in BANDS[:-1]), f"over {BANDS[-2].limit:.1f}"]
+_LEGEND_IN_NATS = [f"to {band.limit:.1f}" for band in BANDS[:-1]] + [f"over {BANDS[-2].limit:.1f}"]
 SHADINGS = {
     "probability": Shading(
         "Probability of the top token",
@@ -42,107 +44,136 @@ SHADINGS = {
         "Entropy is how widely a layer spreads its probability: 0 nats is all on one token, and "
         "4.6 is like a hundred equally likely ones.",
         lambda grid: grid.entropy,
-        _IN_NATS,
+        _LEGEND_IN_NATS,
     ),
     "cross_entropy": Shading(
         "Cross-entropy of the next token (nats)",
         "Cross-entropy is −log of the probability that a layer gives the token which really "
         "comes next: 0 nats is certainty, and 4.6 is 1%. The last row has no next token.",
         lambda grid: grid.nats[..., 0],
-        _IN_NATS,
+        _LEGEND_IN_NATS,
     ),
 }
 
 
 def shading_of(name: str) -> Shading:
-    if (found := SHADINGS.get(str(name).replace("-", "_"))) is None:
+    key = str(name).replace("-", "_")
+    if key not in SHADINGS:
         raise InputError(f"--shade {name} is not one of {', '.join(SHADINGS)}")
-    return found
+    return SHADINGS[key]
 
 
 def colours(nats: float) -> tuple[str, str]:
-    return (GRID, INK) if math.isnan(nats) else shade(nats)
+    """Background and foreground. A cell without a value is grey."""
+    if math.isnan(nats):
+        return GRID, INK
+    return shade(nats)
 
 
-def label_of(grid: Grid, token: int) -> str:
-    """The token on one line. The tables keep a character's loose bytes, as `\\xe6`."""
-    text = grid.texts[token]
-    return PART if any(f"\\x{digit}" in text for digit in "89abcdef") else token_label(text)
+def label_of(grid: Grid, token_id: int) -> str:
+    """The token on one line."""
+    text = grid.texts[token_id]
+    if _LOOSE_BYTE.search(text):
+        return wording.PARTIAL_CHARACTER
+    return wording.token_label(text)
 
 
 def tracked_labels(grid: Grid) -> list[str]:
     """Each word, and its first token if that is not all of it."""
-    firsts = {visible(word): label_of(grid, token).strip() for word, token in grid.tracked.items()}
-    return [w if w.strip() == first else f"{w} (as “{first}”)" for w, first in firsts.items()]
+    labels = []
+    for word, token_id in grid.tracked.items():
+        label = visible(word)
+        first_token = label_of(grid, token_id).strip()
+        if label.strip() != first_token:
+            label += f" (as “{first_token}”)"
+        labels.append(label)
+    return labels
 
 
-def summary(grid: Grid, shown: range | None = None) -> str:
-    (model,) = short_names([grid.model])
+def summary(grid: Grid, shown: range) -> str:
     lens = f"the fitted lens {grid.lens}" if grid.lens else "the logit lens"
-    count = len(grid.token_ids)
-    length = counted(count, "token")
-    if shown is not None and len(shown) < count:
+    length = wording.counted(len(grid.token_ids), "token")
+    if len(shown) < len(grid.token_ids):
         length = f"Positions {shown[0]:,} to {shown[-1]:,} of {length}"
-    return f"{length}, read by {model} through {lens}."
+    return f"{length}, read by {wording.last_part(grid.model)} through {lens}."
 
 
 def rows_of(count: int, positions: slice | range | None, most: int | None = None) -> range:
     """The positions asked for, or else the last `most`."""
-    every = range(count)
+    all_rows = range(count)
     if positions is None:
-        return every[-most:] if most else every
+        return all_rows[-most:] if most else all_rows
     if not isinstance(positions, slice | range) or positions.step not in (None, 1):
         raise InputError(f"positions must be like range(100, 120), unlike {positions!r}")
-    if not (rows := every[positions.start : positions.stop]):
-        raise InputError(f"no such positions: the text has 0 to {every[-1]}")
+    rows = all_rows[positions.start : positions.stop]
+    if not rows:
+        raise InputError(f"no such positions: the text has 0 to {all_rows[-1]}")
     return rows
 
 
 def terminal_grid(grid: Grid, shading: Shading, rows: range, console: Console) -> Text:
     """Where there is no colour, a line of numbers under each row stands in for it."""
     coloured = console.color_system is not None and not console.no_color
-    room = max(2, (console.width - _TOKEN - 6) // (_CELL + 1)) if console.is_terminal else math.inf
-    layers = range(grid.n_layers, -1, -max(1, math.ceil(grid.n_layers / (room - 1))))[::-1]
-    nats, text = shading.nats(grid), Text(visible(summary(grid, rows)) + "\n")
+    layers = _layers_that_fit(grid.n_layers, console)
+    nats = shading.nats(grid)
+    as_text = _probability_text if shading is SHADINGS["probability"] else _nats_text
+    text = Text(visible(summary(grid, rows)) + "\n")
 
-    def line(head: str, cells: list[str], shades: NDArray[np.float32] | None = None) -> None:
-        text.append("\n" + _cut(head, _TOKEN + 5) + " ")
+    def add_line(head: str, cells: list[str], shades: NDArray[np.float32] | None = None) -> None:
+        text.append("\n" + _to_width(head, _HEAD_WIDTH) + " ")
         for layer in layers:
             style = _style(shades[layer]) if coloured and shades is not None else None
-            text.append(_cut(cells[layer], _CELL) + " ", style)
+            text.append(_to_width(cells[layer], _CELL_WIDTH) + " ", style)
 
-    line("layer".rjust(_TOKEN + 4), [str(layer) for layer in range(grid.n_layers + 1)])
-    for at in rows:
-        tops = [label_of(grid, token).strip() for token in grid.top_ids[at, :, 0]]
-        line(f"{at:>4} {label_of(grid, grid.token_ids[at]).strip()}", tops, nats[at])
+    add_line("layer".rjust(_HEAD_WIDTH - 1), [str(layer) for layer in range(grid.n_layers + 1)])
+    for position in rows:
+        token = label_of(grid, grid.token_ids[position]).strip()
+        top_tokens = [label_of(grid, top).strip() for top in grid.top_ids[position, :, 0]]
+        add_line(f"{position:>4} {token}", top_tokens, nats[position])
         if not coloured:
-            line("", [_number(value, shading is SHADINGS["probability"]) for value in nats[at]])
-    text.append(f"\n\n{shading.title}" + (": " if coloured else ", under each layer's top token."))
-    for name, band in zip(shading.legend, BANDS, strict=True) if coloured else ():
-        text.append(f" {name} ", _style(band.typical))
+            add_line("", [as_text(value) for value in nats[position]])
+
+    if coloured:
+        text.append(f"\n\n{shading.title}: ")
+        for name, band in zip(shading.legend, BANDS, strict=True):
+            text.append(f" {name} ", _style(band.typical))
+    else:
+        text.append(f"\n\n{shading.title}, under each layer's top token.")
     if layers.step > 1:
         text.append(f"\nOne layer in {layers.step} fits this terminal; the page has them all.")
-    for index, word in enumerate(tracked_labels(grid), 1):
-        own, ranks = grid.nats[rows[-1], :, index], grid.ranks[rows[-1], :, index]
-        text.append(f"\n\n{word}, after position {rows[-1]}:")
-        line("     probability", [_number(value, True) for value in own], own)
-        line("     rank", [f"{rank:,}" for rank in ranks])
+
+    last_position = rows[-1]
+    for index, word in enumerate(tracked_labels(grid), 1):  # 0 is the text's next token
+        word_nats = grid.nats[last_position, :, index]
+        text.append(f"\n\n{word}, after position {last_position}:")
+        add_line("     probability", [_probability_text(value) for value in word_nats], word_nats)
+        add_line("     rank", [f"{rank:,}" for rank in grid.ranks[last_position, :, index]])
     return text
 
 
-def _number(nats: float, as_probability: bool) -> str:
-    if math.isnan(nats):
-        return MISSING
-    return percent(math.exp(-nats)) if as_probability else two_places(nats)
+def _layers_that_fit(n_layers: int, console: Console) -> range:
+    """Evenly spaced, and ending with the final one."""
+    if not console.is_terminal:
+        return range(n_layers + 1)
+    columns = max(2, (console.width - _HEAD_WIDTH - 1) // (_CELL_WIDTH + 1))
+    stride = max(1, math.ceil(n_layers / (columns - 1)))
+    return range(n_layers % stride, n_layers + 1, stride)
 
 
-def _cut(text: str, width: int) -> str:
-    return (
-        set_cell_size(text, width - 1) + "…"
-        if cell_len(text) > width
-        else set_cell_size(text, width)
-    )
+def _nats_text(nats: float) -> str:
+    return wording.MISSING if math.isnan(nats) else wording.nats(nats)
+
+
+def _probability_text(nats: float) -> str:
+    return wording.MISSING if math.isnan(nats) else wording.percent(math.exp(-nats))
+
+
+def _to_width(text: str, width: int) -> str:
+    if cell_len(text) > width:
+        return set_cell_size(text, width - 1) + "…"
+    return set_cell_size(text, width)
 
 
 def _style(nats: float) -> str:
-    return "{1} on {0}".format(*colours(nats))
+    background, foreground = colours(nats)
+    return f"{foreground} on {background}"

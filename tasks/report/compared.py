@@ -1,7 +1,7 @@
-"""One run's part in a comparison, and the names that tell the runs apart."""
+"""One run's part in a comparison, the names that tell the runs apart, and the links to them."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
@@ -11,62 +11,98 @@ import pyarrow as pa
 from reslens.storage.records import RunInfo
 from reslens.tasks.report.wording import counted, setting, short_names
 
-_UNTELLING = ("shots_from", "template_columns", "template_parts")
-_LINKS = re.compile(rb'(<nav aria-label="Comparisons">.*?</nav>)?</header>')
+# Hashes and internal records, which would tell a reader nothing.
+_UNREADABLE_SETTINGS = ("shots_from", "template_columns", "template_parts")
+_MAX_LABEL_SETTINGS = 30  # characters
+_END_OF_HEADER = re.compile(rb'(<nav aria-label="Comparisons">.*?</nav>)?</header>')
 
 
 @dataclass(frozen=True)
 class Compared:
     info: RunInfo
-    summary: dict[str, Any]  # Analysis.summary()
+    summary: dict[str, Any]  # as `runs.summary` stores it
     metrics: pa.Table  # records.METRICS
 
     @property
-    def weights(self) -> tuple[str, str]:
+    def model_identity(self) -> tuple[str, str]:
         """Tells models apart, though their folders have one name."""
         return self.info.model, self.info.model_revision
 
     @property
-    def data(self) -> tuple[str, str]:
+    def data_identity(self) -> tuple[str, str]:
         return self.info.dataset, self.info.data_hash
+
+
+def count_models(runs: Sequence[Compared]) -> int:
+    return len({run.model_identity for run in runs})
+
+
+def have_one_size(runs: Sequence[Compared]) -> bool:
+    return len({run.info.parameters for run in runs}) == 1
 
 
 def run_labels(runs: Sequence[Compared]) -> list[str]:
     """Model, data set and lens, as they differ. Where that is not enough, settings or the id."""
-    labels = short_names([run.info.model for run in runs])
+    models = short_names([run.info.model for run in runs])
     datasets = short_names([run.info.dataset for run in runs])
-    if len(set(datasets)) > 1 and len({run.weights for run in runs}) == 1:
+    if len(set(datasets)) == 1:
+        labels = models
+    elif count_models(runs) == 1:
         labels = datasets
-    elif len(set(datasets)) > 1:
-        labels = [f"{model} on {dataset}" for model, dataset in zip(labels, datasets, strict=True)]
+    else:
+        labels = [f"{model} on {dataset}" for model, dataset in zip(models, datasets, strict=True)]
+
     lenses = [run.info.settings.get("lens_name") for run in runs]
     if len(set(lenses)) > 1:
-        pairs = zip(labels, lenses, strict=True)
-        labels = [f"{label}, {lens}" if lens else label for label, lens in pairs]
-    for distinction in (_own_settings, lambda run, _: run.info.run_id):
-        alike = [[run for at, run in enumerate(runs) if labels[at] == label] for label in labels]
-        labels = [
-            f"{label} ({more})" if others[1:] and (more := distinction(run, others)) else label
-            for label, run, others in zip(labels, runs, alike, strict=True)
-        ]
-    return labels
+        for index, lens in enumerate(lenses):
+            if lens:
+                labels[index] += f", {lens}"
+
+    labels = _told_apart(labels, runs, _distinct_settings)
+    return _told_apart(labels, runs, lambda run, _: run.info.run_id)
 
 
 def differing_settings(runs: Sequence[Compared]) -> list[str]:
-    names = dict.fromkeys(name for run in runs for name in run.info.settings)
-    return [
-        name
-        for name in names
-        if f"{name}_name" not in names and name not in _UNTELLING  # a name says more than a hash
-        if any(run.info.settings.get(name) != runs[0].info.settings.get(name) for run in runs)
-    ]
+    all_settings: dict[str, object] = {}
+    for run in runs:
+        all_settings |= run.info.settings
+    differing = []
+    for name in all_settings:
+        has_readable_twin = f"{name}_name" in all_settings  # a file's name says more than its hash
+        if has_readable_twin or name in _UNREADABLE_SETTINGS:
+            continue
+        values = [run.info.settings.get(name) for run in runs]
+        if any(value != values[0] for value in values):
+            differing.append(name)
+    return differing
 
 
-def _own_settings(run: Compared, alike: Sequence[Compared]) -> str:
+def _told_apart(
+    labels: list[str],
+    runs: Sequence[Compared],
+    distinction: Callable[[Compared, Sequence[Compared]], str],
+) -> list[str]:
+    """A label that several runs share gains `distinction(run, those runs)`, if there is one."""
+    runs_by_label: dict[str, list[Compared]] = {}
+    for label, run in zip(labels, runs, strict=True):
+        runs_by_label.setdefault(label, []).append(run)
+    longer_labels = []
+    for label, run in zip(labels, runs, strict=True):
+        namesakes = runs_by_label[label]
+        addition = distinction(run, namesakes) if len(namesakes) > 1 else ""
+        longer_labels.append(f"{label} ({addition})" if addition else label)
+    return longer_labels
+
+
+def _distinct_settings(run: Compared, namesakes: Sequence[Compared]) -> str:
     """Nothing where they are too many for a label."""
-    values = {name: run.info.settings.get(name) for name in differing_settings(alike)}
-    text = ", ".join(f"{name} {setting(v)}" for name, v in values.items() if v is not None)
-    return text if len(text) <= 30 else ""
+    phrases = []
+    for name in differing_settings(namesakes):
+        value = run.info.settings.get(name)
+        if value is not None:
+            phrases.append(f"{name} {setting(value)}")
+    text = ", ".join(phrases)
+    return text if len(text) <= _MAX_LABEL_SETTINGS else ""
 
 
 def with_links(page: bytes, run_id: str, tables: Mapping[str, bytes]) -> bytes:
@@ -82,4 +118,4 @@ def with_links(page: bytes, run_id: str, tables: Mapping[str, bytes]) -> bytes:
             title = f"Comparison of {counted(len(rows), 'run')}"
             links.append(f'<a href="../{quote(folder)}/report.html">{title}</a>')
     nav = f'<nav aria-label="Comparisons">{" ".join(links)}</nav>' if links else ""
-    return _LINKS.sub(f"{nav}</header>".encode(), page, count=1)
+    return _END_OF_HEADER.sub(f"{nav}</header>".encode(), page, count=1)

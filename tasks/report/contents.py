@@ -1,6 +1,6 @@
 """Reports, as file names and contents. Nothing here reads the database or writes a file."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import pyarrow.compute as pc
@@ -10,33 +10,32 @@ from reslens.storage.records import StoredRun
 from reslens.tasks.analysis.results import Analysis
 from reslens.tasks.methods.registry import method_of
 from reslens.tasks.report.compared import Compared
-from reslens.tasks.report.figures import run_figures
+from reslens.tasks.report.comparison_csv import comparison_csv
 from reslens.tasks.report.figures.canvas import render
-from reslens.tasks.report.figures.comparison import comparison
+from reslens.tasks.report.figures.comparison_figure import comparison
+from reslens.tasks.report.figures.layer_figures import cross_entropy_by_layer, final_distribution
+from reslens.tasks.report.figures.signal_figures import diagnostics, roc_curve
 from reslens.tasks.report.figures.token_figures import heat_map, token_bars
-from reslens.tasks.report.pages.comparison_page import comparison_csv, comparison_page
-from reslens.tasks.report.pages.generation_page import generation_page, read_texts
+from reslens.tasks.report.pages.comparison_page import comparison_page
+from reslens.tasks.report.pages.generation_page import generation_page
 from reslens.tasks.report.pages.run_page import run_page
-from reslens.tasks.report.wording import counted, for_sharing, short_names
+from reslens.tasks.report.pieces import read_texts
+from reslens.tasks.report.sharing import for_sharing
+from reslens.tasks.report.wording import counted, last_part
 
 MAX_FIGURE_TOKENS = 600  # more would not be legible on one sheet
-_RUN_FIGURES = {  # slowest first
-    "cross_entropy_by_layer": run_figures.cross_entropy_by_layer,
-    "diagnostics": run_figures.diagnostics,
-    "roc": run_figures.roc_curve,
-    "final_distribution": run_figures.final_distribution,
-}
+_TITLE_CHARACTERS = 60  # of a prompt
 
 
-def run_report(
-    run: StoredRun,
-    analysis: Analysis,
-    spread: Callable[..., Iterable[dict[str, bytes]]] = map,
-) -> dict[str, bytes]:
-    """The four figures and the page. `spread` is a `map`, which may draw in other processes."""
+def run_report(run: StoredRun, analysis: Analysis, spread: object = None) -> dict[str, bytes]:
+    """The four figures and the page."""
     run = replace(run, info=for_sharing(run.info))
-    parts = spread(render, _RUN_FIGURES, _RUN_FIGURES.values(), [analysis] * len(_RUN_FIGURES))
-    figures = {name: content for part in parts for name, content in part.items()}
+    figures = {
+        **render("cross_entropy_by_layer", cross_entropy_by_layer, analysis),
+        **render("final_distribution", final_distribution, analysis),
+        **render("roc", roc_curve, analysis),
+        **render("diagnostics", diagnostics, analysis),
+    }
     return {PAGE: run_page(run, analysis, figures), **figures}
 
 
@@ -55,15 +54,16 @@ def comparison_report(runs: Sequence[Compared]) -> dict[str, bytes]:
 
 
 def _generation_figures(run: StoredRun) -> dict[str, bytes]:
-    first = pc.min(run.rows.tokens["example_id"]).as_py()
-    (text,) = read_texts(run, [first], MAX_FIGURE_TOKENS)
-    prompt = text.prompt if len(text.prompt) <= 60 else "…" + text.prompt[-60:]
+    first_example = pc.min(run.rows.tokens["example_id"]).as_py()
+    (text,) = read_texts(run, [first_example], MAX_FIGURE_TOKENS)
+    prompt = text.prompt
+    if len(prompt) > _TITLE_CHARACTERS:
+        prompt = "…" + prompt[-_TITLE_CHARACTERS:]
     title = f"After “{prompt}”".replace("\n", "↵")
-    (model,) = short_names([run.info.model])
     length = counted(text.n_tokens, "token")
     if text.n_shown < text.n_tokens:
         length = f"The first {text.n_shown:,} of {length}"
-    subtitle = f"{length}, {model}. {method_of(run.info).description}"
+    subtitle = f"{length}, {last_part(run.info.model)}. {method_of(run.info).description}"
     return {
         **render("token_cross_entropy", token_bars, text.pieces, title, subtitle),
         **render("token_layers", heat_map, text.pieces, title, subtitle),

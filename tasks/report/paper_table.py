@@ -3,112 +3,103 @@
 import csv
 import io
 import re
-import unicodedata
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from reslens.core.escaping import spreadsheet_text, visible
 from reslens.tasks.analysis.signals import MEANINGS
 from reslens.tasks.report.compared import Compared, run_labels
+from reslens.tasks.report.latex import latex_text
+from reslens.tasks.report.signal_metrics import SignalMetrics, answer_metrics
 
-Metrics = dict[str, list[dict[str, Any]]]  # by signal, its row of `metrics` in each run
+# By signal, its metrics in each run. None for a run that lacks the signal.
+MetricsBySignal = dict[str, list[SignalMetrics | None]]
 
-MAX_LATEX_NAME = 200  # characters; TeX cannot measure a much wider box
-_LATEX_SIGNS = {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    '"': r"\texttt{\char34}",
-    **{sign: f"\\{sign}" for sign in "&%$#_{}"},
-    # After the end of a row [ and * would be arguments, and the others form ligatures.
-    **{sign: f"{{{sign}}}" for sign in "[*`"},
-}
-# By combining character. Every font encoding has these.
-_LATEX_ACCENTS = dict(
-    zip(
-        "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327",
-        "`'^~=u.\"rHvc",
-        strict=True,
-    )
-)
+# Inside a word, an underscore is no emphasis.
+_MARKDOWN_SIGN = re.compile(r"[\\`*\[\]<>|~&$]|(?<![^\W_])_|_(?![^\W_])")
 
 
 def paper_table(runs: Sequence[Compared], format: str) -> str:
-    """Of a measure at each layer, the final layer's row is shown."""
-    metrics: Metrics = {}
-    for at, run in enumerate(runs):
-        for row in run.metrics.to_pylist():
-            if row["layer"] in (None, run.info.n_layers) and row["signal"] != "kl_to_final":
-                metrics.setdefault(row["signal"], [{}] * len(runs))[at] = row
-    order = [name for name in dict.fromkeys([*MEANINGS, *sorted(metrics)]) if name in metrics]
-    return TABLE_FORMATS[format](run_labels(runs), {name: metrics[name] for name in order})
+    """The built-in signals come first. Of a measure at each layer, the final layer's is shown."""
+    metrics_by_run = [answer_metrics(run.metrics, run.info.n_layers) for run in runs]
+    present: set[str] = set()
+    for metrics in metrics_by_run:
+        present.update(metrics)
+    signals = [name for name in MEANINGS if name in present] + sorted(present - set(MEANINGS))
+    table: MetricsBySignal = {}
+    for signal in signals:
+        table[signal] = [metrics.get(signal) for metrics in metrics_by_run]
+    return TABLE_FORMATS[format](run_labels(runs), table)
 
 
 def _cells(
-    labels: list[str], metrics: Metrics, escape: Callable[[str], str], dash: str
+    labels: list[str], table: MetricsBySignal, escape: Callable[[str], str], dash: str
 ) -> list[list[str]]:
     """The header, a row for each signal, and the class counts."""
-
-    def cell(row: dict[str, Any]) -> str:
-        if row.get("auc") is None:
-            return dash
-        if row["auc_low"] is None:
-            return f"{row['auc']:.3f}"
-        return f"{row['auc']:.3f} ({row['auc_low']:.3f}{dash}{row['auc_high']:.3f})"
-
-    counts = (f"{row['n_correct']:,} / {row['n_wrong']:,}" for row in metrics["cross_entropy"])
-    return [
-        [escape(visible(text)) for text in ("AUC (95% interval)", *labels)],
-        *([escape(visible(name)), *map(cell, rows)] for name, rows in metrics.items()),
-        ["correct / wrong", *counts],
+    rows = [[escape(visible(text)) for text in ("AUC (95% interval)", *labels)]]
+    for signal, in_each_run in table.items():
+        aucs = [_auc_cell(metrics, dash) for metrics in in_each_run]
+        rows.append([escape(visible(signal)), *aucs])
+    counts = [
+        f"{metrics.n_correct:,} / {metrics.n_wrong:,}" if metrics else dash
+        for metrics in table["cross_entropy"]
     ]
+    rows.append(["correct / wrong", *counts])
+    return rows
 
 
-def _markdown(labels: list[str], metrics: Metrics) -> str:
-    def escape(text: str) -> str:  # inside a word, an underscore is no emphasis
-        return re.sub(r"[\\`*\[\]<>|~&$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
-
-    header, *rows = _cells(labels, metrics, escape, "–")
-    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
-
-
-def _latex(labels: list[str], metrics: Metrics) -> str:
-    header, *rows, counts = (" & ".join(r) + r" \\" for r in _cells(labels, metrics, _tex, "--"))
-    opening = [r"% Needs \usepackage{booktabs}.", rf"\begin{{tabular}}{{l{'c' * len(labels)}}}"]
-    body = [r"\toprule", header, r"\midrule", *rows, r"\midrule", counts, r"\bottomrule"]
-    return "\n".join([*opening, *body, r"\end{tabular}"])
+def _auc_cell(metrics: SignalMetrics | None, dash: str) -> str:
+    if metrics is None or metrics.auc is None:
+        return dash
+    if metrics.auc_low is None:
+        return f"{metrics.auc:.3f}"
+    return f"{metrics.auc:.3f} ({metrics.auc_low:.3f}{dash}{metrics.auc_high:.3f})"
 
 
-def _tex(text: str) -> str:
-    """In ASCII, which every engine sets. A letter that pdfLaTeX lacks becomes its code point."""
-
-    def character(sign: str) -> str:
-        if sign.isascii():
-            return _LATEX_SIGNS.get(sign, sign)
-        parts = unicodedata.normalize("NFD", sign)
-        letter, marks = parts[0], parts[1:]
-        if letter.isascii() and letter.isalpha() and (accent := _LATEX_ACCENTS.get(marks)):
-            return f"\\{accent}{{{letter}}}"
-        return f"{{[}}U+{ord(sign):04X}]"
-
-    text = unicodedata.normalize("NFC", text)
-    if len(text) > MAX_LATEX_NAME:
-        text = f"{text[: MAX_LATEX_NAME // 2]}...{text[-MAX_LATEX_NAME // 2 :]}"
-    return re.sub("-(?=-)", "-{}", "".join(map(character, text)))
+def _markdown_text(text: str) -> str:
+    return _MARKDOWN_SIGN.sub(lambda sign: "\\" + sign[0], text)
 
 
-def _csv(labels: list[str], metrics: Metrics) -> str:
+def _markdown(labels: list[str], table: MetricsBySignal) -> str:
+    header, *rows = _cells(labels, table, _markdown_text, "–")
+    rule = ["---"] * len(header)
+    return "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
+
+
+def _latex(labels: list[str], table: MetricsBySignal) -> str:
+    cells = _cells(labels, table, latex_text, "--")
+    header, *rows, counts = [" & ".join(row) + r" \\" for row in cells]
+    alignments = "l" + "c" * len(labels)
+    lines = [
+        r"% Needs \usepackage{booktabs}.",
+        r"\begin{tabular}{" + alignments + "}",
+        r"\toprule",
+        header,
+        r"\midrule",
+        *rows,
+        r"\midrule",
+        counts,
+        r"\bottomrule",
+        r"\end{tabular}",
+    ]
+    return "\n".join(lines)
+
+
+def _csv(labels: list[str], table: MetricsBySignal) -> str:
     """Three columns for each run, with every digit."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    names = (label + end for label in labels for end in ("", " low", " high"))
-    writer.writerow(["signal", *(spreadsheet_text(visible(name)) for name in names)])
-    for name, rows in metrics.items():
-        numbers = (row.get(key) for row in rows for key in ("auc", "auc_low", "auc_high"))
-        writer.writerow([spreadsheet_text(visible(name)), *numbers])
+    header = ["signal"]
+    for label in labels:
+        header += [label, f"{label} low", f"{label} high"]
+    writer.writerow(spreadsheet_text(visible(heading)) for heading in header)
+    for signal, in_each_run in table.items():
+        numbers: list[float | None] = []
+        for metrics in in_each_run:
+            if metrics is None:
+                numbers += [None, None, None]
+            else:
+                numbers += [metrics.auc, metrics.auc_low, metrics.auc_high]
+        writer.writerow([spreadsheet_text(visible(signal)), *numbers])
     return text.getvalue().removesuffix("\n")
 
 

@@ -1,144 +1,133 @@
-"""Numbers and texts as pages and figures write them."""
+"""Numbers, names and texts as pages and figures write them."""
 
 import json
 import math
 import os
 import re
-import shlex
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from itertools import groupby
-from typing import Any
+from collections.abc import Sequence
 
 from reslens.core.escaping import visible
-from reslens.storage.records import RunInfo
-from reslens.tasks.report.pieces import PART
+from reslens.tasks.data.source import BUILT_IN
 
 MISSING = "–"
-# The options and settings that name a file or folder, or else something on the hub.
-_PLACES = re.compile(r"(\w+_)?(model|dataset|detector|lens|labels|scores|from|db)(_name)?")
+PARTIAL_CHARACTER = "⟨part⟩"  # stands for bytes that are not a whole character
 _HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+")
-_SHELL_WORD = re.compile(r"""(?:'[^']*'|"[^"]*"|[^\s'"])+""")
+_FILE_ENDING = re.compile(r"\.[a-zA-Z]\w*$")
+_NOTE_LENGTH = 40  # about that of an excerpt's note, so that cutting never makes a text longer
+_MAX_SETTING = 20_000  # characters
 
 
 def number(value: float | None, sign: str = "") -> str:
-    return MISSING if value is None else f"{value:{sign}z.3f}"
+    """To three places. With `sign="+"`, a positive number has its sign too."""
+    if value is None:
+        return MISSING
+    return f"{value:{sign}z.3f}"
 
 
 def percent(share: float | None) -> str:
-    """As `percent` in elements.js writes it."""
-    return MISSING if share is None else "<0.1%" if 0 < share < 0.0005 else f"{share:.1%}"
+    """As `percent` in numbers.js writes it."""
+    if share is None:
+        return MISSING
+    if 0 < share < 0.0005:
+        return "<0.1%"
+    return f"{share:.1%}"
 
 
 def nats(value: float) -> str:
-    """As `twoPlaces` in elements.js writes it."""
-    return f"{max(value, 0):z.2f}" if math.isfinite(value) else "∞"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    """As `natsText` in numbers.js writes it."""
+    if not math.isfinite(value):
+        return "∞"
+    return f"{max(value, 0):z.2f}"
 
 
 def interval(low: float | None, high: float | None, sign: str = "") -> str:
-    return (
-        MISSING if low is None or high is None else f"{number(low, sign)} to {number(high, sign)}"
-    )
+    if low is None or high is None:
+        return MISSING
+    return f"{number(low, sign)} to {number(high, sign)}"
 
 
-def setting(value: Any) -> str:
-    """Text as it is, and all else as JSON."""
-    return excerpt(value if isinstance(value, str) else json.dumps(value, default=str), 20_000)
-
-
-def excerpt(text: str | None, limit: int = 600) -> str:
-    """Harmless text of about `limit` characters at most. It says how much of its middle is gone."""
-    text = (text or "").replace("\ufffd", PART)
-    if len(text) > limit + 40:
-        start, end = text[: limit // 3], text[limit // 3 - limit :]
-        text = f"{start} ⟨{len(text) - limit:,} characters left out⟩ {end}"
-    return visible(text, keep="\n\t")
-
-
-def short_names(names: Sequence[str]) -> list[str]:
-    """Hub ids and paths by their last part, wherever that is unambiguous."""
-    last = {name: _last_part(name) for name in names}
-    uses = Counter(last.values())
-    return [last[name] if uses[last[name]] == 1 else name for name in names]
-
-
-def shareable(name: str) -> str:
-    """A hub id whole, and of a path only its last part."""
-    is_file = re.search(r"\.[a-zA-Z]\w*$", name)
-    on_hub = _HUB_ID.fullmatch(name) and not is_file and not os.path.lexists(name)
-    return name if on_hub else _last_part(name)
-
-
-def for_sharing(info: RunInfo) -> RunInfo:
-    """`info` with no path of the author's machine."""
-    in_folder = len(info.model_revision) == 64  # a hash of its files; a hub's commit is shorter
-
-    def cut(option: str, value: Any) -> Any:
-        if not isinstance(value, str) or not _PLACES.fullmatch(option):
-            return value
-        is_path = in_folder if option == "model" else option.startswith(("detector", "lens"))
-        return _last_part(value) if is_path else shareable(value)
-
-    words = _SHELL_WORD.findall(info.command)
-    end = words.index("--") if "--" in words else len(words)  # prompts follow it
-    for at, flag in enumerate(words[: end - 1]):
-        if flag.startswith("--") and _PLACES.fullmatch(option := flag[2:].replace("-", "_")):
-            words[at + 1] = shlex.quote(cut(option, *shlex.split(words[at + 1])))
-    return replace(
-        info,
-        model=cut("model", info.model),
-        dataset=cut("dataset", info.dataset),
-        settings={name: cut(name, value) for name, value in info.settings.items()},
-        command=info.command if words == _SHELL_WORD.findall(info.command) else " ".join(words),
-    )
-
-
-def _last_part(name: str) -> str:
-    return name.replace("\\", "/").rstrip("/").rpartition("/")[2] or name
-
-
-def layer_ranges(layers: Sequence[int]) -> str:
-    """layer 3; layers 1 to 7, 9."""
-    runs = [
-        [layer for _, layer in run]
-        for _, run in groupby(enumerate(layers), lambda at: at[1] - at[0])
-    ]
-    listed = ", ".join(f"{run[0]} to {run[-1]}" if run[1:] else str(run[0]) for run in runs)
-    return f"layer{'s' * (len(layers) > 1)} {listed}"
+def counted(count: int, noun: str) -> str:
+    """1 token, 1,200 tokens."""
+    if count == 1:
+        return f"1 {noun}"
+    return f"{count:,} {noun}s"
 
 
 def size_label(parameters: float) -> str:
     """124M, 1.56B."""
     rounded = float(f"{parameters:.3g}")
-    units = ((1e12, "T"), (1e9, "B"), (1e6, "M"), (1e3, "K"))
-    scale, suffix = next((unit for unit in units if rounded >= unit[0]), (1, ""))
-    return f"{rounded / scale:g}{suffix}"
+    for scale, suffix in ((1e12, "T"), (1e9, "B"), (1e6, "M"), (1e3, "K")):
+        if rounded >= scale:
+            return f"{rounded / scale:g}{suffix}"
+    return f"{rounded:g}"
 
 
-def tally(reasons: Sequence[str]) -> list[tuple[str, int]]:
-    """The commonest twenty with their counts, and the rest as one."""
-    common = Counter(reasons).most_common(20)
-    rest = len(reasons) - sum(count for _, count in common)
-    return [*common, ("other reasons", rest)] if rest else common
+def layer_ranges(layers: Sequence[int]) -> str:
+    """layer 3; layers 1 to 7, 9."""
+    if len(layers) == 1:
+        return f"layer {layers[0]}"
+    starts = [layer for layer in layers if layer - 1 not in layers]
+    ends = [layer for layer in layers if layer + 1 not in layers]
+    ranges = []
+    for start, end in zip(starts, ends, strict=True):
+        ranges.append(str(start) if start == end else f"{start} to {end}")
+    return f"layers {', '.join(ranges)}"
 
 
-FILTERS: dict[str, Callable[..., Any]] = {
-    "number": number,
-    "percent": percent,
-    "counted": counted,
-    "interval": interval,
-    "setting": setting,
-    "excerpt": excerpt,
-    "nats": nats,
-    "shareable": shareable,
-    "layer_ranges": layer_ranges,
-    "tally": tally,
-    "size": size_label,
-    "short": lambda name: short_names([name])[0],
-    "thousands": "{:,}".format,
-}
+def enumerated(phrases: Sequence[str]) -> str:
+    """a; a and b; a, b, and c."""
+    if len(phrases) <= 2:
+        return " and ".join(phrases)
+    return f"{', '.join(phrases[:-1])}, and {phrases[-1]}"
+
+
+def excerpt(text: str | None, limit: int = 600) -> str:
+    """Harmless text of about `limit` characters at most. It says how much of its middle is gone."""
+    text = (text or "").replace("\ufffd", PARTIAL_CHARACTER)
+    if len(text) > limit + _NOTE_LENGTH:
+        start_length = limit // 3
+        end_length = limit - start_length
+        note = f"⟨{len(text) - limit:,} characters left out⟩"
+        text = f"{text[:start_length]} {note} {text[-end_length:]}"
+    return visible(text, keep="\n\t")
+
+
+def setting(value: object) -> str:
+    """Text as it is, and all else as JSON."""
+    text = value if isinstance(value, str) else json.dumps(value, default=str)
+    return excerpt(text, _MAX_SETTING)
+
+
+def token_text(text: str | None) -> str:
+    """A token that only begins a character has no text of its own."""
+    return (text or PARTIAL_CHARACTER).replace("\ufffd", PARTIAL_CHARACTER)
+
+
+def token_label(text: str | None) -> str:
+    """A token on its own, on one line. One that is all white space is made visible."""
+    label = visible(token_text(text).replace("\n", "↵"))
+    if label.isspace():
+        return "␣" * len(label)
+    return label
+
+
+def last_part(name: str) -> str:
+    """Of a hub id, or of a path on any system."""
+    return name.replace("\\", "/").rstrip("/").rpartition("/")[2] or name
+
+
+def short_names(names: Sequence[str]) -> list[str]:
+    """Hub ids and paths by their last part, wherever that is unambiguous."""
+    uses = Counter(last_part(name) for name in set(names))
+    return [last_part(name) if uses[last_part(name)] == 1 else name for name in names]
+
+
+def shareable(name: str) -> str:
+    """A hub id whole, and of a path only its last part."""
+    is_local = _FILE_ENDING.search(name) or os.path.lexists(name)
+    if _HUB_ID.fullmatch(name) and not is_local:
+        return name
+    if name not in BUILT_IN and last_part(name) in BUILT_IN:
+        return f"./{last_part(name)}"  # or it would name the built-in data set
+    return last_part(name)
