@@ -1,22 +1,25 @@
 import io
+from dataclasses import replace
 from itertools import pairwise
 
 import matplotlib
 import numpy as np
+import pyarrow as pa
 import pytest
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from PIL import Image
 from sklearn.metrics import roc_auc_score
 
 from reslens.tasks.analysis.analyse import analyse
-from reslens.tasks.report.figures import fonts, run_figures
+from reslens.tasks.report.figures import fonts
 from reslens.tasks.report.figures.canvas import label, panels, render
-from reslens.tasks.report.figures.comparison import comparison
+from reslens.tasks.report.figures.comparison_figure import comparison
+from reslens.tasks.report.figures.layer_figures import cross_entropy_by_layer, final_distribution
 from reslens.tasks.report.figures.palette import LEGEND, shade
-from reslens.tasks.report.figures.run_figures import diagnostics
+from reslens.tasks.report.figures.signal_figures import diagnostics, roc_curve
 from reslens.tasks.report.figures.token_figures import heat_map, token_bars
-from reslens.tasks.report.pages.generation_page import read_texts
-from tests.report.runs import AWKWARD, as_shown, compared, generation, with_info
+from reslens.tasks.report.pieces import read_texts
+from tests.report.runs import AWKWARD, as_shown, compared, generation, with_info, with_user_signals
 from tests.synthetic import synthetic_run
 
 # matplotlib warns when it draws a box for a glyph that it lacks.
@@ -57,7 +60,7 @@ def test_an_axis_label_keeps_clear_of_wide_ticks():
 
 def test_lines_are_the_medians_of_each_class(scored):
     analysis, by_layer, wrong = scored
-    emitted = run_figures.cross_entropy_by_layer(analysis).axes[0]
+    emitted = cross_entropy_by_layer(analysis).axes[0]
     for name, chosen in (("Correct", ~wrong), ("Wrong", wrong)):
         assert line(emitted, name).get_ydata() == pytest.approx(np.median(by_layer[chosen], 0))
 
@@ -65,12 +68,12 @@ def test_lines_are_the_medians_of_each_class(scored):
 def test_curves_agree_with_scikit_learn(scored):
     analysis, by_layer, wrong = scored
     aucs = [roc_auc_score(wrong, scores) for scores in by_layer.T]
-    roc = line(run_figures.roc_curve(analysis).axes[0], "Final layer")
+    roc = line(roc_curve(analysis).axes[0], "Final layer")
     assert np.trapezoid(roc.get_ydata(), roc.get_xdata()) == pytest.approx(aucs[-1])
     assert f"{aucs[-1]:.3f}" in roc.get_label()
     low, high = (analysis.summary()[end] for end in ("auc_low", "auc_high"))
     assert f"({low:.3f} to {high:.3f})" in roc.get_label()  # as the page rounds it
-    by_depth = run_figures.cross_entropy_by_layer(analysis).axes[-1]
+    by_depth = cross_entropy_by_layer(analysis).axes[-1]
     assert by_depth.get_ylim()[0] == 0  # so a layer that points the wrong way shows
     cost, _, reliability = diagnostics(analysis).axes
     for title, row in (
@@ -83,6 +86,48 @@ def test_curves_agree_with_scikit_learn(scored):
     assert f"{brier:.3f}" in line(reliability, "control+trajectory").get_label()
 
 
+def with_costs(analysis, costs, otherwise):
+    signals = analysis.metrics["signal"].to_pylist()
+    column = pa.array([costs.get(signal, otherwise) for signal in signals], pa.float64())
+    index = analysis.metrics.column_names.index("cost")
+    return replace(analysis, metrics=analysis.metrics.set_column(index, "cost", column))
+
+
+@pytest.mark.parametrize("highest", [76, 91, 2000])
+def test_the_cost_axis_fits_the_costs_and_each_mark_stands_at_its_own(scored, highest):
+    costs = {"cocoa": highest, "self_consistency": highest}
+    figure = diagnostics(with_costs(scored[0], costs, otherwise=76))
+    axes = figure.axes[0]
+    for mark in axes.lines:
+        if mark.get_marker() != "None":
+            assert mark.get_transform() is axes.transData
+            assert set(mark.get_xdata()) <= {76, highest}
+    across = axes.transData + axes.transAxes.inverted()
+    (left, _), (right, _) = across.transform([(76, 0.5), (highest, 0.5)])
+    assert 0 < left <= right < 1
+    assert right - left > 0.75 or highest == 76
+    figure.draw_without_rendering()
+    for panel in figure.axes:
+        legend = panel.get_legend().get_window_extent()
+        assert legend.y0 >= 0 and not legend.overlaps(panel.bbox)
+
+
+def test_a_users_signals_have_their_curves_and_their_cost():
+    run = synthetic_run(60, 3)
+    wrong = ~run.rows.predictions["correct"].to_numpy()
+    scores = wrong + np.random.default_rng(0).normal(size=60)
+    analysis = analyse(with_user_signals(run, {"_mine": scores, "$x$": -scores}))
+    auc = roc_auc_score(wrong, scores)
+    axes = roc_curve(analysis).axes[0]
+    curve = line(axes, "“_mine”")
+    assert np.trapezoid(curve.get_ydata(), curve.get_xdata()) == pytest.approx(auc)
+    assert curve.get_label() in [text.get_text() for text in axes.get_legend().get_texts()]
+    cost, risk, _ = diagnostics(with_costs(analysis, {"_mine": 9, "$x$": None}, otherwise=7)).axes
+    assert line(cost, "“_mine”").get_xydata().tolist() == [[9, pytest.approx(auc)]]
+    assert "“$x$”" not in [mark.get_label() for mark in cost.lines]
+    assert line(risk, "“$x$”").get_ydata()[-1] == pytest.approx(wrong.mean())
+
+
 def test_one_model_on_several_data_sets_gets_a_named_row_for_each():
     runs = [compared(with_info(synthetic_run(12, 3, seed=at), dataset=f"d{at}")) for at in range(3)]
     accuracy, auc, _, depth = comparison(runs).axes
@@ -93,7 +138,7 @@ def test_one_model_on_several_data_sets_gets_a_named_row_for_each():
 
 
 def test_each_class_of_the_histogram_sums_to_one(scored):
-    steps = run_figures.final_distribution(scored[0]).axes[0].patches
+    steps = final_distribution(scored[0]).axes[0].patches
     assert [step.get_data().values.sum() for step in steps] == pytest.approx([1, 1])
 
 

@@ -18,6 +18,7 @@ from reslens.tasks.report.figures.palette import GRID, INK, MUTED
 from reslens.tasks.report.wording import size_label
 
 DPI = 200
+QUARTERS = [0, 0.25, 0.5, 0.75, 1]  # the ticks of a share
 _STYLE: dict[Any, Any] = {
     "font.family": fonts.MAIN_FAMILY,
     "font.size": 8,
@@ -41,9 +42,12 @@ _STYLE: dict[Any, Any] = {
     "legend.fontsize": 7.5,
     "image.composite_image": False,
     "legend.borderaxespad": 0.2,
-    **{f"{axis}tick.color": MUTED for axis in "xy"},
-    **{f"{axis}tick.major.size": 2.5 for axis in "xy"},
-    **{f"{axis}tick.major.width": 0.6 for axis in "xy"},
+    "xtick.color": MUTED,
+    "ytick.color": MUTED,
+    "xtick.major.size": 2.5,
+    "ytick.major.size": 2.5,
+    "xtick.major.width": 0.6,
+    "ytick.major.width": 0.6,
 }
 
 
@@ -67,22 +71,27 @@ def render(name: str, draw: Callable[..., Figure], *arguments: Any) -> dict[str,
     png, pdf = io.BytesIO(), io.BytesIO()
     with _styled():
         figure = draw(*arguments)
-        used = _choose_fonts(figure, fonts.for_ascii())
-        signed = f"reslens {name}"  # by which a later report knows the file as one to replace
-        quickly = {"compress_level": 4}
+        families = _choose_fonts(figure, fonts.for_ascii())
+        signature = f"reslens {name}"  # by which a later report knows the file as one to replace
+        fast_compression = {"compress_level": 4}
         figure.savefig(
-            png, format="png", dpi=DPI, pil_kwargs=quickly, metadata={"Software": signed}
+            png,
+            format="png",
+            dpi=DPI,
+            pil_kwargs=fast_compression,
+            metadata={"Software": signature},
         )
         # Publishers ask for TrueType, but an OpenType font embedded as such is a faulty PDF.
-        font_type = 42 if all(map(fonts.is_truetype, used)) else 3
+        font_type = 42 if all(map(fonts.is_truetype, families)) else 3
         with matplotlib.rc_context({"pdf.fonttype": font_type}):
             figure.savefig(
-                pdf, format="pdf", dpi=DPI, metadata={"CreationDate": None, "Creator": signed}
+                pdf, format="pdf", dpi=DPI, metadata={"CreationDate": None, "Creator": signature}
             )
     return {f"{name}.png": png.getvalue(), f"{name}.pdf": pdf.getvalue()}
 
 
 def _choose_fonts(figure: Figure, ascii_font: str | None = None) -> set[str]:
+    """Give each text the fonts that it needs. Returns the families of those that are not ASCII."""
     used: set[str] = set()
     for artist in figure.findobj(Text):
         text = artist.get_text()
@@ -90,7 +99,8 @@ def _choose_fonts(figure: Figure, ascii_font: str | None = None) -> set[str]:
             artist.get_fontproperties().set_file(ascii_font)
         else:
             artist.set_text(fonts.printable(text))
-            artist.set_fontfamily(needed := fonts.families(text))
+            needed = fonts.families(text)
+            artist.set_fontfamily(needed)
             used.update(needed)
             if any(map(fonts.is_picture, text)):
                 _draw_emoji(figure, artist, text)
@@ -100,12 +110,11 @@ def _choose_fonts(figure: Figure, ascii_font: str | None = None) -> set[str]:
 def _draw_emoji(figure: Figure, artist: Text, text: str) -> None:
     """Fill the gaps that `fonts.printable` left in a horizontal line of text."""
     size = float(artist.get_fontsize())
-    em = size / 72
+    em = size / fonts.POINTS_PER_INCH
     box = artist.get_window_extent().transformed(figure.dpi_scale_trans.inverted())  # in inches
     slack = box.width - fonts.width(text, size)
-    start = (
-        box.x0 + slack * {"left": 0, "center": 0.5, "right": 1}[artist.get_horizontalalignment()]
-    )
+    share_before = {"left": 0, "center": 0.5, "right": 1}[artist.get_horizontalalignment()]
+    start = box.x0 + slack * share_before
     for index, character in enumerate(text):
         if fonts.is_picture(character):
             left = start + fonts.width(text[:index], size)
@@ -117,12 +126,17 @@ def _draw_emoji(figure: Figure, artist: Text, text: str) -> None:
 
 def place(figure: Figure, left: float, bottom: float, width: float, height: float) -> Axes:
     """Axes at a place given in inches."""
-    across, up = figure.get_size_inches()
-    return figure.add_axes((left / across, bottom / up, width / across, height / up))
+    full_width, full_height = figure.get_size_inches()
+    return figure.add_axes(
+        (left / full_width, bottom / full_height, width / full_width, height / full_height)
+    )
 
 
 def panels(count: int, width: float, height: float, below: float = 0) -> tuple[Figure, list[Axes]]:
-    """A row of `count` panels, each `width` by `height` inches with its labels."""
+    """A row of `count` panels, each `width` by `height` inches with its labels.
+
+    `below` leaves that many inches under them, for a legend.
+    """
     figure = Figure((count * width, height + below))
     row = [
         place(figure, index * width + 0.58, below + 0.46, width - 0.74, height - 0.76)
@@ -133,12 +147,36 @@ def panels(count: int, width: float, height: float, below: float = 0) -> tuple[F
 
 def label(axes: Axes, title: str, x: str, y: str) -> None:
     """Name a panel and its axes. Only the y label has to make way for its ticks' width."""
-    up = axes.bbox.height / axes.figure.dpi
     axes.set_title(title)
     axes.set_xlabel(x)
     axes.set_ylabel(y, labelpad=3)
-    axes.xaxis.set_label_coords(0.5, -0.26 / up)
+    axes.xaxis.set_label_coords(0.5, -0.26 / _height_in_inches(axes))
     axes.grid(axis="y")
+
+
+def legend_below(axes: Axes, columns: int = 1, title: str | None = None) -> None:
+    """Under the x label, where it hides no data. `legend_height` gives the room that it takes."""
+    anchor = (-0.1, -0.42 / _height_in_inches(axes))
+    axes.legend(
+        loc="upper left",
+        bbox_to_anchor=anchor,
+        ncols=columns,
+        title=title,
+        title_fontsize=7,
+        fontsize=7,
+        alignment="left",
+        labelspacing=0.3,
+        columnspacing=0.8,
+        handletextpad=0.4,
+    )
+
+
+def legend_height(lines: int) -> float:
+    return 0.135 * lines + 0.06
+
+
+def _height_in_inches(axes: Axes) -> float:
+    return axes.bbox.height / axes.figure.dpi
 
 
 def note(axes: Axes, text: str) -> None:
@@ -157,8 +195,14 @@ def log_axis(axes: Axes, smallest: float, largest: float) -> None:
     """An x axis of counts, such as tokens or parameters."""
     axes.set(xscale="log", xlim=(smallest, largest))
     span = largest / smallest
-    marks = (1, 1.5, 2, 3, 5, 7) if span < 5 else (1, 2, 5) if span < 50 else (1,)
-    axes.xaxis.set_major_locator(LogLocator(subs=marks))
+    ticks_in_a_decade: list[float]
+    if span < 5:
+        ticks_in_a_decade = [1, 1.5, 2, 3, 5, 7]
+    elif span < 50:
+        ticks_in_a_decade = [1, 2, 5]
+    else:
+        ticks_in_a_decade = [1]
+    axes.xaxis.set_major_locator(LogLocator(subs=ticks_in_a_decade))
     axes.xaxis.set_minor_locator(NullLocator())
     axes.xaxis.set_major_formatter(lambda size, _: size_label(size))
 
@@ -174,7 +218,7 @@ def nats_axis(axes: Axes, highest: float) -> None:
 
 def heading(figure: Figure, title: str, subtitle: str) -> None:
     """Two lines at the top left, which take half an inch."""
-    across, up = figure.get_size_inches()
+    width, height = figure.get_size_inches()
     for text, size, drop, colour in ((title, 10, 0.24, INK), (subtitle, 8, 0.42, MUTED)):
-        line = fonts.fit(text, size, across - 0.3)
-        figure.text(0.15 / across, 1 - drop / up, line, size=size, color=colour)
+        line = fonts.fit(text, size, width - 0.3)
+        figure.text(0.15 / width, 1 - drop / height, line, size=size, color=colour)

@@ -18,6 +18,8 @@ from reslens.core.escaping import visible
 from reslens.core.files import cache_folder, replacing
 
 MAIN_FAMILY = "DejaVu Sans"  # ships with matplotlib
+POINTS_PER_INCH = 72
+_LONGEST_LINE = 400  # characters; no figure has room for more, and measuring them is slow
 # Last Resort draws a box for every character; the others put symbols at letters' code points.
 _MISLEADING = ("Last Resort", ".LastResort", "LastResort", "cm", "STIXNonUnicode", "STIXSize")
 # A bitmap font opens only at the sizes that it was drawn at.
@@ -40,8 +42,12 @@ def is_picture(character: str) -> bool:
 
 def families(text: str) -> list[str]:
     """The font families that `text` needs, the main one first."""
-    found = (_family_of(character) for character in text if character != "\n")
-    return list(dict.fromkeys([MAIN_FAMILY, *filter(None, found)]))
+    needed = [MAIN_FAMILY]
+    for character in text.replace("\n", ""):
+        family = _family_of(character)
+        if family and family not in needed:
+            needed.append(family)
+    return needed
 
 
 @lru_cache(maxsize=4096)
@@ -49,21 +55,24 @@ def width(text: str, size: float) -> float:
     """The width, in inches, of one line at `size` points."""
     text = printable(text)
     font = FontProperties(family=families(text), size=size)
+
+    def points(line: str) -> float:
+        return float(text_to_path.get_text_width_height_descent(line, font, ismath=False)[0])
+
     # Between two bars, since the measure is of ink and would miss a gap at either end.
-    framed, frame = (
-        text_to_path.get_text_width_height_descent(line, font, ismath=False)[0]
-        for line in (f"|{text}|", "||")
-    )
-    return float(framed - frame) / 72
+    return (points(f"|{text}|") - points("||")) / POINTS_PER_INCH
 
 
 def fit(text: str, size: float, inches: float) -> str:
     """`text` on one line, ending in an ellipsis if it is wider than `inches`."""
     line = visible(text)
-    kept = line[:400]
-    while kept and (needed := width(kept + "…" * (kept != line), size)) > inches:
+    kept = line[:_LONGEST_LINE]
+    while True:
+        shown = line if kept == line else kept + "…"
+        needed = width(shown, size)
+        if needed <= inches or not kept:
+            return shown
         kept = kept[: int(len(kept) * inches / needed)]
-    return line if kept == line else kept + "…"
 
 
 @cache
@@ -101,11 +110,15 @@ def _printable(character: str) -> str:
 def _family_of(character: str) -> str | None:
     if character == "\ufffd":
         return None
-    return next((name for name in _installed() if _font(name).get_char_index(ord(character))), None)
+    for family in _installed():
+        if _font(family).get_char_index(ord(character)):
+            return family
+    return None
 
 
 @cache
 def _installed() -> list[str]:
+    """The families to try: ours, then those that look most like it."""
     names = {
         entry.name
         for entry in font_manager.fontManager.ttflist
@@ -127,7 +140,8 @@ def picture(character: str) -> NDArray[np.uint8] | None:
     for characters, font in _emoji_fonts():
         if ord(character) in characters:
             side = int(1.2 * font.size)
-            image, centre = Image.new("RGBA", (side, side), (255, 255, 255, 0)), side / 2
+            centre = side / 2
+            image = Image.new("RGBA", (side, side), (255, 255, 255, 0))
             pen = ImageDraw.Draw(image)
             pen.text((centre, centre), character, font=font, anchor="mm", embedded_color=True)
             return np.asarray(image) if image.getbbox() else None
@@ -136,11 +150,14 @@ def picture(character: str) -> NDArray[np.uint8] | None:
 
 @cache
 def _emoji_fonts() -> list[tuple[set[int], ImageFont.FreeTypeFont]]:
-    found = []
+    """Each with the code points that it draws."""
+    fonts = []
     for path in sorted(font_manager.findSystemFonts()):
-        if size := _EMOJI_SIZES.get(Path(path).name):
-            try:
-                found.append((set(FT2Font(path).get_charmap()), ImageFont.truetype(path, size)))
-            except (OSError, RuntimeError):
-                continue  # this FreeType cannot read it, so the figure has code points
-    return found
+        size = _EMOJI_SIZES.get(Path(path).name)
+        if size is None:
+            continue
+        try:
+            fonts.append((set(FT2Font(path).get_charmap()), ImageFont.truetype(path, size)))
+        except (OSError, RuntimeError):
+            continue  # this FreeType cannot read it, so the figure has code points
+    return fonts
