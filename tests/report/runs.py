@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from reslens.storage.records import DETECTIONS, table_of
+from reslens.storage.records import DETECTIONS, SCORES, table_of
 from reslens.tasks.analysis.analyse import analyse
 from reslens.tasks.report.compared import Compared
 from reslens.tasks.report.pages.run_page import run_page
@@ -75,6 +75,17 @@ def with_detections(run, *rows):
 
 def with_detector(run, **source):
     return replace(run, summary={"detector_source": source})
+
+
+def with_user_signals(run, scores_by_name):
+    rows = []
+    for name, scores in scores_by_name.items():
+        rows += [{"example_id": i, "signal": name, "value": v} for i, v in enumerate(scores)]
+    return replace(run, scores=table_of(SCORES, rows))
+
+
+def with_rows(run, **tables):
+    return replace(run, rows=replace(run.rows, **tables))
 
 
 def generation(tokens, prompt="Once", nats=None):

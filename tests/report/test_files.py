@@ -11,9 +11,10 @@ from reslens.storage.records import Rows
 from reslens.tasks.analysis.analyse import analyse
 from reslens.tasks.report import contents
 from reslens.tasks.report.compared import run_labels, with_links
+from reslens.tasks.report.comparison_csv import comparison_csv
 from reslens.tasks.report.contents import comparison_report, generation_report, run_report
-from reslens.tasks.report.pages.comparison_page import comparison_csv
-from reslens.tasks.report.wording import for_sharing, size_label
+from reslens.tasks.report.sharing import for_sharing
+from reslens.tasks.report.wording import size_label
 from tests.report.runs import (
     AWKWARD,
     PHONE,
@@ -144,6 +145,8 @@ def test_no_report_holds_a_path_of_the_authors(monkeypatch):
         ("--model ./a/m/ --dataset a/b.csv --limit 3", "--model m --dataset b.csv --limit 3"),
         ("--lens a/tuned --shots-from '/a b/c d.csv'", "--lens tuned --shots-from 'c d.csv'"),
         ("--detector '/it'\"'\"'s/d.json' --text 'a  b'", "--detector d.json --text 'a  b'"),
+        ("--dataset /a/idioms", "--dataset ./idioms"),  # which is not the built-in one
+        ("--signal /a/s.py:f --grader a.b:g", "--signal s.py:f --grader a.b:g"),
         ("--dataset 'C:\\a\\b.csv' --labels /a/l.csv", "--dataset b.csv --labels l.csv"),
     ],
 )

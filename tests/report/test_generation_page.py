@@ -5,9 +5,14 @@ import sys
 from playwright.sync_api import expect
 
 from reslens.tasks.report.pages import generation_page as generation_module
-from reslens.tasks.report.pages.generation_page import generation_fragment, generation_page, reader
+from reslens.tasks.report.pages.generation_page import (
+    generation_fragment,
+    generation_page,
+    shaded_texts,
+)
 from tests.report.runs import (
     AWKWARD,
+    PHONE,
     as_shown,
     generation,
     with_columns,
@@ -33,7 +38,7 @@ def test_pointing_at_a_token_shows_its_layers_and_alternatives(visit):
     page.locator(".rl-token").nth(1).hover()
     expect(page.locator(".rl-panel")).to_contain_text("probability 25.0%")
     expect(page.locator(".rl-nats")).to_have_text(["5.55", "4.16", "2.77", "1.39"])
-    expect(page.locator(".rl-weighed .rl-word")).to_have_text(["a", "↵"])
+    expect(page.locator(".rl-weighed .rl-word")).to_have_text(["␣a", "↵"])
     expect(page.locator(".rl-weighed small")).to_have_text(["25.0%", "12.5%"])
 
 
@@ -43,7 +48,7 @@ def test_the_keyboard_reaches_every_token(visit):
     for key, token in [*steps, ("ArrowLeft", "a")]:
         page.keyboard.press(key)
         expect(page.locator(":focus")).to_have_text(token)
-        expect(page.locator(".rl-chip")).to_have_text(token)
+        expect(page.locator(".rl-chip")).to_have_text(f"␣{token}")
 
 
 def test_a_click_pins_a_token_until_escape(visit):
@@ -51,10 +56,10 @@ def test_a_click_pins_a_token_until_escape(visit):
     tokens, chip = page.locator(".rl-token"), page.locator(".rl-chip")
     tokens.nth(1).click()
     tokens.nth(2).hover()
-    expect(chip).to_have_text("a")
+    expect(chip).to_have_text("␣a")
     page.keyboard.press("Escape")
     tokens.nth(0).hover()
-    expect(chip).to_have_text("upon")
+    expect(chip).to_have_text("␣upon")
 
 
 def test_a_key_with_alt_is_left_to_the_browser(visit):
@@ -63,7 +68,7 @@ def test_a_key_with_alt_is_left_to_the_browser(visit):
     let_through = """(token, altKey) => token.dispatchEvent(
       new KeyboardEvent("keydown", { key: "ArrowLeft", altKey, cancelable: true }))"""
     assert page.locator(":focus").evaluate(let_through, True)
-    expect(page.locator(".rl-chip")).to_have_text("a")
+    expect(page.locator(".rl-chip")).to_have_text("␣a")
     assert not page.locator(":focus").evaluate(let_through, False)
 
 
@@ -111,14 +116,66 @@ def test_awkward_text_stays_text_on_the_page_and_in_a_notebook(visit):
 
 def test_flagged_tokens_are_marked(visit):
     run = with_detections(story(), (0, 0, 0.1, False), (0, 1, 0.2, False), (0, 2, 0.9, True))
-    assert "between 20.0% and 90.0%" in generation_fragment(run)
+    assert "between 20.0% and 90.0%" in " ".join(generation_fragment(run).split())
     page = visit(generation_page(with_detector(run, threshold=0.25, max_error=0.1), {}))
-    for says in ("threshold of 25.0%", "A flag means", "no guarantee"):
-        expect(page.locator(".rl-flags")).to_contain_text(says)
+    for says in ("threshold of 25.0%", "no guarantee"):
+        expect(page.locator(".rl-detector")).to_contain_text(says)
     flagged = page.locator(".rl-token[title$=flagged]")
     expect(flagged).to_have_text(["time"])
     flagged.hover()
     expect(page.locator(".rl-panel")).to_contain_text("90.0% probability of error, flagged")
+
+
+def test_a_detector_is_described_by_what_it_was_fitted_to_and_what_it_reads(visit):
+    # The darkest token has the lowest probability of error, and nothing is flagged.
+    run = with_detections(story(), (0, 0, 0.9, None), (0, 1, 0.2, None), (0, 2, 0.1, None))
+    features = ["final_entropy", "rank@2", "step_angle", "prompt_shortness", "mine"]
+    source = {"run_id": "f00d", "dataset": "logs.csv", "method": "given", "features": features}
+    run = with_detector(run, threshold=None, caveats=["it was made with <other> answers"], **source)
+    for content in (generation_page(run, {}), notebook(run)):
+        page = visit(content)
+        detector = page.locator(".rl-detector")
+        expect(detector).to_contain_text(
+            "fitted to answers that were given to the model, and not written by it, in a labelled "
+            "run on logs.csv (f00d). It reads how sure the final layer is, how the prediction "
+            "changes from layer to layer, the prompt's length, and mine."
+        )
+        expect(detector.locator(".rl-warning")).to_have_text("It was made with <other> answers.")
+        assert "flag" not in page.inner_text("body").lower()
+
+
+def test_the_least_certain_tokens_are_named_and_one_click_away(visit):
+    page = visit(generation_page(story(), {}))
+    buttons = page.locator(".rl-least-certain button")
+    expect(buttons).to_have_text(["“time” 0.7%", "“a” 25.0%", "“upon” 90.5%"])
+    buttons.first.click()
+    expect(page.locator(".rl-chip")).to_have_text("␣time")
+    assert page.url.endswith("#token=2")
+
+
+def test_escape_lets_go_of_a_token_that_the_address_pinned(visit):
+    page = visit(generation_page(story(), {}), "#token=1")
+    page.reload()
+    page.keyboard.press("Escape")
+    page.locator(".rl-token").last.hover()
+    expect(page.locator(".rl-chip")).to_have_text("␣time")
+    assert "token" not in page.url.partition("#")[2]
+
+
+def test_on_a_phone_a_long_prompt_opens_and_a_tapped_token_has_a_way_back(visit):
+    prompt = " ".join(f"w{index}" for index in range(700))
+    page = visit(generation_page(generation([" word"] * 100, prompt=prompt), {}), **PHONE)
+    page.locator(".rl-least-certain").evaluate("names => names.scrollIntoView({block: 'end'})")
+    expect(page.locator(".rl-token").first).to_be_in_viewport()
+    page.locator(".rl-unfold").tap()
+    assert page.locator(".rl-prompt").text_content() == prompt
+    token = page.locator(".rl-token").nth(50)
+    token.scroll_into_view_if_needed()
+    token.evaluate("token => token.scrollIntoView({block: 'end'})")
+    token.tap()
+    expect(page.locator(".rl-chip")).to_be_in_viewport()
+    page.get_by_text("Back to the text").tap()
+    expect(token).to_be_in_viewport()
 
 
 def test_many_prompts_get_a_stated_sample_and_a_chooser(visit):
@@ -136,11 +193,11 @@ def test_many_prompts_get_a_stated_sample_and_a_chooser(visit):
 
 def test_a_text_that_is_cut_says_so(monkeypatch):
     monkeypatch.setattr(generation_module, "MAX_CELLS", 40)
-    assert "first 10 of 30 tokens" in reader(generation([" a"] * 30))
+    assert "first 10 of 30 tokens" in shaded_texts(generation([" a"] * 30))
 
 
 def test_texts_shrink_to_their_byte_limit():
-    html = reader(synthetic_run(3, 3, kind="generate", max_tokens=200), max_bytes=20_000)
+    html = shaded_texts(synthetic_run(3, 3, kind="generate", max_tokens=200), max_bytes=20_000)
     assert len(html.encode()) <= 20_000
     assert "1 of the 3 texts" in html and "of 200 tokens" in html
 
@@ -148,7 +205,7 @@ def test_texts_shrink_to_their_byte_limit():
 def test_fragments_in_one_notebook_do_not_clash(visit):
     page = visit(notebook(story(), story(), generation([" other"])))
     page.locator(".rl-reader").nth(1).locator(".rl-token").last.hover()
-    expect(page.locator(".rl-chip")).to_have_text(["upon", "time", "other"])
+    expect(page.locator(".rl-chip")).to_have_text(["␣upon", "␣time", "␣other"])
     page.locator(".rl-token").last.click()
     assert "#" not in page.url
 

@@ -5,6 +5,7 @@ from playwright.sync_api import expect
 from reslens.tasks.lens.positions import Grid
 from reslens.tasks.report.cells import SHADINGS
 from reslens.tasks.report.pages.grid_page import grid_fragment, grid_page
+from tests.report.runs import PHONE
 
 LONG = "Donaudampfschifffahrtsgesellschaft" * 2
 MARKUP = "</script><img src=x>'\"&"
@@ -32,7 +33,7 @@ def page_of(count):
 def test_the_keyboard_reaches_every_cell_of_a_thousand_tokens(visit):
     page = visit(page_of(1000))
     expect(page.locator("tbody tr")).to_have_count(24)
-    for _ in range(6):
+    for _ in range(9):  # past the controls
         if not page.locator("td:focus").count():
             page.keyboard.press("Tab")
     steps = [("ArrowLeft", 999, 11), ("PageUp", 975, 11), ("Home", 975, 0), ("ArrowDown", 976, 0)]
@@ -40,8 +41,8 @@ def test_the_keyboard_reaches_every_cell_of_a_thousand_tokens(visit):
         page.keyboard.press(key)
         expect(page.locator(":focus")).to_have_text(f"w{position + layer}")
         expect(page.locator(".rl-panel")).to_contain_text(f"position {position}, layer {layer} ")
-    expect(page.locator(".rl-panel")).to_contain_text("“w988” 90.0%, “w989” 5.0%")
-    expect(page.locator(".rl-panel")).to_contain_text("“w977”: 5.0%, rank 13, cross-entropy 3.00")
+    expect(page.locator(".rl-panel")).to_contain_text("“␣w988” 90.0%, “␣w989” 5.0%")
+    expect(page.locator(".rl-panel")).to_contain_text("“␣w977”: 5.0%, rank 13, cross-entropy 3.00")
     expect(page.locator("tfoot td").first).to_have_text("25.0%rank 977")
     page.locator(".rl-token").nth(500).click()
     expect(page.locator(CHOSEN)).to_have_text("w512")
@@ -76,6 +77,28 @@ def test_a_phone_shows_long_and_awkward_tokens_whole(visit):
     expect(page.locator(".rl-panel")).to_contain_text(f"“{LONG}” 90.0%, “{MARKUP}” 5.0%")
     assert "/home/me" not in page.content()
     expect(page.get_by_text("through the fitted lens own.safetensors")).to_be_visible()
+
+
+def test_on_a_phone_the_hint_points_to_what_is_hidden_and_the_headings_are_true(visit):
+    page = visit(page_of(5), **PHONE)
+    expect(page.locator("thead th").first).to_have_text("Token")
+    expect(page.locator("thead th").last).to_have_text("Layer 12")
+    hint = page.locator(".scroll-hint")
+    expect(hint).to_have_text("← Scroll sideways for the rest")
+    page.locator(".rl-sheet").evaluate("sheet => sheet.scrollLeft = 0")
+    expect(hint).to_have_text("Scroll sideways for the rest →")
+
+
+def test_the_least_certain_token_and_the_layer_of_the_lead_are_one_click_away(visit):
+    grid = grid_of(100)
+    grid.nats[40, -1, 0] = np.log(1000)
+    grid.top_ids[40, 9:, 0] = grid.top_ids[40, 3, 0] = 7
+    page = visit(grid_page(grid, SHADINGS["probability"], {}))
+    page.get_by_role("button", name="“w41” 0.1%").click()
+    expect(page.locator(CHOSEN)).to_be_in_viewport()
+    expect(page.locator(".rl-settling")).to_contain_text("“␣w7”, leads from layer 9 on")
+    page.get_by_role("button", name="layer 9").click()
+    assert page.url.endswith("position=40&layer=9")
 
 
 def test_the_panel_never_hides_the_cell_that_has_the_focus(visit):

@@ -1,7 +1,6 @@
 """What a run's page says of each kind of run, to a reader who has nothing else."""
 
 import json
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,23 +10,23 @@ from reslens.storage.records import CHOICES, EMBEDDINGS, table_of
 from reslens.tasks.analysis.analyse import analyse
 from reslens.tasks.analysis.signals import MEANINGS
 from reslens.tasks.report.pages import listing
+from reslens.tasks.report.pages.comparison_page import comparison_page
 from tests.report.runs import (
     AWKWARD,
     PHONE,
     as_shown,
     assert_readable,
     column,
+    compared,
     page_of,
     with_columns,
     with_detections,
     with_detector,
     with_info,
+    with_rows,
+    with_user_signals,
 )
 from tests.synthetic import synthetic_run
-
-
-def with_rows(run, **tables):
-    return replace(run, rows=replace(run.rows, **tables))
 
 
 def detected(run):
@@ -50,6 +49,7 @@ def test_the_verdicts_and_the_detectors_record_are_stated(visit, rich):
     page, summary = visit(content), analysis.summary()
     expect(page.locator("#verdict")).to_have_text(summary["verdict"])
     expect(page.locator("#probe-verdict")).to_have_text(summary["probe_verdict"])
+    expect(page.locator("#method")).to_contain_text("repeated with 6 random splits")
     merits = page.locator(".figures-of-merit b").all_text_contents()
     assert merits[2:] == [f"{summary['gain']:+z.3f}", f"{summary['probe_gain']:+z.3f}", "16"]
     assert merits[2] in summary["verdict"] and merits[3] in summary["probe_verdict"]
@@ -114,6 +114,52 @@ def test_the_terms_are_explained_truly_for_the_runs_method(visit):
     for sentence in ("several tokens", "words in a row", "fitted lens mine.safetensors"):
         assert sentence in text
     assert "logit lens" in exact and "logit lens" not in text
+
+
+def test_the_task_the_grading_and_the_settings_are_explained(visit):
+    run = with_columns(synthetic_run(1, 3), "predictions", prompt=["piece of"], expected=["cake"])
+    run = with_info(run, dataset="epie", settings=run.info.settings | {"shots": 2, "probe": True})
+    for content in (comparison_page([compared(run)], {"comparison.png": b""}), page_of(run)):
+        page = visit(content)
+        expect(page.locator("#task")).to_contain_text("The task is to finish an idiom.")
+        expect(page.locator("#task")).to_contain_text("2 shots. A shot is a worked example")
+        expect(page.locator("dt:text-is('grading') + dd small")).to_have_text(
+            "Version 2 of the rule “exact”. An answer is correct if it spells an accepted answer "
+            "exactly."
+        )
+        explained = page.locator("h3:text-is('Settings') + dl small")
+        expect(explained).to_have_count(len(run.info.settings))
+    expect(page.locator("#task")).to_contain_text("expected to “piece of” is “cake”")
+
+
+def test_a_detector_without_a_threshold_gets_no_word_on_flags(visit):
+    run = with_detections(synthetic_run(4, 3), *[(at, None, at / 4, None) for at in range(4)])
+    page = visit(page_of(with_detector(run, threshold=None, features=["probe@2"], method="reply")))
+    expect(page.locator("#detector")).to_contain_text("fitted to the model's own replies")
+    expect(page.locator("#detector")).to_contain_text("It reads the hidden states.")
+    assert "flag" not in (page.inner_text("#finding") + page.inner_text("#examples")).lower()
+
+
+def test_a_users_signal_has_its_verdict_its_row_and_its_slider(visit):
+    run = synthetic_run(80, 3, final_signal=0)
+    wrong = ~run.rows.predictions["correct"].to_numpy()
+    name = AWKWARD[1]
+    run = with_user_signals(run, {name: wrong + np.arange(80) / 100})
+    entry = compared(run)
+    signal = entry.summary["evaluated"][name]
+    gain = f"{signal['gain']:+.3f}"
+    page = visit(page_of(run), **PHONE)
+    expect(page.locator(".user-verdict")).to_contain_text(
+        f"has an AUC of 1.000. {signal['verdict']}"
+    )
+    expect(page.locator(".figures-of-merit div").last).to_contain_text(f"Gain from {name}{gain}")
+    expect(page.locator("#signals tbody code").first).to_have_text(name)
+    page.select_option("#score", name)
+    expect(page.locator("#kept")).to_contain_text("0 of them wrong")
+    assert_readable(page)
+    page = visit(comparison_page([entry], {"comparison.png": b""}), **PHONE)
+    cells = page.locator("#user-signals td")
+    expect(cells).to_contain_text([name, "model", "1.000", gain])
 
 
 def test_layers_that_point_the_wrong_way_are_named(visit):
@@ -190,10 +236,12 @@ def test_an_example_shows_its_conversation_thinking_and_choices_as_text(visit):
     ]
     choices = table_of(CHOICES, (dict(zip(CHOICES.names, row, strict=True)) for row in choices))
     page = visit(page_of(with_rows(run, choices=choices)), **PHONE)
-    shown = page.locator("#example .rl-prompt").all_text_contents()
-    assert shown == [AWKWARD[0], "", *map(as_shown, (AWKWARD * 2)[-11:])]
-    expect(page.locator(".rl-role").nth(1)).to_have_text("⟨8 turns left out⟩")
-    expect(page.locator("#example details p")).to_have_text(AWKWARD[0])
+    prompts = page.locator("#example .rl-prompt")
+    assert prompts.all_text_contents() == list(map(as_shown, AWKWARD * 2))
+    expect(prompts.filter(visible=True)).to_have_count(12)
+    page.get_by_text("8 more turns").tap()
+    expect(prompts.filter(visible=True)).to_have_count(20)
+    expect(page.locator("#example .thinking p")).to_have_text(AWKWARD[0])
     cells = [f"{AWKWARD[1]} (chosen)", "0.50", "1", "B (expected)", "2.25", "1"]
     expect(page.locator(".choices td")).to_have_text(cells)
     lines = page.locator("[aria-label*=choice] polyline")

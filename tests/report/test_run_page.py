@@ -222,13 +222,14 @@ def test_a_sample_is_stated_and_the_slider_still_counts_everything(visit, monkey
     assert column(page, 1)[:2] == [str(example) for _, example in wrong[:2]]
 
 
-def test_long_prompts_shrink_the_sample_to_its_byte_limit(monkeypatch):
+def test_long_prompts_shrink_the_sample_before_any_is_cut(monkeypatch):
     monkeypatch.setattr(examples, "MAX_BYTES", 50_000)
-    run = with_columns(synthetic_run(30, 3), "predictions", prompt=["<" * 100_000] * 30)
-    listing = examples.list_examples(run, analyse(run))
-    assert len(listing.data.encode()) <= 50_000
-    assert 5 < len(listing.sample.indices) < 30
-    assert "99,400 characters left out" in listing.data
+    for length, fewest, most in ((1000, 5, 8), (100_000, 1, 1)):
+        run = with_columns(synthetic_run(30, 3), "predictions", prompt=["<" * length] * 30)
+        listing = examples.list_examples(run, analyse(run))
+        assert len(listing.data.encode()) <= 50_000
+        assert fewest <= len(listing.sample.indices) <= most
+        assert ("characters left out" in listing.data) == (length > 50_000)
 
 
 def test_awkward_text_stays_text(visit):

@@ -1,57 +1,56 @@
-"""Several runs side by side, as a page and as a table for a spreadsheet."""
+"""Several runs side by side."""
 
-import csv
-import io
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
-from reslens.core.escaping import spreadsheet_text, visible
+from reslens.storage.records import RunInfo
 from reslens.tasks.grading.graders import describe_grading
 from reslens.tasks.methods.registry import method_of
-from reslens.tasks.report.compared import Compared, differing_settings, run_labels
-from reslens.tasks.report.pages.document import page
-
-_INFO = ("run_id", "model", "parameters", "n_layers", "dataset", "status")
-_SUMMARY = (
-    *("scored", "skipped", "n_correct", "n_wrong", "accuracy"),
-    *("auc", "auc_low", "auc_high", "auprc", "aurc"),
-    *("baseline_auc", "trajectory_auc", "gain", "gain_low", "gain_high", "outcome"),
-    *("unlabelled", "prr", "control_auc", "control_trajectory_auc"),
-    *("probe_auc", "probe_gain", "probe_gain_low", "probe_gain_high", "probe_outcome"),
+from reslens.tasks.report.compared import (
+    Compared,
+    count_models,
+    differing_settings,
+    have_one_size,
+    run_labels,
 )
+from reslens.tasks.report.pages.document import page
+from reslens.tasks.report.pages.explanations import describe_task
 
 
-def comparison_csv(runs: Sequence[Compared]) -> bytes:
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow([*_INFO, *_SUMMARY])
-    for run in runs:
-        cells = [*(getattr(run.info, key) for key in _INFO), *map(run.summary.get, _SUMMARY)]
-        writer.writerow(map(_cell, cells))
-    return text.getvalue().encode()
-
-
-def _cell(value: Any) -> Any:
-    return spreadsheet_text(visible(value)) if isinstance(value, str) else value
+class LabelledRun(NamedTuple):
+    label: str
+    run: Compared
 
 
 def comparison_page(runs: Sequence[Compared], figures: Mapping[str, bytes]) -> bytes:
-    labelled = list(zip(run_labels(runs), runs, strict=True))
-    with_auc = [entry for entry in labelled if entry[1].summary["auc"] is not None]
+    entries = [LabelledRun(label, run) for label, run in zip(run_labels(runs), runs, strict=True)]
+    with_auc = [entry for entry in entries if entry.run.summary["auc"] is not None]
     return page(
         "comparison.html",
         figures,
-        runs=labelled,
-        by_auc=sorted(with_auc, key=lambda entry: entry[1].summary["auc"]),
-        gains=sum(run.summary["outcome"] == "gain" for run in runs),
-        verdicts=sum(run.summary["gain"] is not None for run in runs),
-        n_models=len({run.weights for run in runs}),
-        n_datasets=len({run.data for run in runs}),
-        differing=differing_settings(runs),
-        one_size=len({run.info.parameters for run in runs}) == 1,
+        entries=entries,
+        by_auc=sorted(with_auc, key=lambda entry: entry.run.summary["auc"]),
+        n_gains=sum(run.summary["outcome"] == "gain" for run in runs),
+        n_verdicts=sum(run.summary["gain"] is not None for run in runs),
+        n_models=count_models(runs),
+        n_datasets=len({run.data_identity for run in runs}),
+        differing_settings=differing_settings(runs),
+        one_size=have_one_size(runs),
         any_probe=any(run.summary["probe_outcome"] for run in runs),
-        how={
-            run.info.run_id: f"{method_of(run.info).description} {describe_grading(run.info)}"
-            for run in runs
-        },
+        any_user_signal=any(run.summary.get("evaluated") for run in runs),
+        tasks=_labels_by_sentence(entries, describe_task),
+        methods=_labels_by_sentence(entries, _describe_method),
     )
+
+
+def _describe_method(info: RunInfo) -> str:
+    return f"{method_of(info).description} {describe_grading(info)}"
+
+
+def _labels_by_sentence(
+    entries: Sequence[LabelledRun], describe: Callable[[RunInfo], str]
+) -> dict[str, list[str]]:
+    labels: dict[str, list[str]] = {}
+    for label, run in entries:
+        labels.setdefault(describe(run.info), []).append(label)
+    return labels

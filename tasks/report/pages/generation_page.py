@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow.compute as pc
@@ -12,115 +11,95 @@ from markupsafe import Markup
 from reslens.core.escaping import visible
 from reslens.storage.records import StoredRun
 from reslens.tasks.methods.registry import method_of
-from reslens.tasks.report.asked import as_asked
 from reslens.tasks.report.figures.palette import shade
-from reslens.tasks.report.pages.document import bundle, embed, fill, flags_of, page
-from reslens.tasks.report.pieces import (
+from reslens.tasks.report.pages.detector_facts import detector_facts
+from reslens.tasks.report.pages.document import embed, fill, fragment, page
+from reslens.tasks.report.pages.packing import (
     MAX_BYTES,
     MAX_CELLS,
-    Packer,
-    Piece,
-    join_pieces,
-    of_examples,
-    read_tokens,
+    MAX_CHARACTERS,
+    TokenPacker,
+    shrunk_to_fit,
 )
+from reslens.tasks.report.pieces import GeneratedText, Piece, read_texts
 from reslens.tasks.report.wording import nats, percent
 
 MAX_TEXTS = 200
-SCRIPTS = ("elements.js", "layers.js", "reader.js")
+_SCRIPTS = ("long_text.js", "choosing.js", "chart.js", "layers.js", "shaded_texts.js")
 _NOTEBOOK_BYTES = 1_000_000  # the notebook's file keeps every output
+_UNSURE = 0.2  # the probability under which the page's first sentence counts a token
 
 
-@dataclass(frozen=True)
-class Text:
-    example_id: int
-    prompt: str
-    pieces: list[Piece]
-    n_tokens: int  # generated, which may be more than the pieces hold
+class TokenSpan(NamedTuple):
+    """A piece's element. Colours and numbers are inline, to outlast a notebook's sanitiser."""
 
-    @property
-    def n_shown(self) -> int:
-        return sum(len(piece.tokens) for piece in self.pieces)
-
-
-def read_texts(run: StoredRun, example_ids: Sequence[int], max_tokens: int) -> list[Text]:
-    tokens = read_tokens(run, example_ids, max_tokens)
-    counts = pc.value_counts(of_examples(run.rows.tokens, example_ids)["example_id"]).to_pylist()
-    lengths = {count["values"]: count["counts"] for count in counts}
-    rows = of_examples(run.rows.predictions, example_ids).sort_by("example_id").to_pylist()
-    prompts = {row["example_id"]: as_asked(run.info, row)[-1]["content"] for row in rows}
-    return [
-        Text(example, prompt, join_pieces(tokens[example]), lengths.get(example, 0))
-        for example, prompt in prompts.items()
-    ]
+    text: str
+    style: str
+    title: str
 
 
 def generation_page(run: StoredRun, figures: Mapping[str, bytes]) -> bytes:
-    tokens = run.rows.tokens
+    cross_entropy = run.rows.tokens["cross_entropy"]
     return page(
         "generation.html",
         figures,
-        *SCRIPTS,
+        _SCRIPTS,
         info=run.info,
         method=method_of(run.info).description,
-        reader=reader(run),
+        shaded_texts=shaded_texts(run),
         n_texts=len(run.rows.predictions),
-        n_tokens=len(tokens),
-        mean=pc.mean(tokens["cross_entropy"]).as_py(),
-        unsure=pc.sum(pc.greater(tokens["cross_entropy"], -math.log(0.2))).as_py(),
-        flagged=pc.sum(run.detections["flagged"]).as_py(),
+        n_tokens=len(cross_entropy),
+        mean_cross_entropy=pc.mean(cross_entropy).as_py(),
+        n_unsure=pc.sum(pc.greater(cross_entropy, -math.log(_UNSURE))).as_py(),
+        n_flagged=pc.sum(run.detections["flagged"]).as_py(),
         skipped=run.rows.skipped,
     )
 
 
-def reader(run: StoredRun, max_bytes: int = MAX_BYTES) -> Markup:
+def generation_fragment(run: StoredRun) -> str:
+    """HTML for `_repr_html_`: the shaded text and, where scripts run, each token's layers."""
+    return fragment(shaded_texts(run, _NOTEBOOK_BYTES), _SCRIPTS)
+
+
+def shaded_texts(run: StoredRun, max_bytes: int = MAX_BYTES) -> Markup:
     """The first text and a random sample of the others, as many as fit into `max_bytes`."""
-    ids = np.sort(run.rows.predictions["example_id"].to_numpy())
-    order = [*ids[:1].tolist(), *np.random.default_rng(0).permutation(ids[1:]).tolist()]
+    ids = sorted(run.rows.predictions["example_id"].to_pylist())
+    first_then_random = ids[:1] + np.random.default_rng(0).permutation(ids[1:]).tolist()
     max_tokens = MAX_CELLS // (run.info.n_layers + 1)
-    count = min(len(ids), MAX_TEXTS, max(1, max_tokens * len(ids) // max(len(run.rows.tokens), 1)))
-    flags = flags_of(run.detections, run.summary)
+    texts_that_fit = max_tokens * len(ids) // max(len(run.rows.tokens), 1)
+    count = min(len(ids), MAX_TEXTS, max(1, texts_that_fit))
     while True:
-        texts = read_texts(run, order[:count], max_tokens)
-        html = _reader(texts, len(ids), flags)
-        room = 0.9 * max_bytes / (size := len(html.encode()))
+        texts = read_texts(run, first_then_random[:count], max_tokens)
+        html = _html_of(run, texts)
+        size = len(html.encode())
         if size <= max_bytes or max_tokens <= 1:
             return html
         if count > 1:
-            count = max(1, int(count * room))
+            count = shrunk_to_fit(count, size, max_bytes)
         else:
-            max_tokens = max(1, int(texts[0].n_shown * room))
+            max_tokens = shrunk_to_fit(texts[0].n_shown, size, max_bytes)
 
 
-def _reader(texts: Sequence[Text], total: int, flags: dict[str, Any] | None) -> Markup:
-    packer = Packer()
-    packed = [[packer.piece(piece) for piece in text.pieces] for text in texts]
+def _html_of(run: StoredRun, texts: Sequence[GeneratedText]) -> Markup:
+    packer = TokenPacker()
+    packed = [packer.pack(text.pieces) for text in texts]
     html = fill(
-        "reader.html",
+        "shaded_texts.html",
         texts=texts,
-        total=total,
-        span=_span,
-        flags=flags,
+        n_texts=len(run.rows.predictions),
+        max_characters=MAX_CHARACTERS,
+        span_of=_span_of,
+        detector=detector_facts(run, run.detections),
         data=embed({"texts": packed, "words": packer.words}),
     )
     return Markup(html)
 
 
-def _span(piece: Piece) -> dict[str, Any]:
-    """A piece's element. Colours and numbers are inline, to outlast a notebook's sanitiser."""
+def _span_of(piece: Piece) -> TokenSpan:
     background, foreground = shade(piece.cross_entropy)
     style = f"background:{background};color:{foreground}"
     title = f"{percent(math.exp(-piece.cross_entropy))}, {nats(piece.cross_entropy)} nats"
-    return {
-        "text": visible(piece.text, keep="\n\t").replace("\n", "↵\n"),
-        "style": style + ";text-decoration:underline wavy" * piece.flagged,
-        "title": title + ", flagged" * piece.flagged,
-    }
-
-
-def generation_fragment(run: StoredRun) -> str:
-    """HTML for `_repr_html_`: the shaded text and, where scripts run, each token's layers.
-
-    It has no ids and no global names, and its styles reach nothing outside it.
-    """
-    return fill("fragment.html", reader=reader(run, _NOTEBOOK_BYTES), script=bundle(*SCRIPTS))
+    if piece.flagged:
+        style += ";text-decoration:underline wavy"
+        title += ", flagged"
+    return TokenSpan(visible(piece.text, keep="\n\t").replace("\n", "↵\n"), style, title)

@@ -1,72 +1,101 @@
 """An inspected text as a page, and in a notebook."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 from markupsafe import Markup
+from numpy.typing import NDArray
 
 from reslens.tasks.lens.positions import Grid
 from reslens.tasks.report import cells
-from reslens.tasks.report.pages.document import bundle, embed, fill, page
-from reslens.tasks.report.pieces import MAX_CELLS
+from reslens.tasks.report.pages.document import embed, fill, fragment, page
+from reslens.tasks.report.pages.packing import MAX_CELLS
 
-_SCRIPTS = ("elements.js", "grid.js")
+_SCRIPTS = ("grid.js",)
+_PAGE_CELLS = MAX_CELLS // 2  # a cell holds twice the numbers of a run's
 _NOTEBOOK_CELLS = 20_000  # the notebook's file keeps every output
 
 
+class GridJson(TypedDict):
+    """What grid.js reads. The arrays have the shapes of `Grid`'s, from `firstPosition` on."""
+
+    firstPosition: int
+    rowsInView: int
+    words: list[str]  # a token is given as its index here
+    tracked: list[str]
+    tokens: list[int]
+    tops: list[list[list[int]]]
+    topNats: list[object]
+    entropy: list[object]
+    nats: list[object]
+    ranks: list[list[list[int]]]
+
+
+class StaticCell(NamedTuple):
+    word: str
+    background: str
+    foreground: str
+
+
+class StaticRow(NamedTuple):
+    """The end of the text is drawn by the template, so that it shows where no script runs."""
+
+    position: int
+    token: str
+    cells: list[StaticCell]
+
+
 def grid_page(grid: Grid, shading: cells.Shading, figures: Mapping[str, bytes]) -> bytes:
-    view = _view(grid, shading, MAX_CELLS // 2)  # a cell holds twice the numbers of a run's
-    return page("inspection.html", figures, *_SCRIPTS, view=view, grid=grid)
+    view = _view(grid, shading, _PAGE_CELLS)
+    return page("inspection.html", figures, _SCRIPTS, view=view, model=grid.model)
 
 
 def grid_fragment(grid: Grid, shading: cells.Shading) -> str:
-    return fill(
-        "fragment.html", reader=_view(grid, shading, _NOTEBOOK_CELLS), script=bundle(*_SCRIPTS)
-    )
+    return fragment(_view(grid, shading, _NOTEBOOK_CELLS), _SCRIPTS)
 
 
-def _view(grid: Grid, shading: cells.Shading, most_cells: int) -> Markup:
-    """The end of the text is drawn here, so that it shows where no script runs."""
-    kept = cells.rows_of(len(grid.token_ids), None, max(1, most_cells // (grid.n_layers + 1)))
-    index = {token: at for at, token in enumerate(grid.texts)}
-    words = [cells.label_of(grid, token) for token in index]
-
-    def listed(values: Any) -> Any:
-        rounded = values[kept.start :].astype(float).round(4)
-        return np.ma.masked_where(np.isnan(rounded), rounded).tolist()
-
-    tokens = [index[token] for token in grid.token_ids[kept.start :]]
-    tops = np.vectorize(index.get)(grid.top_ids[kept.start :]).tolist()
-    data = {
-        "first": kept.start,
-        "rows": cells.ROWS,
-        "words": words,
-        "tokens": tokens,
-        "tops": tops,
-        "topNats": listed(grid.top_nats),
-        "entropy": listed(grid.entropy),
-        "nats": listed(grid.nats),
-        "ranks": grid.ranks[kept.start :].tolist(),
-        "tracked": cells.tracked_labels(grid),
-    }
-    nats = shading.nats(grid)
-    last = {
-        at: [
-            (words[top[0]], *cells.colours(value))
-            for top, value in zip(tops[at - kept.start], nats[at], strict=True)
-        ]
-        for at in kept[-cells.ROWS :]
-    }
+def _view(grid: Grid, shading: cells.Shading, max_cells: int) -> Markup:
+    """Of a text with more cells, its end."""
+    layers = range(grid.n_layers + 1)
+    positions = cells.rows_of(len(grid.token_ids), None, max(1, max_cells // len(layers)))
     html = fill(
         "grid.html",
-        summary=cells.summary(grid, kept),
+        summary=cells.summary(grid, positions),
         shadings=cells.SHADINGS,
-        chosen=shading,
-        tokens={at: words[token] for at, token in zip(kept, tokens, strict=True)},
-        layers=range(grid.n_layers + 1),
-        last=last,
+        chosen_shading=shading,
+        layers=layers,
+        rows=[_static_row(grid, shading, position) for position in positions[-cells.ROWS :]],
         lens=grid.lens,
-        data=embed(data),
+        data=embed(_json_of(grid, positions.start)),
     )
     return Markup(html)
+
+
+def _static_row(grid: Grid, shading: cells.Shading, position: int) -> StaticRow:
+    row = []
+    for top, nats in zip(grid.top_ids[position, :, 0], shading.nats(grid)[position], strict=True):
+        row.append(StaticCell(cells.label_of(grid, top), *cells.colours(nats)))
+    return StaticRow(position, cells.label_of(grid, grid.token_ids[position]), row)
+
+
+def _json_of(grid: Grid, first: int) -> GridJson:
+    index_of = {token_id: index for index, token_id in enumerate(grid.texts)}
+    return GridJson(
+        firstPosition=first,
+        rowsInView=cells.ROWS,
+        words=[cells.label_of(grid, token_id) for token_id in grid.texts],
+        tracked=cells.tracked_labels(grid),
+        tokens=[index_of[token_id] for token_id in grid.token_ids[first:]],
+        tops=np.vectorize(index_of.get)(grid.top_ids[first:]).tolist(),
+        topNats=_rounded(grid.top_nats[first:]),
+        entropy=_rounded(grid.entropy[first:]),
+        nats=_rounded(grid.nats[first:]),
+        ranks=grid.ranks[first:].tolist(),
+    )
+
+
+def _rounded(values: NDArray[np.float32]) -> list[object]:
+    """As nested lists, with None for NaN."""
+    rounded = values.astype(float).round(4)
+    return list(np.ma.masked_where(np.isnan(rounded), rounded).tolist())

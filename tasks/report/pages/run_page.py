@@ -8,33 +8,48 @@ from reslens.tasks.analysis.signals import MEANINGS
 from reslens.tasks.grading.graders import describe_grading
 from reslens.tasks.methods.registry import method_of
 from reslens.tasks.methods.troubles import troubles
-from reslens.tasks.report.figures.run_figures import first_panels, layer_aucs, ranked_signals
-from reslens.tasks.report.pages.document import flags_of, page
-from reslens.tasks.report.pages.listing import answer_detections, list_examples
+from reslens.tasks.report.figures.layer_figures import count_layer_panels
+from reslens.tasks.report.figures.signal_figures import MAX_USER_CURVES
+from reslens.tasks.report.pages.detector_facts import answer_detections, detector_facts
+from reslens.tasks.report.pages.document import page
+from reslens.tasks.report.pages.explanations import (
+    describe_favourite_answer,
+    describe_first_example,
+)
+from reslens.tasks.report.pages.listing import list_examples
+from reslens.tasks.report.signal_metrics import auc_by_layer, ranked_signals
+
+_LISTING_SCRIPTS = (
+    *("long_text.js", "choosing.js", "chart.js", "layers.js"),
+    *("example.js", "search.js", "listing.js"),
+)
 
 
 def run_page(run: StoredRun, analysis: Analysis, figures: Mapping[str, bytes]) -> bytes:
-    with_tokens = len(analysis.examples.example_id)
-    scripts = ("layers.js", "example.js", "listing.js") if with_tokens else ()
-    answers, predictions = answer_detections(run), run.rows.predictions
-    layers, _, _, highs = layer_aucs(analysis.metrics, "cross_entropy").T
+    predictions = run.rows.predictions
+    n_with_tokens = len(analysis.examples.example_id)
+    listing = list_examples(run, analysis) if n_with_tokens else None
+    by_layer = auc_by_layer(analysis.metrics, "cross_entropy")
     return page(
         "run.html",
         figures,
-        *scripts,
+        _LISTING_SCRIPTS if listing else (),
         info=run.info,
         summary=analysis.summary(),
+        first_example=describe_first_example(run),
         method=method_of(run.info).description,
         grading=describe_grading(run.info),
-        several_tokens=len(run.rows.tokens) > with_tokens,
-        has_expected=predictions["expected"].null_count < len(predictions),
-        first_panels=len(first_panels(analysis)),
-        misleading=layers[highs < 0.5].astype(int).tolist(),
         troubles=troubles(run),
-        signals=ranked_signals(analysis),
+        favourite_answer=describe_favourite_answer(run),
+        detector=detector_facts(run, answer_detections(run)),
+        n_with_tokens=n_with_tokens,
+        has_long_answers=len(run.rows.tokens) > n_with_tokens,
+        has_expected=predictions["expected"].null_count < len(predictions),
+        n_layer_panels=count_layer_panels(analysis),
+        misleading_layers=by_layer.layers[by_layer.high < 0.5].tolist(),
+        signals=ranked_signals(analysis.metrics, analysis.n_layers),
         meanings=MEANINGS,
-        listing=list_examples(run, analysis) if with_tokens else None,
-        with_tokens=with_tokens,
-        flags=flags_of(answers, run.summary),
+        max_user_curves=MAX_USER_CURVES,
+        listing=listing,
         skipped=run.rows.skipped,
     )

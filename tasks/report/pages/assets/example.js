@@ -1,31 +1,86 @@
 // One example in full: what was asked, the answer token by token, and its choices or samples.
+// example_json.py describes an example.
 
-const aside = (text) => html("p", { class: "rl-note" }, text);
-const mark = (example) => (example.correct === null ? ["", ""] : example.correct ? ["correct", "✓ "] : ["wrong", "✗ "]);
-// An answer of nothing but white space would be invisible.
-const answer = (text) => text.trim() || text.replaceAll("\n", "↵").replace(/\s/g, "␣") || "(empty)";
-const turn = (role, ...content) => html("p", { class: "rl-text" }, html("small", { class: "rl-role" }, role), ...content);
+const CHOICE_COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#1c2127"];
+const CHOICE_DASHES = ["none", "5 3", "1.5 2.5", "8 2 2 2"];
+const TURNS_IN_VIEW = 12;
 
-function smallTable(name, headings, rows) {
-  const cells = (tag, texts) => texts.map((text, index) => html(tag, { class: index ? "number" : "text" }, text));
-  return html("table", { class: name }, html("tr", {}, ...cells("th", headings)), ...rows.map((texts) => html("tr", {}, ...cells("td", texts))));
+function gradeOf(example) {
+  if (example.correct === null) return { word: "Unlabelled", className: "", sign: "" };
+  if (example.correct) return { word: "Correct", className: "correct", sign: "✓ " };
+  return { word: "Wrong", className: "wrong", sign: "✗ " };
 }
 
-function describeChoices(choices) {
-  const name = (choice) => [answer(choice.text), choice.chosen && "(chosen)", choice.expected && "(expected)"].filter(Boolean).join(" ");
-  const rows = choices.map((choice) => [name(choice), twoPlaces(choice.nats), choice.tokens]);
-  const nodes = [subheading("The choices"), smallTable("choices", ["Choice", "Cross-entropy, summed", "Tokens"], rows)];
-  if (!choices.every((choice) => choice.layers)) return nodes;
-  const [colours, dashes] = [["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#1c2127"], ["none", "5 3", "1.5 2.5", "8 2 2 2"]];
-  const lines = choices.map((choice, index) => ({ name: name(choice), values: choice.layers, colour: colours[index % 5], dashes: dashes[index % 4] }));
+// Without the space before it. An answer of nothing but white space would then be invisible.
+function answerText(text) {
+  if (text === "") return "(empty)";
+  return text.trim() || withVisibleSpaces(text.replaceAll("\n", "↵"));
+}
+
+// The answer and the expected one. Where only a space tells them apart, it is shown.
+function answersToCompare({ emitted, expected, wrongBySpace }) {
+  if (!wrongBySpace) return { emitted: answerText(emitted), expected: expected && answerText(expected) };
+  const lacksSpace = emitted === emitted.trim();
+  return { emitted: withVisibleSpaces(emitted), expected: lacksSpace ? `␣${expected.trim()}` : expected.trim() };
+}
+
+// Each row is a list of nodes for its first cell, and then its numbers.
+function smallTable(className, [firstHeading, ...headings], rows) {
+  const numberCells = (tag, values) => values.map((value) => html(tag, { class: "number" }, value));
+  const table = html("table", { class: className }, html("tr", {}, html("th", {}, firstHeading), ...numberCells("th", headings)));
+  for (const [text, ...numbers] of rows) {
+    table.append(html("tr", {}, html("td", { class: "text" }, ...text), ...numberCells("td", numbers)));
+  }
+  return table;
+}
+
+function choiceName(choice) {
+  let name = answerText(choice.text);
+  if (choice.chosen) name += " (chosen)";
+  if (choice.expected) name += " (expected)";
+  return name;
+}
+
+// The choice that the final layer favours, and the layer from which it leads the others.
+function findLead(choices) {
+  const lastLayer = choices[0].layers.length - 1;
+  const highestAt = (layer) => Math.max(...choices.map((choice) => choice.layers[layer]));
+  const leader = choices.find((choice) => choice.layers[lastLayer] === highestAt(lastLayer));
+  const leadsAt = (layer) => choices.every((choice) => choice === leader || choice.layers[layer] < leader.layers[layer]);
+  return { leader, layer: firstLayerOfLead(lastLayer, leadsAt) };
+}
+
+function choiceChart(label, choices, markedLayer) {
+  const lines = choices.map((choice, index) => ({
+    name: shortened(choiceName(choice), 60),
+    values: choice.layers,
+    colour: CHOICE_COLOURS[index % CHOICE_COLOURS.length],
+    dashes: CHOICE_DASHES[index % CHOICE_DASHES.length],
+  }));
   const highest = Math.max(...choices.flatMap((choice) => choice.layers));
   const top = [0.002, 0.01, 0.1, 0.2, 0.5].find((limit) => highest <= limit) ?? 1;
+  const tickText = (share) => `${100 * share}%`;
+  return lineChart({ label, lines, ticks: [0, top / 2, top], scale: (share) => share / top, tickText, markedLayer });
+}
+
+// `layersElement` shows the chosen choice's token, layer by layer.
+function describeChoices(choices, layersElement) {
+  const rows = choices.map((choice) => [foldedText(choiceName(choice)), natsText(choice.nats), choice.tokens]);
+  const nodes = [subheading("The choices"), smallTable("choices", ["Choice", "Cross-entropy, summed", "Tokens"], rows)];
+  if (!choices.every((choice) => choice.layers)) return nodes;
+
   const title = "Each choice's probability by layer";
-  return [...nodes, subheading(title), lineChart(title, lines, [0, top / 2, top], (share) => share / top, (share) => `${100 * share}%`)];
+  const { leader, layer } = findLead(choices);
+  nodes.push(subheading(title), choiceChart(title, choices, layer));
+  if (layer !== null) {
+    const link = button("rl-jump", () => goToLayer(layersElement, layer), `layer ${layer}`);
+    nodes.push(html("p", { class: "lead" }, `“${answerText(leader.text)}” leads the other choices from `, link, " on."));
+  }
+  return nodes;
 }
 
 function describeSamples(samples) {
-  const rows = samples.map((sample) => [answer(sample.text), sample.cluster, sample.agrees ? "yes" : "no", twoPlaces(sample.nats)]);
+  const rows = samples.map((sample) => [foldedText(answerText(sample.text)), sample.cluster, sample.agrees ? "yes" : "no", natsText(sample.nats)]);
   const agreeing = samples.filter((sample) => sample.agrees).length;
   return [
     subheading(`Other answers drawn at random: ${agreeing} of ${samples.length} mean the same as this one`),
@@ -33,28 +88,62 @@ function describeSamples(samples) {
   ];
 }
 
+function promptElement(text) {
+  return html("span", { class: "rl-prompt" }, ...foldedText(text));
+}
+
+function turnElement(role, ...content) {
+  return html("p", { class: "rl-text" }, html("small", { class: "rl-role" }, role), ...content);
+}
+
+// What was asked, followed by the answer's tokens. Of many turns, all but the first and the latest are folded.
+function describeExchange(example, tokenElements) {
+  if (!example.turns) {
+    return [html("p", { class: "rl-text" }, promptElement(example.inTemplate ?? example.prompt), ...tokenElements)];
+  }
+  const turns = example.turns.map(([role, content]) => turnElement(role, promptElement(content)));
+  const foldedCount = turns.length - TURNS_IN_VIEW;
+  if (foldedCount > 1) {
+    const folded = turns.splice(1, foldedCount);
+    turns.splice(1, 0, html("details", { class: "turns" }, html("summary", {}, `${foldedCount} more turns`), ...folded));
+  }
+  return [...turns, turnElement("assistant", ...tokenElements)];
+}
+
+function describeGrade(example) {
+  const grade = gradeOf(example);
+  const { emitted, expected } = answersToCompare(example);
+  const sentence = html("p", { class: "grade" }, html("b", { class: grade.className }, `${grade.word}.`));
+  sentence.append(" The answer is “", ...foldedText(emitted), "”");
+  if (expected) sentence.append(", and “", ...foldedText(expected), "” was expected");
+  sentence.append(".");
+  if (example.wrongBySpace) sentence.append(" They differ by a space, shown as ␣, which exact matching counts.");
+  return sentence;
+}
+
 // Returns the nodes, and among them the answer's tokens and the place for one token's layers.
 function describeExample(example, words) {
-  const tokens = example.pieces.map((piece) => html("span", { class: "rl-token", style: shade(pieceNats(piece)) }, words[piece.text]));
-  const thinking = example.thinking && html("details", {}, html("summary", {}, "Its thinking, which is neither graded nor scored"), html("p", { class: "text" }, example.thinking));
-  const text = example.turns
-    ? [...example.turns.map(([role, content]) => turn(role, html("span", { class: "rl-prompt" }, content))), turn("assistant", ...tokens)]
-    : [html("p", { class: "rl-text" }, html("span", { class: "rl-prompt" }, example.asked ?? example.prompt), ...tokens)];
-  const grade = example.correct === null ? "Unlabelled." : example.correct ? "Correct." : "Wrong.";
-  const expected = example.expected ? `, and “${answer(example.expected)}” was expected` : "";
-  const layers = html("div");
-  const nodes = [
-    aside(`Example ${example.id} · group ${example.group}`),
-    ...text,
-    thinking,
-    html("p", {}, html("b", { class: mark(example)[0] }, grade), ` The answer is “${answer(example.emitted)}”${expected}.`),
-    example.cutOff && html("p", { class: "warning" }, "The reply was cut off by --max-new-tokens."),
-    example.cutAt && aside(`Only the first ${example.cutAt} tokens are shown.`),
-    tokens.length > 1 && aside(`The mean over its tokens is ${twoPlaces(example.scores[0])} nats. ${TOKEN_HINT}`),
-    example.detector && html("p", {}, detectorText(example.detector)),
-    ...(example.choices ? describeChoices(example.choices) : []),
-    ...(example.samples ? describeSamples(example.samples) : []),
-    layers,
-  ];
-  return { nodes: nodes.filter(Boolean), tokens, layers };
+  const tokenElements = example.pieces.map((piece) => html("span", { class: "rl-token", style: shade(pieceNats(piece)) }, words[piece.text]));
+  const layersElement = html("div", { class: "token-details" });
+
+  const nodes = [note(`Example ${example.id} · group ${example.group}`), ...describeExchange(example, tokenElements)];
+  if (example.tokensLeftOut) {
+    nodes.push(note(`The page has no room for the answer's last ${thousands(example.tokensLeftOut)} tokens.`));
+  }
+  nodes.push(shadeLegend());
+  if (tokenElements.length > 1) {
+    nodes.push(leastCertainButtons(example.pieces, words, tokenElements));
+    nodes.push(note(`The mean over its tokens is ${natsText(example.scores[0])} nats. ${TOKEN_HINT}`));
+  }
+  if (example.thinking) {
+    const summary = html("summary", {}, "Its thinking, which is neither graded nor scored");
+    nodes.push(html("details", { class: "thinking" }, summary, html("p", { class: "text" }, example.thinking)));
+  }
+  nodes.push(describeGrade(example));
+  if (example.cutOff) nodes.push(html("p", { class: "warning" }, "The reply was cut off by --max-new-tokens."));
+  if (example.detector) nodes.push(html("p", {}, detectorText(example.detector)));
+  if (example.choices) nodes.push(...describeChoices(example.choices, layersElement));
+  if (example.samples) nodes.push(...describeSamples(example.samples));
+  nodes.push(layersElement);
+  return { nodes, tokenElements, layersElement };
 }

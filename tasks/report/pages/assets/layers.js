@@ -1,48 +1,50 @@
 // One token's way through the layers, and the alternatives that the model weighed.
+// packing.py describes a piece and a token. `words` holds the texts that they refer to by index.
 
 const TOKEN_HINT = "Point at a token to see its layers. A click pins it, and Esc lets it go. Tab reaches the text, and ← and → move in it.";
+const LEAST_CERTAIN_NAMED = 3;
 
-// The arguments that choose a token which an address names, or else the first.
-const tokenNamed = (name, tokens) => (/^\d+$/.test(name) && tokens[Number(name)] ? [Number(name), true] : [0]);
-
-const pieceNats = (piece) => piece.tokens.reduce((sum, token) => sum + (token.nats.at(-1) ?? Infinity), 0);
+function pieceNats(piece) {
+  let sum = 0;
+  for (const token of piece.tokens) sum += token.nats.at(-1) ?? Infinity;
+  return sum;
+}
 
 function detectorText([probability, flagged]) {
-  const flag = flagged === null ? "" : flagged ? ", flagged" : ", not flagged";
-  return `Detector: ${percent(probability)} probability of error${flag}.`;
+  const text = `Detector: ${percent(probability)} probability of error`;
+  if (flagged === null) return `${text}.`;
+  return `${text}, ${flagged ? "flagged" : "not flagged"}.`;
 }
 
-// Lines through the layers, each {name, values, colour, dashes}. `scale` maps a value to 0 to 1.
-function lineChart(label, lines, ticks, scale, tickText = String) {
-  const [width, height, left, right, top, bottom] = [406, 128, 36, 10, 8, 18];
-  const last = Math.max(lines[0].values.length - 1, 1);
-  const x = (layer) => left + ((width - left - right) * layer) / last;
-  const y = (value) => height - bottom - (height - top - bottom) * scale(value);
-  const chart = svg("svg", { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": label });
-  for (const tick of ticks) {
-    chart.append(
-      svg("line", { x1: left, x2: width - right, y1: y(tick), y2: y(tick), stroke: "#e3e6ea" }),
-      svg("text", { x: left - 6, y: y(tick) + 3.5, "text-anchor": "end" }, tickText(tick)),
-    );
-  }
-  const step = [1, 2, 4, 5, 10, 20, 50].find((size) => last / size <= 12) ?? 100;
-  for (let layer = 0; layer <= last; layer += step) {
-    chart.append(svg("text", { x: x(layer), y: height - 3, "text-anchor": "middle" }, layer));
-  }
-  const keys = lines.map(({ name, values, colour, dashes }) => {
-    const pen = { fill: "none", stroke: colour, "stroke-width": 1.8, "stroke-linejoin": "round", "stroke-dasharray": dashes };
-    chart.append(svg("polyline", { points: values.map((value, layer) => `${x(layer)},${y(value)}`).join(" "), ...pen }));
-    return html("span", {}, svg("svg", { width: 22, height: 8 }, svg("line", { x2: 22, y1: 4, y2: 4, ...pen })), ` ${name}`);
+function shadeLegend() {
+  const keys = BANDS.flatMap((band) => [" ", html("span", { style: bandStyle(band) }, band.label)]);
+  return html("p", { class: "rl-legend" }, "Probability:", ...keys);
+}
+
+// Names a text's least certain tokens. A click on a name is a click on that one of `tokenElements`.
+function leastCertainButtons(pieces, words, tokenElements) {
+  const ranked = pieces.map((piece, index) => ({ index, nats: pieceNats(piece) })).sort((a, b) => b.nats - a.nats);
+  const buttons = ranked.slice(0, LEAST_CERTAIN_NAMED).map(({ index, nats }) => {
+    function goToToken() {
+      tokenElements[index].focus();
+      tokenElements[index].click();
+    }
+    return button("rl-jump", goToToken, `“${words[pieces[index].text].trim()}” ${probabilityText(nats)}`);
   });
-  return html("div", { class: "rl-chart" }, chart, html("div", {}, ...keys));
+  return html("p", { class: "rl-least-certain" }, "Least certain: ", ...buttons);
 }
 
-function layerChart(token) {
-  const highest = Math.max(2, ...token.nats, ...(token.expected ?? []));
+function layerChart(token, markedLayer) {
   const lines = [{ name: "this token", values: token.nats, colour: "#1c2127", dashes: "none" }];
   if (token.expected) lines.push({ name: "the expected token", values: token.expected, colour: "#0072b2", dashes: "5 3" });
-  const ticks = [0, 1, 3, 10, 30, 100, 300].filter((tick) => tick <= highest);
-  return lineChart("Cross-entropy by layer", lines, ticks, (nats) => Math.asinh(nats ?? highest) / Math.asinh(highest));
+  const highest = Math.max(2, ...lines.flatMap((line) => line.values));
+  return lineChart({
+    label: "Cross-entropy by layer",
+    lines,
+    ticks: [0, 1, 3, 10, 30, 100, 300].filter((tick) => tick <= highest),
+    scale: (nats) => Math.asinh(nats ?? highest) / Math.asinh(highest),
+    markedLayer,
+  });
 }
 
 function layerCells(token, words) {
@@ -51,43 +53,63 @@ function layerCells(token, words) {
       "div",
       { class: token.rank[layer] === 1 ? "rl-layer rl-on-top" : "rl-layer", style: shade(nats) },
       html("span", {}, `L${layer}`),
-      html("span", { class: "rl-nats" }, twoPlaces(nats)),
-      html("span", { class: "rl-word" }, words[token.top[layer]]),
+      html("span", { class: "rl-nats" }, natsText(nats)),
+      html("span", { class: "rl-word" }, withVisibleSpaces(words[token.top[layer]])),
       html("span", { class: "rl-rank" }, `rank ${thousands(token.rank[layer])}`),
     ),
   );
   return html("div", { class: "rl-layers" }, ...cells);
 }
 
+// Marks a layer among the first cells that `container` shows, and goes there.
+function goToLayer(container, layer) {
+  const cells = [...container.querySelector(".rl-layers").children];
+  cells.forEach((cell, index) => cell.setAttribute("aria-current", index === layer));
+  cells[layer].tabIndex = -1;
+  cells[layer].focus();
+}
+
 function alternatives(token, words) {
-  const cells = token.weighed.flatMap(([word, probability]) => [
-    html("span", { class: "rl-word" }, words[word]),
+  const cells = token.alternatives.flatMap(([word, probability]) => [
+    html("span", { class: "rl-word" }, withVisibleSpaces(words[word])),
     html("i", { style: `width:${100 * probability}%` }),
     html("small", {}, percent(probability)),
   ]);
   return html("div", { class: "rl-weighed" }, ...cells);
 }
 
-const subheading = (text) => html("p", { class: "rl-heading" }, text);
+function describeToken(token, words) {
+  const section = html("div");
+  if (token.detector) section.append(html("p", {}, detectorText(token.detector)));
+  const settlingLayer = firstLayerOfLead(token.rank.length - 1, (layer) => token.rank[layer] === 1);
+  if (settlingLayer === null) {
+    section.append(html("p", { class: "rl-settling" }, `It has rank ${thousands(token.rank.at(-1))} at the final layer.`));
+  } else {
+    const link = button("rl-jump", () => goToLayer(section, settlingLayer), `layer ${settlingLayer}`);
+    section.append(html("p", { class: "rl-settling" }, "It is the top token from ", link, " on."));
+  }
+  if (token.alternatives.length) {
+    section.append(subheading("What the final layer weighed (␣ is a space)"), alternatives(token, words));
+  }
+  section.append(
+    subheading("Cross-entropy by layer, in nats"),
+    layerChart(token, settlingLayer),
+    subheading("Each layer's top token, with this token's cross-entropy, shade and rank"),
+    layerCells(token, words),
+  );
+  return section;
+}
 
 function describePiece(piece, words) {
   const nats = pieceNats(piece);
-  const parts = piece.tokens.length;
-  const nodes = [
-    html(
-      "p",
-      { "aria-live": "polite" },
-      html("span", { class: "rl-chip", style: shade(nats) }, words[piece.text].trim()),
-      ` probability ${percent(Math.exp(-nats))}, cross-entropy ${twoPlaces(nats)} nats`,
-      parts > 1 ? `, over ${parts} tokens` : null,
-    ),
-  ];
+  const count = piece.tokens.length;
+  const chip = html("span", { class: "rl-chip", style: shade(nats) }, withVisibleSpaces(words[piece.text]));
+  let numbers = ` probability ${probabilityText(nats)}, cross-entropy ${natsText(nats)} nats`;
+  if (count > 1) numbers += `, over ${count} tokens`;
+  const nodes = [html("p", { "aria-live": "polite" }, chip, numbers)];
   piece.tokens.forEach((token, index) => {
-    if (parts > 1) nodes.push(subheading(`Token ${index + 1} of ${parts}: ${twoPlaces(token.nats.at(-1))} nats`));
-    if (token.detector) nodes.push(html("p", {}, detectorText(token.detector)));
-    if (token.weighed.length) nodes.push(subheading("What the final layer weighed"), alternatives(token, words));
-    nodes.push(subheading("Cross-entropy by layer, in nats"), layerChart(token));
-    nodes.push(subheading("Each layer's top token, with this token's cross-entropy and rank"), layerCells(token, words));
+    if (count > 1) nodes.push(subheading(`Token ${index + 1} of ${count}: ${natsText(token.nats.at(-1))} nats`));
+    nodes.push(describeToken(token, words));
   });
   return nodes;
 }

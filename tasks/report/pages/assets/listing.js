@@ -1,31 +1,73 @@
 // A run's examples: the slider, and the list that can be searched, filtered and sorted.
 // All that is shown follows from `view`, which the controls change and the address holds.
 
-const ROWS = 15;
+const ROWS_ON_A_PAGE = 15;
 const byId = (id) => document.getElementById(id);
-const { examples, sliders, words, ranked } = JSON.parse(byId("examples").dataset.examples);
+const { examples, sliders, words, byDetector } = JSON.parse(byId("examples").dataset.examples);
 const sortButtons = [...document.querySelectorAll("[data-sort]")];
-const hasColumn = (name) => sortButtons.some((button) => button.dataset.sort === name);
+const columns = sortButtons.map((sortButton) => sortButton.dataset.sort);
+const shortPrompt = promptShortener(examples.map((example) => example.prompt));
+const examplePanel = new DetailPanel(byId("example"), "Back to the list");
+
 const FIRST_VIEW = {
-  score: ranked ? "detector" : sliders[0].name,
+  score: byDetector ? "detector" : sliders[0].name,
   stop: null, // where that score's slider starts
   search: "",
   filter: "all",
-  sort: ranked ? "detector" : "id",
-  order: ranked ? "descending" : "ascending",
+  sort: byDetector ? "detector" : "id",
+  order: byDetector ? "descending" : "ascending",
   page: 0,
   example: null, // the first that is listed
-  token: null,
+  token: null, // that is pinned
 };
 const view = { ...FIRST_VIEW };
-let [inPanel, save] = [undefined, () => {}];
+let tokenChooser = null; // of the example in the panel
+let saveView = () => {}; // nothing is saved while the address is first read
 
-const scoreIndex = () => sliders.findIndex((entry) => entry.name === view.score);
-const slider = () => sliders[scoreIndex()];
-const stop = () => view.stop ?? slider().start;
+// The slider
+
+const scoreIndex = () => sliders.findIndex((slider) => slider.name === view.score);
+const currentSlider = () => sliders[scoreIndex()];
+const currentStop = () => view.stop ?? currentSlider().start;
+const currentThreshold = () => currentSlider().thresholds[currentStop()];
 const scoreOf = (example) => example.scores[scoreIndex()];
-const scoreText = (value) => ({ nats: twoPlaces, probability: percent })[slider().unit]?.(value) ?? fixed(value, 3);
-const isKept = (example) => scoreOf(example) <= slider().thresholds[stop()];
+const isKept = (example) => scoreOf(example) <= currentThreshold();
+
+function scoreText(value) {
+  const { unit } = currentSlider();
+  if (unit === "nats") return natsText(value);
+  if (unit === "probability") return percent(value);
+  return fixed(value, 3);
+}
+
+function countsAt(stop) {
+  const { kept, labelled, wrong } = currentSlider();
+  return { answers: kept[stop], labelled: labelled[stop], wrong: wrong[stop] };
+}
+
+function showThreshold() {
+  const lastStop = currentSlider().thresholds.length - 1;
+  const kept = countsAt(currentStop());
+  const all = countsAt(lastStop);
+  const threshold = scoreText(currentThreshold());
+  Object.assign(byId("threshold"), { max: lastStop, value: currentStop(), ariaValueText: threshold });
+  byId("threshold-value").textContent = threshold;
+
+  const bars = { correct: kept.labelled - kept.wrong, wrong: kept.wrong, unlabelled: kept.answers - kept.labelled };
+  for (const [name, count] of Object.entries(bars)) byId(`kept-${name}`).style.width = `${(100 * count) / all.answers}%`;
+
+  const sentence = byId("kept");
+  sentence.replaceChildren(html("b", {}, `${thousands(kept.answers)} of ${thousands(all.answers)} kept`), ` (${percent(kept.answers / all.answers)})`);
+  if (all.labelled) {
+    const among = all.labelled === all.answers ? "of them" : `of the ${thousands(kept.labelled)} with a label`;
+    sentence.append(", ", html("b", {}, `${thousands(kept.wrong)} ${among} wrong`));
+    if (kept.labelled) sentence.append(` (${percent(kept.wrong / kept.labelled)})`);
+    sentence.append(`. With no threshold, ${percent(all.wrong / all.labelled)} are wrong`);
+  }
+  sentence.append(".");
+}
+
+// Which examples are listed, and in which order
 
 const FILTERS = {
   all: () => true,
@@ -35,186 +77,191 @@ const FILTERS = {
   confidentlyWrong: (example) => example.correct === false && isKept(example),
   unsureButRight: (example) => example.correct === true && !isKept(example),
   over: (example) => !isKept(example),
-  flagged: (example) => example.detector?.[1] === true,
+  flagged: (example) => detectionOf(example).flagged === true,
   cutOff: (example) => example.cutOff === true,
 };
-const FILTER_ORDER = { confidentlyWrong: "ascending", unsureButRight: "descending", over: "descending" }; // the most striking first
+// These filters sort by score, the most striking first.
+const ORDER_OF_FILTER = { confidentlyWrong: "ascending", unsureButRight: "descending", over: "descending" };
+const ALPHABET = new Intl.Collator("en", { numeric: true });
 
-// Case, accents, the shapes of quotes and dashes, and white space make no difference to a search.
-const folded = (text) =>
-  text.replace(/[‘’‚ʼ′`´]/g, "'").replace(/[“”„«»]/g, '"').replace(/[‐-―−]/g, "-").normalize("NFKD").replace(/[\u0300-\u036f\s]/g, "").toLowerCase();
-
-function searchable(example) {
-  const { prompt, emitted, expected, group, thinking = "", turns = [], choices = [], samples = [] } = example;
-  const others = [...turns.map(([, content]) => content), ...[...choices, ...samples].map((entry) => entry.text)];
-  const answered = [prompt, example.asked ?? turns.at(-1)?.[1] ?? ""].flatMap((asked) => [asked + emitted, asked + expected]);
-  return (example.searchable ??= [...answered, group, thinking, ...others].map(folded).join("\n"));
+function detectionOf(example) {
+  const [probability = null, flagged = null] = example.detector ?? [];
+  return { probability, flagged };
 }
 
-function sortKey(example) {
-  if (view.sort === "score") return scoreOf(example);
-  if (view.sort === "detector") return example.detector?.[0] ?? -1;
-  return view.sort === "id" ? example.id : example[view.sort].trim().toLowerCase();
+function compareExamples(a, b) {
+  if (view.sort === "id") return a.id - b.id;
+  if (view.sort === "score") return scoreOf(a) - scoreOf(b);
+  if (view.sort === "detector") return (detectionOf(a).probability ?? -1) - (detectionOf(b).probability ?? -1);
+  return ALPHABET.compare(a[view.sort].trim(), b[view.sort].trim());
 }
 
-// The example of that number comes first. Then those with the whole phrase or, if none has it, with all its words.
-function matching() {
+function matchingExamples() {
   const direction = view.order === "ascending" ? 1 : -1;
-  const sorted = examples
-    .filter(FILTERS[view.filter])
-    .map((example) => [sortKey(example), example])
-    .sort(([a], [b]) => direction * ((a > b) - (a < b)))
-    .map(([, example]) => example);
-  const phrase = folded(view.search);
-  if (!phrase) return sorted;
-  const [, prefix, number] = phrase.replaceAll(",", "").match(/^(#|example)?(\d+)$/) ?? [];
-  const numbered = sorted.filter((example) => example.id === Number(number));
-  if (prefix && numbered.length) return numbered;
-  const holding = (parts) => sorted.filter((example) => parts.every((part) => searchable(example).includes(part)));
-  const whole = holding([phrase]);
-  return [...new Set([...numbered, ...(whole.length ? whole : holding(view.search.split(/\s+/).map(folded)))])];
+  const sorted = examples.filter(FILTERS[view.filter]).sort((a, b) => direction * compareExamples(a, b));
+  return search(sorted, view.search);
 }
 
-function clipped(text, keepEnd = false) {
-  const characters = [...text];
-  if (characters.length <= 90) return text;
-  return keepEnd ? `…${characters.slice(-90).join("")}` : `${characters.slice(0, 90).join("")}…`;
+// The list, and the chosen example beside it
+
+function detectorCell(example) {
+  const { probability, flagged } = detectionOf(example);
+  if (probability === null) return html("td", { class: "number" }, "–");
+  return html("td", { class: "number" }, flagged ? "⚑ " : null, percent(probability));
 }
 
-function row(example) {
-  const [probability, flagged] = example.detector ?? [];
-  const [grade, sign] = mark(example);
-  const node = html(
+function rowOf(example, isChosen) {
+  const grade = gradeOf(example);
+  const { emitted, expected } = answersToCompare(example);
+  const scoreCell = html("td", { class: "number" }, scoreText(scoreOf(example)));
+  if (view.score === "cross_entropy") scoreCell.setAttribute("style", shade(scoreOf(example)));
+  const row = html(
     "tr",
-    { "aria-current": example === inPanel },
+    { "aria-current": isChosen },
     html("td", { class: "number" }, example.id),
-    html("td", {}, clipped(example.prompt, true)),
-    html("td", { class: grade }, sign, clipped(answer(example.emitted))),
-    hasColumn("expected") ? html("td", {}, clipped(example.expected)) : null,
-    html("td", { class: "number", ...(scoreIndex() ? {} : { style: shade(scoreOf(example)) }) }, scoreText(scoreOf(example))),
-    hasColumn("detector") ? html("td", { class: "number" }, example.detector ? `${flagged ? "⚑ " : ""}${percent(probability)}` : "–") : null,
+    html("td", {}, shortPrompt(example.prompt)),
+    html("td", { class: grade.className }, grade.sign, shortened(emitted, 90)),
+    columns.includes("expected") ? html("td", {}, shortened(expected, 90)) : null,
+    scoreCell,
+    columns.includes("detector") ? detectorCell(example) : null,
+    isKept(example) ? html("td", { class: "number is-kept" }, "yes") : html("td", { class: "number not-kept" }, "no"),
   );
+
   function select() {
-    for (const other of node.parentNode.children) other.setAttribute("aria-current", other === node);
+    for (const sibling of row.parentNode.children) sibling.setAttribute("aria-current", sibling === row);
     Object.assign(view, { example: example.id, token: null });
     showExample(example);
-    save();
+    saveView();
   }
-  node.addEventListener("click", () => {
+  row.addEventListener("click", () => {
     select();
-    if (byId("example").getBoundingClientRect().top > innerHeight - 100) byId("example").scrollIntoView({ block: "nearest" });
+    examplePanel.revealFrom(row);
   });
-  node.addEventListener("keydown", (event) => {
+  row.addEventListener("keydown", (event) => {
     if (!["Enter", " "].includes(plainKey(event))) return;
     event.preventDefault();
     select();
   });
-  return node;
+  return row;
 }
 
 function showExample(example) {
-  inPanel = example;
-  if (!example) return byId("example").replaceChildren();
-  const { nodes, tokens, layers } = describeExample(example, words);
-  byId("example").replaceChildren(...nodes);
-  if (!tokens.length) return;
-  chooseAmong(tokens, (index, pinned) => {
-    layers.replaceChildren(...describePiece(example.pieces[index], words));
+  tokenChooser = null;
+  examplePanel.clear();
+  if (!example) return;
+  const { nodes, tokenElements, layersElement } = describeExample(example, words);
+  examplePanel.show(nodes);
+  if (!tokenElements.length) return;
+
+  const tokenPanel = new DetailPanel(layersElement, "Back to the answer");
+  function showToken(index, pinned) {
+    tokenPanel.show(describePiece(example.pieces[index], words));
     const token = pinned ? index : null;
     if (token === view.token) return;
     Object.assign(view, { example: example.id, token });
-    save();
-  })(...tokenNamed(view.token, tokens));
+    saveView();
+  }
+  tokenChooser = new TokenChooser(tokenElements, showToken, (token) => tokenPanel.revealFrom(token));
+  tokenChooser.restore(view.token);
 }
 
 function showList() {
-  const found = matching();
-  view.page = Math.min(view.page, Math.max(0, Math.ceil(found.length / ROWS) - 1));
-  const [start, end] = [view.page * ROWS, Math.min((view.page + 1) * ROWS, found.length)];
-  const shown = found.slice(start, end);
-  const chosen = shown.find((example) => example.id === view.example);
-  if (!chosen) Object.assign(view, { example: null, token: null });
-  showExample(chosen ?? shown[0]);
-  const rows = shown.map(row);
-  oneTabStop(rows, "ArrowUp", "ArrowDown")(shown.indexOf(inPanel));
+  const matches = matchingExamples();
+  const lastPage = Math.max(0, Math.ceil(matches.length / ROWS_ON_A_PAGE) - 1);
+  view.page = Math.min(view.page, lastPage);
+  const start = view.page * ROWS_ON_A_PAGE;
+  const onPage = matches.slice(start, start + ROWS_ON_A_PAGE);
+
+  let chosen = onPage.find((example) => example.id === view.example);
+  if (!chosen) {
+    Object.assign(view, { example: null, token: null });
+    chosen = onPage[0];
+  }
+  showExample(chosen);
+  const rows = onPage.map((example) => rowOf(example, example === chosen));
+  const moveTabStop = oneTabStop(rows, "ArrowUp", "ArrowDown");
+  moveTabStop(onPage.indexOf(chosen));
   document.querySelector("#list tbody").replaceChildren(...rows);
-  const none = byId("sample") ? "No example in this sample matches." : "No example matches.";
-  byId("count").textContent = found.length ? `${thousands(start + 1)}–${thousands(end)} of ${thousands(found.length)}` : none;
+
+  if (matches.length) {
+    byId("count").textContent = `${thousands(start + 1)}–${thousands(start + onPage.length)} of ${thousands(matches.length)}`;
+  } else {
+    byId("count").textContent = byId("sample") ? "No example in this sample matches." : "No example matches.";
+  }
   byId("previous").disabled = view.page === 0;
-  byId("next").disabled = end >= found.length;
-  for (const button of sortButtons) button.parentNode.setAttribute("aria-sort", button.dataset.sort === view.sort ? view.order : "none");
+  byId("next").disabled = view.page === lastPage;
+  for (const sortButton of sortButtons) {
+    sortButton.parentNode.setAttribute("aria-sort", sortButton.dataset.sort === view.sort ? view.order : "none");
+  }
 }
 
-function showThreshold() {
-  const columns = [slider().kept, slider().labelled, slider().wrong];
-  const [kept, labelled, wrong] = columns.map((counts) => counts[stop()]);
-  const [total, allLabelled, allWrong] = columns.map((counts) => counts.at(-1));
-  const value = scoreText(slider().thresholds[stop()]);
-  Object.assign(byId("threshold"), { max: slider().thresholds.length - 1, value: stop(), ariaValueText: value });
-  byId("threshold-value").textContent = value;
-  const shares = { correct: labelled - wrong, wrong, unlabelled: kept - labelled };
-  for (const [name, count] of Object.entries(shares)) byId(`kept-${name}`).style.width = `${(100 * count) / total}%`;
-  const among = allLabelled === total ? "of them" : `of the ${thousands(labelled)} with a label`;
-  const errors = [
-    ", ",
-    html("b", {}, `${thousands(wrong)} ${among} wrong`),
-    `${labelled ? ` (${percent(wrong / labelled)})` : ""}. With no threshold, ${percent(allWrong / allLabelled)} are wrong`,
-  ];
-  byId("kept").replaceChildren(html("b", {}, `${thousands(kept)} of ${thousands(total)} kept`), ` (${percent(kept / total)})`, ...(allLabelled ? errors : []), ".");
-}
-
-function show(change) {
-  Object.assign(view, { page: 0 }, change);
-  for (const name of ["score", "search", "filter"]) if (byId(name).value !== view[name]) byId(name).value = view[name];
+function showView(changes) {
+  Object.assign(view, changes);
+  for (const control of ["score", "search", "filter"]) {
+    if (byId(control).value !== view[control]) byId(control).value = view[control];
+  }
   showThreshold();
   showList();
 }
 
+// The controls and the address
+
+function changeView(changes) {
+  showView(changes);
+  saveView();
+}
+
+function changedFromFirstView() {
+  return Object.fromEntries(Object.entries(view).filter(([name, value]) => value !== FIRST_VIEW[name]));
+}
+
 // An address may be of another run, or edited: what this page cannot show is left at its default.
-function restore(params) {
-  const among = (name, values) => (values.includes(params.get(name)) ? params.get(name) : FIRST_VIEW[name]);
-  const offered = (name) => among(name, [...byId(name).options].map((option) => option.value));
-  const whole = (name) => (/^\d+$/.test(params.get(name)) ? Number(params.get(name)) : FIRST_VIEW[name]);
-  view.score = offered("score");
-  show({
-    stop: whole("stop") < slider().thresholds.length ? whole("stop") : null,
+function restoreView(params) {
+  const oneOf = (name, allowed) => (allowed.includes(params.get(name)) ? params.get(name) : FIRST_VIEW[name]);
+  const optionsOf = (menu) => [...byId(menu).options].map((option) => option.value);
+  view.score = oneOf("score", optionsOf("score"));
+  const stop = wholeNumberIn(params, "stop");
+  showView({
+    stop: stop !== null && stop < currentSlider().thresholds.length ? stop : null,
     search: params.get("search") ?? "",
-    filter: offered("filter"),
-    sort: among("sort", sortButtons.map((button) => button.dataset.sort)),
-    order: among("order", ["ascending", "descending"]),
-    page: whole("page"),
-    example: whole("example"),
-    token: whole("token"),
+    filter: oneOf("filter", optionsOf("filter")),
+    sort: oneOf("sort", columns),
+    order: oneOf("order", ["ascending", "descending"]),
+    page: wholeNumberIn(params, "page") ?? 0,
+    example: wholeNumberIn(params, "example"),
+    token: wholeNumberIn(params, "token"),
   });
 }
 
-function on(element, type, change) {
-  element.addEventListener(type, () => {
-    show(change());
-    save();
-  });
-}
-
-on(byId("score"), "change", () => ({ score: byId("score").value, stop: null }));
-on(byId("search"), "input", () => ({ search: byId("search").value, example: null }));
-on(byId("previous"), "click", () => ({ page: view.page - 1 }));
-on(byId("next"), "click", () => ({ page: view.page + 1 }));
-on(byId("filter"), "change", () => {
+byId("score").addEventListener("change", () => changeView({ score: byId("score").value, stop: null }));
+byId("search").addEventListener("input", () => changeView({ search: byId("search").value, example: null, page: 0 }));
+byId("previous").addEventListener("click", () => changeView({ page: view.page - 1 }));
+byId("next").addEventListener("click", () => changeView({ page: view.page + 1 }));
+byId("filter").addEventListener("change", () => {
   const filter = byId("filter").value;
-  return filter in FILTER_ORDER ? { filter, sort: "score", order: FILTER_ORDER[filter] } : { filter };
+  if (filter in ORDER_OF_FILTER) changeView({ filter, sort: "score", order: ORDER_OF_FILTER[filter], page: 0 });
+  else changeView({ filter, page: 0 });
 });
-for (const button of sortButtons) {
-  const sort = button.dataset.sort;
-  on(button, "click", () => ({ sort, order: view.sort === sort && view.order === "ascending" ? "descending" : "ascending" }));
+for (const sortButton of sortButtons) {
+  sortButton.addEventListener("click", () => {
+    const sort = sortButton.dataset.sort;
+    const isAscending = view.sort === sort && view.order === "ascending";
+    changeView({ sort, order: isAscending ? "descending" : "ascending", page: 0 });
+  });
 }
-// Browsers limit how often the address may change, so a drag reaches it only where it rests.
-let resting;
-byId("threshold").addEventListener("input", () => {
-  show({ stop: Number(byId("threshold").value) });
-  clearTimeout(resting);
-  resting = setTimeout(save, 150);
-});
-byId("threshold").addEventListener("change", () => save());
+onEscape(() => tokenChooser?.release());
 
-save = keepInAddress(() => Object.fromEntries(Object.entries(view).filter(([name, value]) => value !== FIRST_VIEW[name])), restore);
-if (location.hash.includes("=") && performance.getEntriesByType("navigation")[0].type === "navigate") byId("examples").scrollIntoView();
+// Browsers limit how often the address may change, so a drag reaches it only where it rests.
+const REST_MILLISECONDS = 150;
+let restTimer = null;
+byId("threshold").addEventListener("input", () => {
+  showView({ stop: Number(byId("threshold").value) });
+  clearTimeout(restTimer);
+  restTimer = setTimeout(saveView, REST_MILLISECONDS);
+});
+byId("threshold").addEventListener("change", () => saveView());
+
+saveView = keepInAddress(changedFromFirstView, restoreView);
+// A shared link opens at the list. After Back or a reload, the browser finds the place.
+const isNewVisit = performance.getEntriesByType("navigation")[0].type === "navigate";
+if (isNewVisit && location.hash.includes("=")) byId("examples").scrollIntoView();
