@@ -236,6 +236,7 @@ def test_awkward_text_stays_text(visit):
     everything = " ".join(AWKWARD)
     run = synthetic_run(len(AWKWARD), 3, skipped=1)
     run = with_columns(run, "predictions", prompt=AWKWARD, emitted=AWKWARD, expected=AWKWARD)
+    run = with_columns(run, "predictions", correct=[True] * len(AWKWARD))
     run = with_columns(run, "layers", top_token=[text for text in AWKWARD for _ in range(4)])
     run = with_columns(run, "skipped", prompt=[everything], reason=[everything])
     run = with_info(run, dataset=AWKWARD[1], command=everything, settings={"template": everything})
