@@ -19,12 +19,15 @@ import reslens
 from reslens.storage.database import Database
 from reslens.storage.records import STATES, StoredRun
 from reslens.tasks.analysis.analyse import analyse
+from reslens.tasks.analysis.bootstrap import Bootstrap
 from reslens.tasks.analysis.ranking import Ranking
-from reslens.tasks.analysis.results import Analysis
+from reslens.tasks.analysis.results import Analysis, Floats
 from reslens.tasks.detector.fit import calibrate
 from reslens.workflows.reports import load_run
 
 GPT2 = "openai-community/gpt2"
+FAMILY = ("gpt2", "gpt2-medium", "gpt2-large")  # from small to large
+BY_SIZE = ("epie", "known_1000")  # the data sets that all of the family answer
 SMOL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 FITTED = "gpt2, fitted lens"
 PUBLIC = ("epie", "known_1000", "cities")  # GPT-2's data sets, but for the bundled one
@@ -68,21 +71,29 @@ def planned(inputs: Path, lens: Path) -> dict[Key, dict[str, Any]]:
     data["half of known_1000"] = data["known_1000"] | {"limit": 600}
     wanted = {
         GPT2: (*PUBLIC, "idioms"),
+        f"{GPT2}-medium": BY_SIZE,
+        f"{GPT2}-large": BY_SIZE,
         SMOL: ("half of known_1000", "wikidata_qa"),
     }
-    runs = {
-        (model.partition("/")[2], name): {"model": model, "probe": True, **data[name]}
-        for model, names in wanted.items()
-        for name in names
-    }
-    return runs | {(FITTED, n): {"model": GPT2, "lens": lens, **data[n]} for n in PUBLIC[:2]}
+    runs = {}
+    for model, names in wanted.items():
+        for name in names:
+            runs[model.partition("/")[2], name] = {"model": model, "probe": True, **data[name]}
+    for name in BY_SIZE:
+        runs[FITTED, name] = {"model": GPT2, "lens": lens, **data[name]}
+    return runs
 
 
 def show(title: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     print(f"\n## {title}\n")
     for row in (header, ["---"] * len(header), *rows):
-        cells = (f"{c:.3f}" if isinstance(c, float) else "" if c is None else str(c) for c in row)
-        print(f"| {' | '.join(cells)} |", flush=True)
+        print(f"| {' | '.join(map(cell, row))} |", flush=True)
+
+
+def cell(value: Any) -> str:
+    if value is None:
+        return ""
+    return f"{value:.3f}" if isinstance(value, float) else str(value)
 
 
 def gain(summary: dict[str, Any], prefix: str = "") -> str | None:
@@ -132,11 +143,36 @@ def verdicts(analyses: dict[Key, Analysis]) -> None:
     )
 
 
+def growth(runs: dict[Key, StoredRun], analyses: dict[Key, Analysis], data: str) -> list[str]:
+    """The largest model's gains less the smallest's, on the same resamples of the groups."""
+    smallest, largest = (FAMILY[0], data), (FAMILY[-1], data)
+    names = runs[smallest].rows.predictions["group_id"]
+    assert names == runs[largest].rows.predictions["group_id"]
+    _, groups = np.unique(names.to_pylist(), return_inverse=True)
+
+    def gains(key: Key, richer: str) -> tuple[float, Floats, Bootstrap]:
+        answers = analyses[key].examples
+        bootstrap = Bootstrap(answers.wrong, groups)
+        without = Ranking.of(answers.wrong, answers.scores["control"])
+        with_more = Ranking.of(answers.wrong, answers.scores[richer])
+        resampled = bootstrap.aucs(with_more) - bootstrap.aucs(without)
+        return with_more.auc - without.auc, resampled, bootstrap
+
+    row = [data]
+    for richer in ("control+trajectory", "control+probe"):
+        small, small_resampled, small_bootstrap = gains(smallest, richer)
+        large, large_resampled, large_bootstrap = gains(largest, richer)
+        assert np.array_equal(small_bootstrap.weights, large_bootstrap.weights)
+        low, high = large_bootstrap.interval(large_resampled - small_resampled)
+        row.append(f"{large - small:+z.3f} ({low:+z.3f} to {high:+z.3f})")
+    return row
+
+
 def by_layer(analyses: dict[Key, Analysis]) -> None:
-    chosen = {key[0]: analyses[key] for key in (("gpt2", "epie"), (FITTED, "epie"))}
-    rows = (
-        [n, *(a.metric("cross_entropy", at)["auc"] for at in range(13))] for n, a in chosen.items()
-    )
+    rows = []
+    for model in ("gpt2", FITTED):
+        metric = analyses[model, "epie"].metric
+        rows.append([model, *(metric("cross_entropy", layer)["auc"] for layer in range(13))])
     show("AUC by layer, on epie", ["layer", *map(str, range(13))], rows)
 
 
@@ -155,14 +191,17 @@ def questions(analysis: Analysis) -> None:
 
 def carry_over(runs: dict[Key, StoredRun], analyses: dict[Key, Analysis]) -> None:
     def rows() -> Iterator[list[Any]]:
-        own = {data: runs["gpt2", data] for data in PUBLIC}
-        for source, run in own.items():
+        by_data = {data: runs["gpt2", data] for data in PUBLIC}
+        for source, run in by_data.items():
             plain = replace(run, rows=replace(run.rows, states=STATES.empty_table()))
-            detectors = [calibrate(each).detector for each in (plain, run)]
-            for target in (name for name in own if name != source):
+            detectors = [calibrate(plain).detector, calibrate(run).detector]
+            for target in (name for name in by_data if name != source):
                 there = analyses["gpt2", target]
-                found = (d.score_answers(own[target].rows)["error_probability"] for d in detectors)
-                aucs = [Ranking.of(there.examples.wrong, p.to_numpy()).auc for p in found]
+                aucs = []
+                for detector in detectors:
+                    detections = detector.score_answers(by_data[target].rows)
+                    probability = detections["error_probability"].to_numpy()
+                    aucs.append(Ranking.of(there.examples.wrong, probability).auc)
                 yield [source, target, there.summary()["auc"], *aucs, f"{aucs[1] - aucs[0]:+z.3f}"]
 
     header = ["fitted to", "tried on", "final layer", "detector", "with probes", "difference"]
@@ -183,13 +222,13 @@ def made_up_labels(run: StoredRun) -> None:
     def summary_with(labels: Any) -> dict[str, Any]:
         table = run.rows.predictions
         table = table.set_column(table.column_names.index("correct"), "correct", pa.array(labels))
-        return analyse(replace(run, rows=replace(run.rows, predictions=table))).summary()
+        return analyse(StoredRun(run.info, replace(run.rows, predictions=table))).summary()
 
     rows = []
     for kind, draws in kinds.items():
-        found = [summary_with(labels) for labels in draws]
-        without = sum(round(s["baseline_gain_low"], 3) > 0 for s in found)
-        gains = (sum(s[key] == "gain" for s in found) for key in ("outcome", "probe_outcome"))
+        summaries = [summary_with(labels) for labels in draws]
+        without = sum(round(s["baseline_gain_low"], 3) > 0 for s in summaries)
+        gains = (sum(s[key] == "gain" for s in summaries) for key in ("outcome", "probe_outcome"))
         rows.append([kind, len(draws), without, *gains])
     header = ["labels", "draws", "`trajectory` beats `baseline`", "layers: gain", "probe: gain"]
     show("Made-up labels", header, rows)
@@ -213,8 +252,14 @@ def main() -> None:
         reslens.fit_lens(model=GPT2, dataset=text, tokens=LENS_TOKENS, out=lens)
     made = {key: reslens.run(db=options.db, **run) for key, run in plan.items()}
     runs = {key: load_run(Database(options.db), result.run_id) for key, result in made.items()}
-    analyses = {key: analyse(run) for key, run in runs.items()}
+    # From the rows alone, since a stored run would keep the verdicts of whichever release made it.
+    analyses = {key: analyse(StoredRun(run.info, run.rows)) for key, run in runs.items()}
     verdicts(analyses)
+    show(
+        f"The gain of {FAMILY[-1]} less that of {FAMILY[0]}",
+        ["data", "layers", "probe"],
+        [growth(runs, analyses, data) for data in BY_SIZE],
+    )
     made_up_labels(runs["gpt2", "known_1000"])
     by_layer(analyses)
     questions(analyses[SMOL.partition("/")[2], "wikidata_qa"])
