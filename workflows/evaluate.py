@@ -11,7 +11,7 @@ from reslens.storage.reads import info_of, read_table
 from reslens.storage.records import SCORES, StoredRun, table_of
 from reslens.storage.runs import find_runs, list_runs
 from reslens.tasks.analysis.signals import MEANINGS
-from reslens.tasks.analysis.stored import with_user_scores
+from reslens.tasks.analysis.stored import outdated, with_user_scores
 from reslens.tasks.report.aggregation import aggregate
 from reslens.tasks.report.compared import Compared
 from reslens.workflows.reports import claim_report, load_run, store_aggregate
@@ -97,6 +97,8 @@ def runs_with_metrics(database: Database, given: list[str]) -> list[Compared]:
     if not runs:
         raise InputError(f"{database.path} holds no complete run with labels")
     for run in runs:
+        for warning in outdated(run.info, run.summary):
+            _log.warning("%s", warning)
         for caveat in (run.summary.get("detector_source") or {}).get("caveats", ()):
             _log.warning("in run %s, %s", run.info.run_id, caveat)
     return runs
