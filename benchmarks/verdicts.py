@@ -1,4 +1,4 @@
-"""How often useless layers get a verdict of `gain` or `loss`. From the repository's root:
+"""How often useless features get a verdict of `gain` or `loss`. From the repository's root:
 
 python -m benchmarks.verdicts [--trials 200] [--first-seed 0]
 
@@ -14,30 +14,38 @@ from reslens.tasks.analysis.cross_validation import cross_validate
 from reslens.tasks.analysis.results import Outcome
 from reslens.tasks.analysis.traces import Traces
 from reslens.tasks.analysis.units import Units
-from reslens.tasks.analysis.verdict import LAYERS, judge, obstacle
+from reslens.tasks.analysis.verdict import LAYERS, STATES, judge, obstacle
 from tests.synthetic import synthetic_run
 
 N_LAYERS = 6
-# In each, the layers know nothing of a new answer's label that the final one does not.
+# In each, the layers and states know nothing of a new answer's label that the final one does not.
 SCENARIOS: dict[str, dict[str, Any]] = {
     "300 answers, a telling final layer": {"n": 300},
     "100 answers, random labels": {"n": 100, "final_signal": 0},
     "600 answers in 30 groups, which mark the layers": {"n": 600, "groups": 30, "group_effect": 1},
+    "200 answers, random labels, probes on random states": {
+        "n": 200,
+        "final_signal": 0,
+        "states": (1, 2),
+        "state_signal": 0,
+        "width": 100,
+    },
 }
 
 
 def outcome_of(seed: int, scenario: dict[str, Any]) -> Outcome:
     run = synthetic_run(n_layers=N_LAYERS, seed=seed, layer_signal=0, **scenario)
     units = Units.of(Traces.of_run(run.info, run.rows))
-    if blocked := obstacle(units, LAYERS):
+    contrast = STATES if units.states else LAYERS
+    if blocked := obstacle(units, contrast):
         return blocked.outcome
-    classifiers = {name: CLASSIFIERS[name] for name in (LAYERS.plainer, LAYERS.richer)}
+    classifiers = {name: CLASSIFIERS[name] for name in (contrast.plainer, contrast.richer)}
     draws = cross_validate(units, classifiers)
-    return judge(units, draws[LAYERS.plainer], draws[LAYERS.richer], LAYERS.subject).outcome
+    return judge(units, draws[contrast.plainer], draws[contrast.richer], contrast.subject).outcome
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Simulate verdicts on useless layers.")
+    parser = argparse.ArgumentParser(description="Simulate verdicts on useless features.")
     parser.add_argument("--trials", type=int, default=200, help="for each scenario")
     parser.add_argument("--first-seed", type=int, default=0)
     options = parser.parse_args()

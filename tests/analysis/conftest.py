@@ -3,9 +3,9 @@ import pytest
 from reslens.tasks.analysis import cross_validation
 
 
-@pytest.fixture(scope="module", autouse=True)
+@pytest.fixture(scope="module")
 def fewest_draws():
-    """Small runs get the draws of large ones, which takes a third of the time."""
+    """A third of the time, for tests that are not about how often a verdict is right."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(cross_validation, "MAX_DRAWS", cross_validation.MIN_DRAWS)
         yield

@@ -17,6 +17,8 @@ from tests.analysis.edits import with_columns, wrong_of
 from tests.stored import part
 from tests.synthetic import synthetic_run
 
+pytestmark = pytest.mark.usefixtures("fewest_draws")
+
 FITTED = ["baseline", "trajectory", "control", "control+trajectory"]
 
 

@@ -20,6 +20,8 @@ from reslens.workflows.evaluate import evaluate_run, runs_with_metrics
 from reslens.workflows.reports import load_run
 from tests.stored import a_run, select, store
 
+pytestmark = pytest.mark.usefixtures("fewest_draws")
+
 RUN = a_run(160, skipped=1, unlabelled=10, final_signal=0.7)
 WRONG = ~RUN.rows.predictions["correct"][:150].to_numpy()
 GOOD = np.random.default_rng(0).normal(size=150) + 2.5 * WRONG

@@ -16,6 +16,8 @@ from reslens.tasks.analysis.verdict import compare
 from tests.analysis.edits import with_columns, wrong_of
 from tests.synthetic import synthetic_run
 
+pytestmark = pytest.mark.usefixtures("fewest_draws")
+
 N = 120
 RUN = synthetic_run(N, 2, groups=40, final_signal=1, layer_signal=0.7, states=(1,))
 WRONG = wrong_of(RUN)

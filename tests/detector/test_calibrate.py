@@ -13,6 +13,8 @@ from tests.analysis.edits import wrong_of
 from tests.stored import a_run, store
 from tests.synthetic import synthetic_run
 
+pytestmark = pytest.mark.usefixtures("fewest_draws")
+
 
 def summary_of(run, max_error):
     return json.loads(json.dumps(calibrate(run, max_error).summary(), allow_nan=False))

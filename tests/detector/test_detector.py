@@ -21,6 +21,8 @@ from tests.analysis.edits import with_columns, wrong_of
 from tests.report.runs import BLANK
 from tests.synthetic import synthetic_run
 
+pytestmark = pytest.mark.usefixtures("fewest_draws")
+
 RUN = synthetic_run(600, 3, accuracy=0.6, final_signal=2.5)
 INFO = RUN.info
 
