@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 import pyarrow as pa
 
 from reslens.core.errors import InputError, ReslensError
-from reslens.core.imports import importing_quickly
 from reslens.core.options import Options
 from reslens.core.terminal import note
 from reslens.storage.records import EXAMPLES, Rows, ShardRows, StoredRun, table_of
@@ -182,9 +181,6 @@ def generate_and_store(
     detector, database = as_detector(given), Database(db)
     database.prepare()
     note(f"loading {model}")
-    with importing_quickly():
-        import reslens.tasks.models.loading  # noqa: F401
-
     executor = InProcess.load(files, options)
     job = executor.job("generate", one_prompt(prompt), options)
     job = replace(job, detector_file=str(given) if given else None)

@@ -8,7 +8,6 @@ from typer import Argument, Option
 
 from reslens.cli.signature import Db, Detector, DryRun, Json, with_options
 from reslens.core.errors import InputError
-from reslens.core.imports import import_arrow_without_pandas, importing_quickly
 from reslens.core.options import (
     DEFAULT_MODEL,
     GENERATE_OPTIONS,
@@ -68,9 +67,9 @@ def generate(
         return
     if unused := [*map(flag, options.changed(PromptSource, Cluster)), *["--dry-run"] * dry_run]:
         raise InputError(f"{unused[0]} goes with --dataset, not with one prompt")
-    with importing_quickly():
-        from reslens.cli.stream import TokenStream, show_generation
-        from reslens.workflows.local import generate_and_store
+
+    from reslens.cli.stream import TokenStream, show_generation
+    from reslens.workflows.local import generate_and_store
 
     stream = None if json else TokenStream(str(prompt))
     result, stored = generate_and_store(model, str(prompt), options, db, detector, stream)
@@ -87,10 +86,8 @@ def _sweep(
     dry_run: bool,
     json: bool,
 ) -> None:
-    with importing_quickly():
-        import_arrow_without_pandas()
-        from reslens.cli.summary import show_results
-        from reslens.workflows.sweep import Sweep, run_sweep
+    from reslens.cli.summary import show_results
+    from reslens.workflows.sweep import Sweep, run_sweep
 
     try:
         with showing_progress() as progress:

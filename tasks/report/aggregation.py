@@ -22,9 +22,9 @@ class Aggregated:
     scores: pa.Table
 
 
-def aggregate(run: StoredRun, detector: Detector | None = None, spread: Any = map) -> Aggregated:
+def aggregate(run: StoredRun, detector: Detector | None = None) -> Aggregated:
     """Without a detector, the run keeps what an earlier one said."""
-    # Imported here, so that a driver can name this task without scipy and matplotlib.
+    # Imported here, so that a driver can name this task without scikit-learn and matplotlib.
     from reslens.tasks.report.contents import generation_report, run_report
 
     rows, free_text = run.rows, method_of(run.info).free_text
@@ -37,7 +37,7 @@ def aggregate(run: StoredRun, detector: Detector | None = None, spread: Any = ma
 
         analysis = analyse(run, source and source["max_error"])
         metrics, scores, summary = analysis.metrics, analysis.scores, analysis.summary()
-        files = run_report(run, analysis, spread)
+        files = run_report(run, analysis)
     else:
         metrics, scores = METRICS.empty_table(), SCORES.empty_table()
         files = generation_report(run)
@@ -54,12 +54,11 @@ def detected_by(detector: Detector, run: StoredRun) -> StoredRun:
     """The run with what its report must know of the detector, also once that file is gone."""
     facts = {name: getattr(detector, name) for name in ("run_id", "threshold", "max_error")}
     facts |= {"dataset": shareable(detector.dataset), "caveats": detector.caveats(run.info)}
+    facts |= {"features": list(detector.features), "method": detector.settings.get("method")}
     return replace(run, summary=run.summary | {"detector_source": facts})
 
 
 def import_libraries() -> None:
     """Lets a worker import while the replicas are still at work."""
-    import scipy.optimize  # noqa: F401
-
     import reslens.tasks.analysis.analyse
     import reslens.tasks.report.contents  # noqa: F401

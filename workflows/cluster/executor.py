@@ -1,16 +1,11 @@
 """A job's steps on Ray: sharding tasks, replica actors and the aggregation task."""
 
 import math
-import multiprocessing
-import sys
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
-from importlib import import_module
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from reslens.core.errors import InputError, ReslensError, first_line
-from reslens.core.imports import importing_quickly
 from reslens.core.options import Resources
 from reslens.core.progress import Progress
 from reslens.storage.records import StoredRun
@@ -28,12 +23,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 W = TypeVar("W", bound=Workload)
-# What the first figure would import, in each fork.
-_FOR_DRAWING = (
-    "fontTools.subset",
-    "matplotlib.backends.backend_agg",
-    "matplotlib.backends.backend_pdf",
-)
 _GPU_SHARD = 5 * 10**13  # tokens times parameters: a quarter of a second at 400 TFLOP/s
 
 
@@ -117,7 +106,7 @@ class OnRay(RaySession):
                 ray.wait([calls[-at_once]])
             calls.append(task.remote(part, encoder, self.shard_tokens(job)))
         sharded = Sharded.join([_result(call, "sharding") for call in calls])
-        beside_driver(_import_for_aggregation).remote()
+        beside_driver(import_libraries).remote()
         return sharded
 
     def map(
@@ -142,7 +131,7 @@ class OnRay(RaySession):
 
     def aggregate(self, run: StoredRun, detector: Detector | None) -> Aggregated:
         self._connect()
-        result: Aggregated = _result(beside_driver(_aggregate).remote(run, detector), "aggregation")
+        result: Aggregated = _result(beside_driver(aggregate).remote(run, detector), "aggregation")
         return result
 
     def _sharing(self, job: Workload) -> list[Workload]:
@@ -157,24 +146,6 @@ class OnRay(RaySession):
         pool, self._pool = self._pool, None
         if pool:
             pool.__exit__()
-
-
-def _aggregate(run: StoredRun, detector: Detector | None) -> Aggregated:
-    """Figures are drawn side by side, in forks, which unlike tasks have nothing to import."""
-    if sys.platform != "linux":  # elsewhere a fork is not safe
-        return aggregate(run, detector)
-    from ray._private.utils import set_kill_on_parent_death_linux
-
-    forks = min(usable_cpus(), 4), multiprocessing.get_context("fork")
-    with ProcessPoolExecutor(*forks, set_kill_on_parent_death_linux) as pool:
-        return aggregate(run, detector, pool.map)
-
-
-def _import_for_aggregation() -> None:
-    with importing_quickly():
-        import_libraries()
-        for name in _FOR_DRAWING:
-            import_module(name)
 
 
 def _result(call: Any, step: str) -> Any:

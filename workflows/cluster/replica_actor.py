@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from reslens.core.errors import InputError, ReslensError
-from reslens.core.imports import import_arrow_without_pandas, importing_quickly
 from reslens.storage.records import Rows, ShardRows
 from reslens.tasks.lens.fitted_file import LensFile
 from reslens.tasks.models.model_files import ModelFiles
@@ -56,14 +55,13 @@ class ReplicaActor:
             raise ReslensError(f"{node} has reslens {version('reslens')}, not {spec.release}")
         if spec.hub_token:
             os.environ["HF_TOKEN"] = spec.hub_token
-        with importing_quickly("scipy", "sklearn"):
-            import_arrow_without_pandas()
-            import torch
-            import transformers.modeling_layers  # noqa: F401
 
-            from reslens.tasks.lens.fitted import load_lens
-            from reslens.tasks.methods.replica import Replica
-            from reslens.tasks.models import devices, loading
+        # The driver imports this module too, and needs no torch.
+        import torch
+
+        from reslens.tasks.lens.fitted import load_lens
+        from reslens.tasks.methods.replica import Replica
+        from reslens.tasks.models import devices, loading
 
         torch.set_num_threads(spec.threads)
         tokenizer = loading.load_tokenizer(spec.files)
