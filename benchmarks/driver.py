@@ -107,7 +107,7 @@ def wait_as_a_gpu(template: Rows, seconds: float, _: Any, shard: Shard) -> tuple
 def shards_for(count: int) -> list[Shard]:
     row = {"prompt": "word " * 16, "answers": ["word"], "group_id": "group", "extra": "{}"}
     table = table_of(EXAMPLES, ({"example_id": n} | row for n in range(SHARD)))
-    table = table.append_column("context", pa.array([[7] * 20] * SHARD, pa.list_(pa.int32())))
+    table = table.append_column("prompt_ids", pa.array([[7] * 20] * SHARD, pa.list_(pa.int32())))
     ids = (pc.add(table["example_id"], at * SHARD) for at in range(count))
     return [Shard(table.set_column(0, "example_id", own), ()) for own in ids]
 

@@ -27,6 +27,7 @@ from reslens.storage.database import Database
 from reslens.storage.records import Rows
 from reslens.tasks.models.model_files import locate_model
 from reslens.workflows.local import InProcess
+from reslens.workflows.scoring import graded_shards
 from reslens.workflows.sweep import Sweep, check_jobs
 
 Row = dict[str, Any]
@@ -43,7 +44,7 @@ def ours(executor: InProcess, rows: list[Row], shots: list[Row], **options: Any)
         (database := Database(Path(folder) / "results.duckdb")).prepare()
         parts = []
         with writes.Writer(database, job.info.run_id) as writer:
-            for (done,) in executor.map(job, job.method, executor.shard(job).shards):
+            for (done,) in graded_shards(job, executor, executor.shard(job).shards, print):
                 writer.add(done)
                 parts.append(done.rows)
     return Rows.concat(parts)

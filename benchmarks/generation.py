@@ -14,7 +14,8 @@ from benchmarks.measure import spread, timed
 from benchmarks.workloads import MODEL
 from reslens.core.options import Options
 from reslens.tasks.models.model_files import locate_model
-from reslens.workflows.local import InProcess, one_prompt
+from reslens.workflows.given_data import one_prompt
+from reslens.workflows.local import InProcess
 
 PROMPT, TOKENS = "Alan Turing", 64
 

@@ -34,9 +34,9 @@ def matrix_rate(device: str = "cpu", dtype: str = "float32") -> float:
     """FLOP/s of a large product, by the library that reslens uses for it."""
     import torch
 
-    from reslens.tasks.lens import proof
+    from reslens.tasks.lens import throughput
 
-    return proof.matrix_rate(torch.device(device), getattr(torch, dtype))
+    return throughput.matrix_rate(torch.device(device), getattr(torch, dtype))
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from reslens.core.options import DEFAULT_MODEL, RUN_OPTIONS, parse_options, taking
@@ -74,11 +74,12 @@ def grade(
     extract: str | None = None,
     labels: Any = None,
     label_means: str = "correct",
+    grader: Callable[..., bool | None] | str | None = None,
 ) -> RunResult:
     """What `reslens grade` does. `labels` is a file or a table, with `example_id` and `label`."""
     from reslens.workflows.regrade import regrade
 
-    options = parse_options(match=match, extract=extract, label_means=label_means)
+    options = parse_options(match=match, extract=extract, grader=grader, label_means=label_means)
     return regrade(*_stored(run, db), options, labels)
 
 
@@ -95,6 +96,6 @@ def evaluate(
 
 
 def _stored(run: str | RunResult, db: PathLike | None) -> tuple[Database, str]:
-    return (
-        (Database(db or run.db), run.run_id) if isinstance(run, RunResult) else (Database(db), run)
-    )
+    if isinstance(run, RunResult):
+        return Database(db or run.db), run.run_id
+    return Database(db), run

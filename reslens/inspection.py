@@ -14,13 +14,15 @@ from rich.console import Console
 from reslens.core.errors import InputError
 from reslens.core.files import PAGE, claim_files, refuse_run_report, write_files
 from reslens.core.options import Options
+from reslens.tasks.data.example import Example, examples_of
 from reslens.tasks.lens.parts import Attribution, attribute_logits
 from reslens.tasks.lens.positions import Grid, read_grid
 from reslens.tasks.models.blocks import UnsupportedModelError
-from reslens.tasks.prompts.encoding import Tokens
+from reslens.tasks.prompts.encoded import Skipped, Tokens
 from reslens.tasks.report import cells, parts_table
+from reslens.workflows.given_data import given_data
 from reslens.workflows.job import Model
-from reslens.workflows.local import InProcess, data_of
+from reslens.workflows.local import InProcess
 from reslens.workflows.preparation import make_job
 
 if TYPE_CHECKING:
@@ -208,16 +210,16 @@ def encode_text(
         raise InputError("inspect takes one text, as a string, and words to track, as strings")
     if not all(word.strip(" \t") for word in words):
         raise InputError("a word to track is empty")
-    data = data_of([{"prompt": text, "answers": words}])
+    data = given_data([Example(example_id=0, prompt=text, answers=words)])
     job = make_job("score", model, data, replace(options, unlabelled=not words))
-    (encoded,) = job.encoder.encode(data.table.to_pylist())
-    if encoded.reason:
+    (encoded,) = job.encoder.encode(examples_of(data.table))
+    if isinstance(encoded, Skipped):
         raise InputError(f"cannot inspect the text: {encoded.reason}")
     first_tokens = {}
     for index, word in enumerate(words):
         first_spelling = encoded.answer_ids[encoded.answer_of.index(index)]
         first_tokens[word] = first_spelling[0]
-    return encoded.context, first_tokens
+    return encoded.prompt_ids, first_tokens
 
 
 def inspect_text(

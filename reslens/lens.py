@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from reslens.core.errors import InputError
-from reslens.core.files import write_files
+from reslens.core.files import PAGE, refuse_run_report, write_files
 from reslens.core.options import (
     Device,
     LensOption,
     ModelOptions,
+    OwnSignals,
     Prompting,
     Sampling,
     Scoring,
@@ -25,19 +26,22 @@ from reslens.core.options import (
     taking,
 )
 from reslens.storage.records import Rows, StoredRun
+from reslens.tasks.analysis.plugin_signals import with_plugin_columns
+from reslens.tasks.data.example import Example
 from reslens.tasks.data.values import CellError, tidy
 from reslens.tasks.detector.detector import (
     Detector,
     DetectorLike,
     as_detector,
-    check_detector,
     score_table,
 )
 from reslens.tasks.models.model_files import locate_model
 from reslens.tasks.prompts.chat import split_thought
 from reslens.tasks.report.aggregation import detected_by
+from reslens.workflows.given_data import example_of, given_data, one_prompt
 from reslens.workflows.job import Job
-from reslens.workflows.local import InProcess, data_of, example_of, one_prompt
+from reslens.workflows.local import InProcess
+from reslens.workflows.preparation import detector_for
 
 if TYPE_CHECKING:
     from reslens.inspection import Inspection
@@ -47,7 +51,9 @@ Prompt = str | Sequence[Mapping[str, Any]]  # a text, or a conversation of {role
 _BATCH_TOKENS = 16_384
 _LOADING = names_of(ModelOptions, LensOption, Device)
 _TRACING = names_of(Prompting, Shots)
-_SCORING = [name for name in names_of(Prompting, Shots, Scoring) if name != "unlabelled"]
+_SCORING = [
+    name for name in names_of(Prompting, Shots, Scoring, OwnSignals) if name != "unlabelled"
+]
 _GENERATING = names_of(Sampling, Prompting)
 
 
@@ -77,10 +83,10 @@ class Generation:
     @property
     def tokens(self) -> pa.Table:
         """The columns of the `tokens` view, less `run_id`."""
-        tokens, found = self._run.rows.tokens, self._run.detections
+        tokens, detections = self._run.rows.tokens, self._run.detections
         for name in ("error_probability", "flagged"):
-            column = found[name] if len(found) else pa.nulls(len(tokens), found[name].type)
-            tokens = tokens.append_column(name, column)
+            unknown = pa.nulls(len(tokens), detections[name].type)
+            tokens = tokens.append_column(name, detections[name] if len(detections) else unknown)
         return tokens
 
     @property
@@ -92,8 +98,10 @@ class Generation:
         """Write the figures and the page into `folder`, and return the page's path."""
         from reslens.tasks.report.contents import generation_report
 
-        write_files(Path(folder), generation_report(self._run))
-        return Path(folder) / "report.html"
+        page = Path(folder) / PAGE
+        refuse_run_report(page)
+        write_files(page.parent, generation_report(self._run))
+        return page
 
     def __repr__(self) -> str:
         return f"Generation({self.text!r})"
@@ -115,20 +123,20 @@ class Lens:
     def __init__(
         self, model: str | os.PathLike[str] | Any, tokenizer: Any = None, **options: Any
     ) -> None:
-        asked = parse_options(_LOADING, **options)
+        loading = parse_options(_LOADING, **options)
         if isinstance(model, str | os.PathLike):
             if tokenizer is not None:
                 raise InputError("give a tokenizer only with a model that you have loaded")
-            files = locate_model(model, asked.revision, asked.trust_remote_code)
-            self._executor = InProcess.load(files, asked)
+            files = locate_model(model, loading.revision, loading.trust_remote_code)
+            self._executor = InProcess.load(files, loading)
             return
         if tokenizer is None:
             raise InputError("a loaded model needs its tokenizer: Lens(model, tokenizer)")
-        if asked.revision or asked.dtype or asked.device:
+        if loading.revision or loading.dtype or loading.device:
             raise InputError("revision, dtype and device are for a model that Lens loads itself")
         from reslens.tasks.models.adapters import files_of
 
-        self._executor = InProcess(files_of(model), model, tokenizer, asked)
+        self._executor = InProcess(files_of(model), model, tokenizer, loading)
 
     @taking(_TRACING)
     def trace(
@@ -142,21 +150,25 @@ class Lens:
         `example_id` is the prompt's index. `answers` fills in `expected_cross_entropy`. A prompt
         that cannot be read, being empty or too long, is left out with a warning.
         """
-        rows = _examples(prompts, answers=answers)
-        for row in rows:  # a conversation's closing turn is what the model is expected to say
-            if closing := row.pop("response", None):
-                row.setdefault("answers", [closing])
-        asked = replace(parse_options(_TRACING, **options), unlabelled=answers is None)
-        layers = self._collect(self._executor.job("score", data_of(rows), asked)).layers
+        examples = [
+            _expecting_its_response(example) for example in _examples(prompts, answers=answers)
+        ]
+        chosen = replace(parse_options(_TRACING, **options), unlabelled=answers is None)
+        layers = self._collect(self._executor.job("score", given_data(examples), chosen)).layers
         return layers.sort_by([("example_id", "ascending"), ("layer", "ascending")])
 
     @taking(names_of(Prompting))
-    def inspect(self, text: str, track: str | Sequence[str] = (), **options: Any) -> "Inspection":
-        """Every layer's prediction after every token of `text`, following the words in `track`."""
+    def inspect(
+        self, text: str, track: str | Sequence[str] = (), *, parts: bool = False, **options: Any
+    ) -> "Inspection":
+        """Every layer's prediction after every token of `text`, following the words in `track`.
+
+        With `parts`, also what each layer's attention and MLP add to those words' logits.
+        """
         from reslens.inspection import inspect_text
 
         return inspect_text(
-            self._executor, text, track, parse_options(names_of(Prompting), **options)
+            self._executor, text, track, parse_options(names_of(Prompting), **options), parts
         )
 
     @taking(_SCORING)
@@ -175,24 +187,22 @@ class Lens:
         It reads the given `responses`, picks among `choices`, or lets the model answer, as
         `reslens run` would. `answers` fills in `correct`.
         """
-        rows = _examples(prompts, response=responses, answers=answers, choices=choices)
-        if choices is not None and any(row.get("response") is not None for row in rows):
-            raise InputError("give responses or choices, not both")
-        rows = [_tidied(row) for row in rows]
-        asked, checked = parse_options(_SCORING, **options), as_detector(detector)
-        asked = replace(
-            asked,
+        examples = _examples(prompts, responses, answers, choices)
+        chosen, loaded_detector = parse_options(_SCORING, **options), as_detector(detector)
+        chosen = replace(
+            chosen,
             unlabelled=answers is None,
             choices_column=None if choices is None else "choices",
-            probe=asked.probe or bool(checked and checked.uses_probes),
+            probe=chosen.probe or bool(loaded_detector and loaded_detector.uses_probes),
             shard_tokens=_BATCH_TOKENS,
         )
-        job = self._executor.job("score", data_of(rows), asked)
-        check_detector(checked, job.info, partial(warnings.warn, stacklevel=3))
-        found = self._collect(job)
-        table, scores = found.predictions, score_table(job.info, found, checked)
+        job = self._executor.job("score", given_data(list(map(_tidied, examples))), chosen)
+        loaded_detector = detector_for(job, loaded_detector, partial(warnings.warn, stacklevel=3))
+        rows = self._collect(job)
+        table, scores = rows.predictions, score_table(job.info, rows, loaded_detector)
         for name in scores.column_names[1:]:
             table = table.append_column(name, scores[name])
+        table = with_plugin_columns(table, rows, job.info.n_layers, chosen.signal)
         return table.sort_by("example_id")
 
     @taking(_GENERATING)
@@ -203,58 +213,84 @@ class Lens:
 
         Decoding is greedy unless `temperature`, `top_p` or `seed` is given.
         """
-        row, checked = example_of(prompt), as_detector(detector)
-        asked = parse_options(_GENERATING, **options)
-        if row.get("response") is not None:
-            if asked.text is not None:
+        example, loaded_detector = example_of(prompt), as_detector(detector)
+        chosen = parse_options(_GENERATING, **options)
+        if example.response is not None:
+            if chosen.text is not None:
                 raise InputError("the conversation ends with its answer, so give no `text`")
-            asked = replace(asked, text=split_thought(row["response"])[1])
-        job = self._executor.job("generate", one_prompt(row["prompt"], row.get("messages")), asked)
+            chosen = replace(chosen, text=split_thought(example.response)[1])
+        job = self._executor.job("generate", one_prompt(example.prompt, example.messages), chosen)
         if isinstance(detector, str | os.PathLike):
             job = replace(job, detector_file=os.fspath(detector))
-        check_detector(checked, job.info, partial(warnings.warn, stacklevel=3))
-        return Generation(self._executor.generate(job, checked), checked)
+        loaded_detector = detector_for(job, loaded_detector, partial(warnings.warn, stacklevel=3))
+        return Generation(self._executor.generate(job, loaded_detector), loaded_detector)
 
     def _collect(self, job: Job) -> Rows:
-        rows = self._executor.collect(job)
-        if skipped := rows.skipped.sort_by("example_id").to_pylist():
+        rows = self._executor.collect(job, warnings.warn)
+        skipped = rows.skipped.sort_by("example_id").to_pylist()
+        if skipped:
             causes = "; ".join(f"{row['example_id']}: {row['reason']}" for row in skipped[:5])
             warnings.warn(f"{len(skipped)} of the prompts were skipped. {causes}", stacklevel=3)
         return rows
 
 
-def _examples(prompts: Any, **columns: Any) -> list[dict[str, Any]]:
-    """`columns` hold a value for each prompt, or are None."""
-    each = _listed(prompts)
-    is_conversation = each and all(isinstance(turn, Mapping) for turn in each)
-    rows = [example_of(prompt) for prompt in ([each] if is_conversation else each)]
-    if len({"messages" in row for row in rows}) > 1:
+def _examples(
+    prompts: Any, responses: Any = None, answers: Any = None, choices: Any = None
+) -> list[Example]:
+    """The other arguments hold a value for each prompt, or are None."""
+    listed = _listed(prompts)
+    is_one_conversation = listed and all(isinstance(turn, Mapping) for turn in listed)
+    examples = [example_of(prompt) for prompt in ([listed] if is_one_conversation else listed)]
+    if len({example.messages is None for example in examples}) > 1:
         raise InputError("give texts or conversations, not some of each")
+    columns = {"responses": responses, "answers": answers, "choices": choices}
     for name, given in columns.items():
         if given is None:
             continue
-        if len(values := _listed(given)) != len(rows):
-            raise InputError(f"{len(rows)} prompts have {len(values)} {name.rstrip('s')}s")
-        for row, value in zip(rows, values, strict=True):
-            if row.get(name) is not None:
-                raise InputError("a conversation ends with its answer, so give no `responses`")
-            if name == "choices" and isinstance(value, str):
-                raise InputError("choices must be a list of strings for each prompt")
-            texts = [value] if name == "response" else _listed(value)
-            if not all(isinstance(text, str) for text in texts):
-                raise InputError(f"{name.rstrip('s')}s must be strings, unlike {value!r:.80}")
-            row[name] = value if name == "response" else texts
-    for row in (row for row in rows if row.get("choices") and row.get("answers")):
-        if row["answers"][0] not in row["choices"]:
-            raise InputError(f"the answer {row['answers'][0]!r:.80} is none of its choices")
-    return rows
+        values = _listed(given)
+        if len(values) != len(examples):
+            raise InputError(f"{len(examples)} prompts have {len(values)} {name}")
+        pairs = zip(examples, values, strict=True)
+        examples = [_with_value(example, name, value) for example, value in pairs]
+    return examples
 
 
-def _tidied(row: dict[str, Any]) -> dict[str, Any]:
+def _with_value(example: Example, name: str, value: Any) -> Example:
+    texts = [value] if name == "responses" else _listed(value)
+    if not all(isinstance(text, str) for text in texts):
+        raise InputError(f"{name} must be strings, unlike {value!r:.80}")
+    if name == "answers":
+        return replace(example, answers=texts)
+    if name == "responses":
+        if example.response is not None:
+            raise InputError("a conversation ends with its answer, so give no `responses`")
+        return replace(example, response=value)
+    if isinstance(value, str):
+        raise InputError("choices must be a list of strings for each prompt")
+    if example.response is not None:
+        raise InputError("give responses or choices, not both")
+    if texts and example.answers and example.answers[0] not in texts:
+        raise InputError(f"the answer {example.answers[0]!r:.80} is none of its choices")
+    return replace(example, choices=texts)
+
+
+def _expecting_its_response(example: Example) -> Example:
+    """A conversation's closing turn is what the model is expected to say."""
+    if example.response is None:
+        return example
+    closing_turn = [example.response] if example.response else []
+    return replace(example, answers=example.answers or closing_turn, response=None)
+
+
+def _tidied(example: Example) -> Example:
     """As a data set's row is read, which leaves conversations and responses as they were logged."""
     try:
-        lists = {n: [tidy(t) or "" for t in row[n]] for n in ("answers", "choices") if n in row}
-        return row | lists | ({} if "messages" in row else {"prompt": tidy(row["prompt"]) or ""})
+        return replace(
+            example,
+            prompt=example.prompt if example.messages else tidy(example.prompt) or "",
+            answers=[tidy(answer) or "" for answer in example.answers],
+            choices=[tidy(choice) or "" for choice in example.choices],
+        )
     except CellError as error:
         raise InputError(str(error)) from None
 

@@ -1,20 +1,30 @@
 """Whole runs without Ray: the same jobs, by the executor that works in this process."""
 
 from functools import lru_cache
+from types import SimpleNamespace
 
 from reslens.core.options import Options, Settings, parse_options
 from reslens.core.progress import Progress
 from reslens.storage.database import Database
+from reslens.tasks.data.example import Example
 from reslens.tasks.detector.detector import as_detector
-from reslens.tasks.methods.registry import choose_method
+from reslens.workflows.given_data import given_data
+from reslens.workflows.job import Model
 from reslens.workflows.local import InProcess
 from reslens.workflows.run import run_job
+from reslens.workflows.settling import settle
 from reslens.workflows.sweep import Sweep, check_jobs
 
 
-def method(kind="score", **options):
-    chosen = choose_method(kind, Options(**options))
-    return chosen(Settings.within(chosen.settle(Options(**options))))
+def method(kind="score", **given):
+    """With the defaults that it has for a model of any length."""
+    model = Model(None, SimpleNamespace(context_length=None), None)
+    chosen, options = settle(kind, Options(**given), model, given_data([]))
+    return chosen(Settings.within(options))
+
+
+def examples(rows):
+    return [Example(example_id=0, **row) for row in rows]
 
 
 @lru_cache(4)

@@ -31,7 +31,7 @@ from reslens.tasks.models.facts import ModelFacts, model_facts, sharding_tokeniz
 from reslens.tasks.models.model_files import locate_model
 from reslens.workflows.cluster.executor import OnRay
 from reslens.workflows.job import Model, Workload
-from reslens.workflows.run import Executor
+from reslens.workflows.scoring import Executor
 
 PathLike = str | os.PathLike[str]
 _log = logging.getLogger(__name__)

@@ -20,21 +20,35 @@ from reslens.core.options import (
     LensOption,
     ModelOptions,
     Options,
+    OwnSignals,
     Settings,
     Shots,
     flag,
 )
+from reslens.core.plugins import Plugin
 from reslens.core.terminal import escape
 from reslens.storage.records import RunInfo
 from reslens.tasks.data.source import BUILT_IN
+from reslens.tasks.grading.graders import LABELS, Grader
 from reslens.tasks.lens.fitted_file import LensFile
 from reslens.tasks.methods.method import Method
 from reslens.tasks.models.facts import ModelFacts
 from reslens.tasks.models.model_files import ModelFiles
+from reslens.tasks.passes.further_pass import Pass
 from reslens.tasks.prompts.encoding import PromptEncoder
 
-_FILES = ("lens", "shots_from", "entailment_model")
-_PACKAGES = ("reslens", "torch", "transformers", "datasets", "ray", "duckdb", "scipy")
+# Options that name a file. Its content is part of a run's id, and its name is only recorded.
+_FILE_OPTIONS = ("lens", "shots_from", "entailment_model", "grader")
+_PACKAGES = (
+    "reslens",
+    "torch",
+    "transformers",
+    "datasets",
+    "ray",
+    "duckdb",
+    "scikit-learn",
+    "scipy",
+)
 
 
 @dataclass(frozen=True)
@@ -52,7 +66,8 @@ class Data:
     digest: str
     columns: Mapping[str, str] = field(default_factory=dict)  # role -> the source's name for it
     extra_columns: Sequence[str] = ()
-    argument: str | None = None  # the prompt, where it was typed and not read from a data set
+    single_token: bool = False  # whether it calls for the poster's filter
+    typed_prompt: str | None = None  # where there is one prompt, and no data set
 
     def holds(self, column: str) -> bool:
         """Whether any example has a value there."""
@@ -74,6 +89,8 @@ class Workload:
 class Job(Workload):
     data: Data
     method: Method
+    passes: tuple[Pass, ...]
+    grader: Grader
     encoder: PromptEncoder
     # For the run's id: hashes of the files that options name, and what templates add.
     identities: Mapping[str, Any]
@@ -82,16 +99,10 @@ class Job(Workload):
     @cached_property
     def info(self) -> RunInfo:
         files, facts, data = self.model.files, self.model.facts, self.data
-        recorded = {"dtype": self.options.dtype} | self.method.recorded(self.options)
-        recorded |= self.identities
-        named = {name: _name(getattr(self.options, name)) for name in _FILES if name in recorded}
-        unhashed: dict[str, Any] = {f"{name}_name": text for name, text in named.items() if text}
-        unhashed |= {} if data.argument else {"limit": self.options.limit}
-        template = self.options.template or ""
-        used = {role: name for role, name in data.columns.items() if name in template}
-        unhashed |= {"template_columns": used} if {*used.values()} - {"prompt"} else {}
+        decisive = {"dtype": self.options.dtype} | self.method.recorded(self.options)
+        decisive |= self.identities
         return RunInfo(
-            run_id=run_identity(files.revision, data.digest, recorded),
+            run_id=run_identity(files.revision, data.digest, decisive),
             kind=self.method.kind,
             model=files.name,
             model_revision=files.revision,
@@ -99,36 +110,83 @@ class Job(Workload):
             n_layers=facts.n_layers,
             dataset=data.name,
             data_hash=data.digest,
-            settings=recorded | unhashed,
+            settings=decisive | self._notes(),
             command=shlex.join(self._command()),
             versions=versions(),
             examples=len(data.table),
-            grading=self.method.grading,
+            grading=self._grading(),
         )
 
-    def _command(self) -> Iterator[str]:
+    @property
+    def corrections(self) -> dict[str, str]:
+        """By name, the faults of earlier releases that gave this run's id other numbers."""
+        corrections: dict[str, str] = {}
+        for further in self.passes:
+            corrections |= further.corrections
+        return corrections
+
+    def _grading(self) -> str | None:
+        if self.method.labelled:
+            return LABELS
+        if self.options.grader:
+            return self.grader.name
+        return self.method.rules_name if self.method.needs_answers else None
+
+    def _notes(self) -> dict[str, Any]:
+        """What `runs.settings` holds that is no part of the id."""
+        options = self.options
+        notes: dict[str, Any] = {}
+        for name in _FILE_OPTIONS:
+            value = getattr(options, name)
+            if value is not None and name in self.identities:
+                notes[f"{name}_name"] = Path(_typed(value)).name
+        if self.data.typed_prompt is None:
+            notes["limit"] = options.limit
+        template = options.template or ""
+        in_template = {role: name for role, name in self.data.columns.items() if name in template}
+        if set(in_template.values()) - {"prompt"}:
+            notes["template_columns"] = in_template
+        if self.corrections:
+            notes["corrections"] = list(self.corrections)
+        return notes
+
+    def _command(self) -> list[str]:
         files, data = self.model.files, self.data
-        yield from ("reslens", self.method.command, "--model", files.name)
-        yield from () if data.argument else ("--dataset", data.name)
+        words = ["reslens", self.method.command, "--model", files.name]
+        if data.typed_prompt is None:
+            words += ["--dataset", data.name]
+        if files.revision and not files.is_folder:
+            words += ["--revision", files.revision]
         reading = "limit" if data.name in BUILT_IN else DataOptions
-        groups = (ModelOptions, LensOption, reading, Settings, Shots)
-        chosen = {"revision": None} | self.options.changed(*groups)
-        chosen["revision"] = None if files.is_folder else files.revision or None
+        groups = (ModelOptions, LensOption, reading, Settings, Shots, OwnSignals)
+        chosen = self.options.changed(*groups)
+        chosen.pop("revision", None)
+        if self.options.grader:  # it takes the place of `--match`, which keeps its default
+            chosen.pop("match", None)
         for name, value in chosen.items():
-            if isinstance(value, bool):
-                yield flag(name)
-            elif value is not None:
-                yield from (flag(name), escape(value) if name == "template" else _typed(value))
-        yield from ("--detector", self.detector_file) if self.detector_file else ()
-        yield from ("--", data.argument) if data.argument else ()
+            words += _typed_option(name, value)
+        if self.detector_file:
+            words += ["--detector", self.detector_file]
+        if data.typed_prompt is not None:
+            words += ["--", data.typed_prompt]
+        return words
+
+
+def _typed_option(name: str, value: Any) -> Iterator[str]:
+    if isinstance(value, bool):
+        yield flag(name)
+    elif name == "template":
+        yield from (flag(name), escape(value))
+    elif name == "signal":
+        for signal in value:
+            yield from (flag(name), _typed(signal))
+    else:
+        yield from (flag(name), _typed(value))
 
 
 def _typed(value: Any) -> str:
-    return str(value) if isinstance(value, str | int | float | os.PathLike) else "dataset"
-
-
-def _name(value: Any) -> str | None:
-    return None if value is None else Path(_typed(value)).name
+    """A table that a program gave has no name."""
+    return str(value) if isinstance(value, str | int | float | os.PathLike | Plugin) else "dataset"
 
 
 def run_identity(model_revision: str, data_hash: str, recorded: dict[str, Any]) -> str:
@@ -138,8 +196,8 @@ def run_identity(model_revision: str, data_hash: str, recorded: dict[str, Any]) 
 
 
 def versions() -> dict[str, str]:
-    found = {"python": platform.python_version()}
+    installed = {"python": platform.python_version()}
     for package in _PACKAGES:
         with suppress(PackageNotFoundError):
-            found[package] = version(package)
-    return found
+            installed[package] = version(package)
+    return installed

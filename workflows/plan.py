@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from reslens.tasks.prompts.encoded import Tokens
 from reslens.tasks.prompts.sharding import Sharded, make_shards, split_for_sharding
 from reslens.workflows.cluster.executor import OnRay
 from reslens.workflows.job import Job
@@ -13,28 +14,40 @@ _LAYER_BYTES, _TOKEN_BYTES, _EXAMPLE_BYTES = 30, 80, 30
 
 
 def plan(job: Job, executor: OnRay) -> dict[str, Any]:
-    table, placement, size = job.data.table, executor.placement(job), executor.shard_tokens(job)
-    sharded = Sharded.join([make_shards(p, job.encoder, size) for p in split_for_sharding(table)])
-    prompts, positions = sum(map(len, sharded.shards)), sharded.positions
-    rows = positions * (job.info.n_layers + 1)
-    text = table.nbytes + prompts * _EXAMPLE_BYTES
-    reasons = sharded.skipped["reason"].to_pylist()
+    """Where the model writes, the counts are those of replies that reach their limit."""
+    placement, shard_tokens = executor.placement(job), executor.shard_tokens(job)
+    parts = split_for_sharding(job.data.table)
+    sharded = Sharded.join([make_shards(part, job.encoder, shard_tokens) for part in parts])
+    n_prompts = sum(map(len, sharded.shards))
+    reasons = Counter(reason.partition(":")[0] for reason in sharded.skipped["reason"].to_pylist())
+
+    costs = [further.cost for further in job.passes]
+    n_rereads = sum(cost.rereads for cost in costs)
+    pass_tokens = n_prompts * sum(cost.tokens for cost in costs)
+    pass_tokens += n_rereads * (sharded.prompt_tokens + sharded.positions)
+    layer_rows = sharded.positions * (job.info.n_layers + 1)
+    size = job.data.table.nbytes + layer_rows * _LAYER_BYTES + sharded.positions * _TOKEN_BYTES
+    size += n_prompts * (_EXAMPLE_BYTES + sum(cost.bytes for cost in costs))
     return {
         "parameters": job.info.parameters,
         "dtype": job.info.settings["dtype"],
-        "prompts": prompts,
+        "prompts": n_prompts,
         "skipped": len(sharded.skipped),
-        "skip_reasons": dict(Counter(r.partition(":")[0] for r in reasons).most_common()),
-        "tokens": sharded.tokens,
-        "distinct_tokens": sharded.nodes,
+        "skip_reasons": dict(reasons.most_common()),
+        "tokens": sharded.prompt_tokens,
+        "distinct_tokens": sharded.distinct_tokens,
+        "answer_tokens": sharded.answer_tokens,
+        "pass_tokens": pass_tokens,
+        "total_tokens": sharded.prompt_tokens + sharded.answer_tokens + pass_tokens,
         "shards": len(sharded.shards),
         "replicas": min(placement.most, len(sharded.shards)),
         "replica": placement.describe(),
         "replica_memory": placement.memory,
         "replica_cpus": placement.cpus,
         "replica_gpus": placement.gpus,
-        "rows": rows,
-        "bytes": rows * _LAYER_BYTES + positions * _TOKEN_BYTES + text,
+        "rows": layer_rows,
+        "pass_rows": n_prompts * sum(cost.rows for cost in costs),
+        "bytes": size,
         "problem": placement.problem,
         "example": _first_example(job, sharded),
     }
@@ -45,19 +58,19 @@ def _first_example(job: Job, sharded: Sharded) -> dict[str, Any] | None:
     if not sharded.shards:
         return None
     shard = min(sharded.shards, key=lambda shard: min(shard.example_ids))
-    example = min(shard.examples(), key=lambda example: example["example_id"])
+    encoded = min(shard.examples(), key=lambda encoded: encoded.example.example_id)
+    example, prompt = encoded.example, _decode(job, encoded.prompt_ids)
 
-    def spelled(ids: list[int]) -> str:
+    def spelled(token_ids: Tokens) -> str:
         """As a continuation, since some tokenizers drop the space that a text begins with."""
-        return _decode(job, [*example["context"], *ids])[len(prompt) :]
+        return _decode(job, encoded.prompt_ids + token_ids)[len(prompt) :]
 
-    prompt = _decode(job, example["context"])
     return {
-        "example_id": example["example_id"],
+        "example_id": example.example_id,
         "prompt": prompt,
-        "expected": [spelled(ids) for ids in example["answer_ids"][: len(example["answers"])]],
-        "given": [spelled(ids) for ids in example["continuation_ids"]],
-        "label": example["label"],
+        "expected": [spelled(ids) for ids in encoded.answer_ids[: len(example.answers)]],
+        "given": [spelled(ids) for ids in encoded.continuation_ids],
+        "label": example.label,
     }
 
 

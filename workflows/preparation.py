@@ -3,76 +3,89 @@
 import hashlib
 import json
 import logging
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import pyarrow.compute as pc
 
 from reslens.core.errors import InputError
-from reslens.core.options import (
-    Options,
-    Settings,
-    flag,
-)
+from reslens.core.options import Options, Settings
+from reslens.tasks.data.example import examples_of
 from reslens.tasks.data.source import DataSource
+from reslens.tasks.detector.detector import Detector
+from reslens.tasks.grading.graders import grader_for
 from reslens.tasks.lens.fitted_file import LensFile, locate_lens
-from reslens.tasks.methods.meaning import entailment_label
-from reslens.tasks.methods.registry import choose_method
+from reslens.tasks.methods.method import Method
 from reslens.tasks.models.facts import ModelFacts
-from reslens.tasks.models.model_files import ModelFiles, locate_model
+from reslens.tasks.models.model_files import ModelFiles
+from reslens.tasks.passes.further_pass import Setup
+from reslens.tasks.passes.registry import prepare_passes
+from reslens.tasks.prompts.encoded import Skipped
 from reslens.tasks.prompts.encoding import PromptEncoder, Shot, shots_of
 from reslens.tasks.prompts.sharding import LENS_TOKENS
 from reslens.tasks.prompts.template import Template, UnfilledError
 from reslens.workflows.job import Data, Job, Model
+from reslens.workflows.settling import settle
 
 _CHARACTERS_IN_A_TOKEN = 5
+_BATCH_ROWS = 64
 _log = logging.getLogger(__name__)
 
 
-def make_job(kind: str, model: Model, data: Data, options: Options, dataset: Any = None) -> Job:
+def make_job(kind: str, model: Model, data: Data, given: Options, dataset: Any = None) -> Job:
     """`kind` is "score" for `reslens run`, and "generate" for free text.
 
     `dataset` is where `data` came from, and so where shots come from unless an option says.
     """
-    options = replace(options, chat=is_chat(options, data))
-    # Conversations that end with the assistant's turn are given answers too.
-    asked = replace(options, response_column="") if data.holds("response") else options
-    chosen = choose_method(kind, asked)
-    options = chosen.settle(options, model.facts.context_length)
-    if asked.max_new_tokens and not options.max_new_tokens and not chosen.free_text:
-        _log.warning("--max-new-tokens is ignored, as no reply is written; --match text writes one")
-    _check(options, model, data)
-    system = Template.of(options.system or "", data.columns, data.extra_columns).unescaped()
-    settings = Settings.within(options, system=system or None)
-    method = chosen(settings, labelled="label" in data.columns)
+    method_class, options = settle(kind, given, model, data)
+    method = method_class(_replica_settings(options, data), labelled="label" in data.columns)
     template = _template(options, data)
-
-    identities: dict[str, Any] = {"lens": model.lens.digest} if model.lens else {}
-    if template and not set(template.placeholders()) <= set(template.roles):
-        identities["template_parts"] = True  # the first release sent `{choices[0]}` as it stood
     shots = _shots(options, dataset) if options.shots else []
-    if shots:
-        digest = hashlib.sha256(json.dumps(shots).encode()).hexdigest()[:16]
-        identities |= {"shots": options.shots, "shots_from": digest}
-    if options.entailment_model:
-        judge = locate_model(options.entailment_model, None, options.trust_remote_code)
-        entailment_label(judge)
-        method, identities["entailment_model"] = replace(method, judge=judge), judge.revision
     limits = (model.facts.context_length, model.facts.vocabulary)
     try:
         encoder = PromptEncoder(model.tokenizer, method, *limits, template, shots)
-        identities |= encoder.chat.recorded if encoder.chat else {}
     except InputError as error:
         raise InputError(f"{model.files.name}: {error}") from error
-    if asked.max_new_tokens and method.new_tokens:
+    method = replace(method, turn_end=encoder.turn_end)
+    passes = prepare_passes(Setup(options, method, encoder, model.facts))
+    encoder = encoder.leaving_room_for([further.cost for further in passes])
+    if given.max_new_tokens and method.new_tokens:
         _check_room(encoder, model, data)
+    if options.signal:
+        from reslens.tasks.analysis.plugin_signals import check_signal_names
 
-    characters = pc.sum(pc.utf8_length(data.table["prompt"])).as_py() or 0
-    answers = pc.sum(pc.utf8_length(data.table["response"])).as_py() or 0
-    tokens = (characters + answers * LENS_TOKENS) / _CHARACTERS_IN_A_TOKEN
-    tokens += len(data.table) * (method.positions * LENS_TOKENS + options.samples)
-    method = replace(method, cues=encoder.cues)
-    return Job(model, options, tokens, method.positions, data, method, encoder, identities)
+        check_signal_names(options.signal)
+
+    identities = _identities(options, model, template, shots) | encoder.identities
+    for further in passes:
+        identities |= further.identities
+    return Job(
+        model=model,
+        options=options,
+        tokens=_estimated_work(data, method),
+        positions=method.positions,
+        data=data,
+        method=method,
+        passes=passes,
+        grader=grader_for(method.rules, options.grader),
+        encoder=encoder,
+        identities=identities,
+    )
+
+
+def detector_for(
+    job: Job, detector: Detector | None, warn: Callable[[str], None]
+) -> Detector | None:
+    """The detector as this job uses it. One for another model is refused."""
+    if detector is None:
+        return None
+    files = job.model.files
+    if files.has_revision(detector.model_revision):  # earlier releases hashed more of a folder
+        detector = replace(detector, model_revision=files.revision)
+    for caveat in detector.caveats(job.info):
+        warn(caveat)
+    return detector
 
 
 def lens_for(options: Options, files: ModelFiles, facts: ModelFacts) -> LensFile | None:
@@ -81,42 +94,53 @@ def lens_for(options: Options, files: ModelFiles, facts: ModelFacts) -> LensFile
     return locate_lens(options.lens, files, facts.n_layers, facts.width)
 
 
-def is_chat(options: Options, data: Data) -> bool:
-    return options.chat or bool(options.system) or options.thinking or data.holds("messages")
+def _replica_settings(options: Options, data: Data) -> Settings:
+    system = Template.of(options.system or "", data.columns, data.extra_columns).unescaped()
+    # A user's grader stays in the driver, since a worker may lack its file.
+    grader = options.grader.name if options.grader else None
+    return Settings.within(options, system=system or None, grader=grader)
 
 
-def _check(options: Options, model: Model, data: Data) -> None:
-    length = model.facts.context_length
-    if length and (options.max_new_tokens or 0) > length:
-        raise InputError(
-            f"--max-new-tokens {options.max_new_tokens} is past {model.files.name}'s context "
-            f"length of {length}, which holds the prompt too"
-        )
-    if options.changed("choice_score") and not options.choices_column:
-        raise InputError("--choice-score goes with --choices-column")
-    remedies = {
-        "text": "use `reslens run --response-column`",
-        "system": "fill it in --template, or double its braces",
-    }
-    for name, remedy in remedies.items():
-        text = Template.of(getattr(options, name) or "", data.columns, data.extra_columns)
-        if not data.argument and (named := [f for f in text.placeholders() if text.path(f)]):
-            raise InputError(
-                f"{flag(name)} is the same for every row, so {{{named[0]}}} would be read as it "
-                f"stands; {remedy}"
-            )
+def _identities(
+    options: Options, model: Model, template: Template | None, shots: Sequence[Shot]
+) -> dict[str, Any]:
+    identities: dict[str, Any] = {}
+    if model.lens:
+        identities["lens"] = model.lens.digest
+    if options.grader:
+        identities["grader"] = options.grader.digest
+    if template and not set(template.placeholders()) <= set(template.roles):
+        identities["template_parts"] = True  # the first release sent `{choices[0]}` as it stood
+    if shots:
+        identities["shots"] = options.shots
+        identities["shots_from"] = hashlib.sha256(json.dumps(shots).encode()).hexdigest()[:16]
+    return identities
+
+
+def _estimated_work(data: Data, method: Method) -> float:
+    """In tokens, before any text is tokenised."""
+
+    def tokens_in(column: str) -> float:
+        characters = pc.sum(pc.utf8_length(data.table[column])).as_py() or 0
+        return characters / _CHARACTERS_IN_A_TOKEN
+
+    for_each_example = method.positions * LENS_TOKENS + method.settings.samples
+    given = tokens_in("prompt") + tokens_in("response") * LENS_TOKENS
+    return given + len(data.table) * for_each_example
 
 
 def _check_room(encoder: PromptEncoder, model: Model, data: Data) -> None:
     """A length of reply that leaves room for no prompt is refused. One long prompt is skipped."""
-    reasons = []
-    for batch in data.table.to_batches(64):
-        reasons += [one.reason or "" for one in encoder.encode(batch.to_pylist())]
-        if not all(reasons):
-            return
-    if cause := next((reason for reason in reasons if "--max-new-tokens" in reason), None):
+    too_long = []
+    for batch in data.table.to_batches(_BATCH_ROWS):
+        for result in encoder.encode(examples_of(batch)):
+            if not isinstance(result, Skipped):
+                return
+            if "--max-new-tokens" in result.reason:
+                too_long.append(result.reason)
+    if too_long:
         advice = f"lower --max-new-tokens, which leaves {model.files.name} room for no prompt"
-        raise InputError(f"{advice}. The first is {cause}")
+        raise InputError(f"{advice}. The first is {too_long[0]}")
 
 
 def _template(options: Options, data: Data) -> Template | None:
@@ -124,36 +148,42 @@ def _template(options: Options, data: Data) -> Template | None:
     if options.template is None:
         return None
     template = Template.parse(options.template, data.columns, data.extra_columns)
-    failure = None
-    for batch in data.table.to_batches(256):
-        for row in batch.to_pylist():
+    first_failure = None
+    for batch in data.table.to_batches(_BATCH_ROWS):
+        for example in examples_of(batch):
             try:
-                template.fill(row)
+                template.fill(example)
             except UnfilledError as error:
-                failure = failure or error
+                first_failure = first_failure or error
             else:
                 return template
-    if failure:
-        raise InputError(str(failure).replace("this row", f"any row of {data.name}"))
+    if first_failure:
+        raise InputError(str(first_failure).replace("this row", f"any row of {data.name}"))
     return template
 
 
 def _shots(options: Options, dataset: Any) -> list[Shot]:
     from reslens.tasks.data.load import load_examples
 
-    own = options.shots_from is None
-    if own and dataset is None:
+    from_the_run = options.shots_from is None
+    if from_the_run and dataset is None:
         raise InputError("--shots needs --shots-from here")
-    dataset = dataset if own else options.shots_from
-    source = DataSource.within(options, dataset=dataset, as_shots=True, unlabelled=False)
-    source = replace(source, limit=options.shots, split=options.shots_split or options.split)
+    source = DataSource.within(
+        options,
+        dataset=dataset if from_the_run else options.shots_from,
+        as_shots=True,
+        unlabelled=False,
+        limit=options.shots,
+        split=options.shots_split or options.split,
+    )
     try:
-        found = load_examples(source)
-        for warning in () if own and not options.unlabelled else found.warnings:
-            _log.warning("--shots: %s", warning)
-        data = Data(found.name, found.table, found.digest, found.columns, found.extra_columns)
+        loaded = load_examples(source)
+        if options.unlabelled or not from_the_run:  # or the run has given the same warnings
+            for warning in loaded.warnings:
+                _log.warning("--shots: %s", warning)
+        data = Data(loaded.name, loaded.table, loaded.digest, loaded.columns, loaded.extra_columns)
         if len(data.table) < options.shots:
             raise InputError(f"{data.name} has only {len(data.table)} rows")
-        return shots_of(data.table.to_pylist(), _template(options, data))
+        return shots_of(examples_of(data.table), _template(options, data))
     except InputError as error:
         raise InputError(f"--shots {options.shots}: {error}") from error

@@ -17,10 +17,14 @@ from reslens.core.options import Options
 from reslens.storage import writes
 from reslens.storage.database import Database, run_lock
 from reslens.storage.reads import read_entry
-from reslens.storage.records import SAMPLES, Rows, RunInfo, ShardRows, StoredRun, table_of
+from reslens.storage.records import SAMPLES, Rows, ShardRows, StoredRun, table_of
+from reslens.tasks.analysis.signals import MEANINGS
+from reslens.tasks.analysis.stored import one_pass_scores
 from reslens.tasks.data.keyed import read_labels
-from reslens.tasks.grading.graders import LABELS, Rules
-from reslens.tasks.methods.meaning import by_rules, clusters
+from reslens.tasks.grading.graders import LABELS, grader_for
+from reslens.tasks.grading.rules import RuleGrader
+from reslens.tasks.grading.stage import with_columns
+from reslens.tasks.grading.submission import Submission
 from reslens.tasks.methods.registry import method_of
 from reslens.tasks.report.aggregation import aggregate
 from reslens.workflows.job import run_identity
@@ -31,9 +35,12 @@ _log = logging.getLogger(__name__)
 
 
 def regrade(database: Database, given: str, options: Options, labels: Any = None) -> RunResult:
-    """By `options.match` and `options.extract`, or by `labels`: a file or a table."""
-    if (labels is None) == (options.match is None and options.extract is None):
-        raise InputError("give either rules, with --match or --extract, or a file with --labels")
+    """By the grader that `options` name, or by `labels`: a file or a table."""
+    has_grader = bool(options.changed("match", "extract", "grader"))
+    if has_grader == (labels is not None):
+        raise InputError(
+            "give either rules, with --match, --extract or --grader, or a file with --labels"
+        )
     if labels is None and options.label_means != "correct":
         raise InputError("--label-means says what the labels mean; give them with --labels")
     old = load_run(database, given)
@@ -44,106 +51,137 @@ def regrade(database: Database, given: str, options: Options, labels: Any = None
         )
     if old.info.status != "complete":
         raise InputError(f"run {old.info.run_id} is {old.info.status}; run its command again first")
-    new = _by_rules(old, options) if labels is None else _by_labels(old, labels, options)
+    new = _by_grader(old, options) if labels is None else _by_labels(old, labels, options)
     return _stored(database, new, old.info.run_id)
 
 
-def _by_rules(old: StoredRun, options: Options) -> StoredRun:
-    match = options.match or old.info.settings.get("match") or "text"
-    rules, predictions = Rules.of(match, options.extract), old.rows.predictions
-    accepted = predictions["answers"].to_pylist()
-    if len(old.rows.choices) or not any(accepted):
-        has = "picks among choices" if len(old.rows.choices) else "has no expected answers"
-        raise InputError(f"run {old.info.run_id} {has}, so only --labels can grade it")
-    _warn_of_cut_replies(old, rules, match)
-    places = map(rules.match, predictions["emitted"].to_pylist(), accepted)
-    graded = [
-        (answers[at or 0], at is not None) if answers else (None, None)
-        for answers, at in zip(accepted, places, strict=True)
+def _by_grader(old: StoredRun, options: Options) -> StoredRun:
+    plugin, predictions = options.grader, old.rows.predictions
+    match = "text" if plugin else options.match or old.info.settings.get("match") or "text"
+    rules = RuleGrader.of(match, options.extract)
+    grader = grader_for(rules, plugin)
+    columns = ("example_id", "prompt", "emitted", "answers")
+    submissions = [Submission(*row.values()) for row in predictions.select(columns).to_pylist()]
+    if len(old.rows.choices):
+        raise InputError(
+            f"run {old.info.run_id} picks among choices, so only --labels can grade it"
+        )
+    if not plugin and not any(submission.answers for submission in submissions):
+        raise InputError(
+            f"run {old.info.run_id} has no expected answers, so only --labels or --grader can "
+            "grade it"
+        )
+    flags = ["--grader", str(plugin)] if plugin else ["--match", match]
+    _warn_of_cut_replies(old, rules, flags)
+
+    grades = grader.grade(submissions)
+    expected = [
+        submission.answers[grade.answer_index] if submission.answers else None
+        for submission, grade in zip(submissions, grades, strict=True)
     ]
-    expected, correct = zip(*graded, strict=True)
     rows = _with_expected(old.rows, pa.array(expected, pa.string()))
-    rows = replace(rows, predictions=_with(rows.predictions, correct=pa.array(correct, pa.bool_())))
+    rows = _with_grades(rows, [grade.correct for grade in grades])
     # One-token samples were compared with the first token, and not with `emitted`.
-    judged = old.info.settings.get("entailment_model") or not method_of(old.info).whole_answers
-    if len(rows.samples) and not judged:
-        rows = replace(rows, samples=_reclustered(rows, rules))
-    flags = ["--match", match, *(["--extract", options.extract] if options.extract else [])]
-    info = _derived(old.info, rules.name, flags, match=match, extract=options.extract)
-    return replace(_kept(old), info=info, rows=rows)
+    keeps_clusters = (
+        old.info.settings.get("entailment_model") or not method_of(old.info).whole_answers
+    )
+    if len(rows.samples) and not keeps_clusters and not plugin:
+        rows = replace(rows, samples=_clustered_again(rows, rules))
+
+    decisive = {"match": match, "extract": options.extract}
+    if plugin:
+        decisive["grader"] = plugin.digest
+    if options.extract:
+        flags += ["--extract", options.extract]
+    return _derived(old, rows, grader.name, flags, decisive)
 
 
-def _warn_of_cut_replies(old: StoredRun, rules: Rules, match: str) -> None:
-    again = f"run the model again with --match {match}{' and --extract' * bool(rules.extract)}"
-    ends = old.rows.predictions["finish_reason"].to_pylist()
-    method = method_of(old.info)
-    if not method.whole_answers and (match != "exact" or rules.extract):
+def _warn_of_cut_replies(old: StoredRun, rules: RuleGrader, flags: list[str]) -> None:
+    remedy = f"run the model again with {shlex.join(flags)}"
+    if rules.extract:
+        remedy += " and --extract"
+    method, run_id = method_of(old.info), old.info.run_id
+    finish_reasons = set(old.rows.predictions["finish_reason"].to_pylist())
+    if not method.whole_answers and (flags != ["--match", "exact"] or rules.extract):
         _log.warning(
             "run %s holds each answer only up to its first wrong token, so these rules miss "
-            "what the model would have said next; %s", old.info.run_id, again,
-        )  # fmt: skip
-    elif method.writes and rules.multiline and {"newline", None} & set(ends):
+            "what the model would have said next; %s",
+            run_id,
+            remedy,
+        )
+    elif method.writes and rules.multiline and finish_reasons & {"newline", None}:
         _log.warning(
             "run %s ended replies at their first newline, so these rules see one line alone; %s",
-            old.info.run_id, again,
-        )  # fmt: skip
+            run_id,
+            remedy,
+        )
 
 
 def _with_expected(rows: Rows, expected: pa.Array) -> Rows:
     """Only the model could tell the cross-entropy of another expected answer, so it goes."""
     predictions, layers = rows.predictions, rows.layers
     changed = predictions["example_id"].filter(pc.not_equal(predictions["expected"], expected))
-    stale = pc.is_in(layers["example_id"], changed)
-    layers = _with(
-        layers, expected_cross_entropy=pc.if_else(stale, None, layers["expected_cross_entropy"])
+    is_stale = pc.is_in(layers["example_id"], changed)
+    cross_entropy = pc.if_else(is_stale, None, layers["expected_cross_entropy"])
+    return replace(
+        rows,
+        predictions=with_columns(predictions, expected=expected),
+        layers=with_columns(layers, expected_cross_entropy=cross_entropy),
     )
-    return replace(rows, predictions=_with(predictions, expected=expected), layers=layers)
 
 
-def _reclustered(rows: Rows, rules: Rules) -> pa.Table:
+def _with_grades(rows: Rows, correct: list[bool | None]) -> Rows:
+    predictions = with_columns(rows.predictions, correct=pa.array(correct, pa.bool_()))
+    return replace(rows, predictions=predictions)
+
+
+def _clustered_again(rows: Rows, rules: RuleGrader) -> pa.Table:
     """The rules also decide which samples mean the same."""
-    said = dict(
-        zip(*rows.predictions.select(["example_id", "emitted"]).to_pydict().values(), strict=True)
-    )
+    predictions = rows.predictions.select(["example_id", "emitted"]).to_pylist()
+    emitted = {row["example_id"]: row["emitted"] for row in predictions}
     samples = []
-    for example_id, drawn in groupby(rows.samples.to_pylist(), lambda row: row["example_id"]):
-        own = list(drawn)
-        found = clusters("", said[example_id], [row["text"] for row in own], by_rules(rules))
-        samples += [row | meaning._asdict() for row, meaning in zip(own, found, strict=True)]
+    for example_id, group in groupby(rows.samples.to_pylist(), lambda row: row["example_id"]):
+        drawn = list(group)
+        meanings = rules.meanings(emitted[example_id], [row["text"] for row in drawn])
+        samples += [row | meaning._asdict() for row, meaning in zip(drawn, meanings, strict=True)]
     return table_of(SAMPLES, samples)
 
 
 def _by_labels(old: StoredRun, given: Any, options: Options) -> StoredRun:
     labels = read_labels(given, options.label_means, old.info.run_id, set(old.rows.example_ids))
-    correct = [labels.get(at) for at in old.rows.predictions["example_id"].to_pylist()]
-    if (missing := correct.count(None)) == len(correct):
+    correct = [labels.get(id_) for id_ in old.rows.predictions["example_id"].to_pylist()]
+    n_missing = correct.count(None)
+    if n_missing == len(correct):
         raise InputError(f"--labels holds no label for any answer of run {old.info.run_id}")
-    if missing:
-        _log.warning("%s of %s answers have no label, and are unlabelled", missing, len(correct))
+    if n_missing:
+        _log.warning("%s of %s answers have no label, and are unlabelled", n_missing, len(correct))
     flags = ["--labels", os.fspath(given) if isinstance(given, str | os.PathLike) else "FILE"]
-    flags += ["--label-means", "wrong"] * (options.label_means == "wrong")
+    if options.label_means == "wrong":
+        flags += ["--label-means", "wrong"]
     digest = hashlib.sha256(json.dumps(correct).encode()).hexdigest()
-    predictions = _with(old.rows.predictions, correct=pa.array(correct, pa.bool_()))
-    info = _derived(old.info, LABELS, flags, labels=digest)
-    return replace(_kept(old), info=info, rows=replace(old.rows, predictions=predictions))
+    return _derived(old, _with_grades(old.rows, correct), LABELS, flags, {"labels": digest})
 
 
-def _with(table: pa.Table, **columns: Any) -> pa.Table:
-    return pa.table([columns.get(n, table[n]) for n in table.column_names], schema=table.schema)
-
-
-def _derived(old: RunInfo, grading: str, flags: list[str], **decisive: str | None) -> RunInfo:
-    """The method is named, since `match` no longer tells how the answers were read."""
-    changes = {"unlabelled": None, "labels": None, **decisive}
-    settings = {name: value for name, value in old.settings.items() if name not in changes}
-    settings |= {name: value for name, value in changes.items() if value}
-    return replace(
-        old,
-        run_id=run_identity(old.run_id, grading, decisive),
-        settings=settings | {"method": method_of(old).name, "graded_from": old.run_id},
-        command=shlex.join(["reslens", "grade", old.run_id, *flags]),
+def _derived(
+    old: StoredRun, rows: Rows, grading: str, flags: list[str], decisive: dict[str, str | None]
+) -> StoredRun:
+    """It keeps what does not depend on the grades: the user's scores, and its detector's."""
+    outdated = {"unlabelled", "labels", "grader", "grader_name", *decisive}
+    settings = {name: value for name, value in old.info.settings.items() if name not in outdated}
+    settings |= {name: value for name, value in decisive.items() if value}
+    # The method is named, since `match` no longer tells how the answers were read.
+    settings |= {"method": method_of(old.info).name, "graded_from": old.info.run_id}
+    info = replace(
+        old.info,
+        run_id=run_identity(old.info.run_id, grading, decisive),
+        settings=settings,
+        command=shlex.join(["reslens", "grade", old.info.run_id, *flags]),
         grading=grading,
     )
+    user_scores = old.scores.filter(~pc.field("signal").isin(list(MEANINGS)))
+    summary = {"detector_source": old.summary.get("detector_source")}
+    costs = {name: {"one_pass": True} for name in one_pass_scores(old.summary)}
+    return StoredRun(info, rows, old.detections, user_scores, summary | {"evaluated": costs})
 
 
 def _stored(database: Database, run: StoredRun, old_id: str) -> RunResult:
@@ -152,21 +190,17 @@ def _stored(database: Database, run: StoredRun, old_id: str) -> RunResult:
     page = claim_report(database, run_id)
     with run_lock(database, run_id):
         with database.reading(patience=None) as connection:
-            old, entry = read_entry(connection, old_id) or {}, read_entry(connection, run_id) or {}
+            old_entry = read_entry(connection, old_id) or {}
+            entry = read_entry(connection, run_id) or {}
         reused = entry.get("status") == "complete"
         if reused and page.exists():
             summary = entry["summary"]
         else:
             aggregated = aggregate(load_run(database, run_id) if reused else run)
-            paths = tuple(filter(None, (old.get("forward_path") or "").split("+")))
+            forward_path = old_entry.get("forward_path")
+            paths = tuple(forward_path.split("+")) if forward_path else ()
             with database.writing() as connection:
                 writes.begin_run(connection, run.info)
                 writes.append_shards(connection, run_id, [ShardRows(run.rows, paths)])
             summary = store_aggregate(database, run_id, aggregated)
     return RunResult.of(run.info, "complete", database, summary=summary, report=page, reused=reused)
-
-
-def _kept(old: StoredRun) -> StoredRun:
-    """What does not depend on the grades: all that its detector said."""
-    summary = {"detector_source": old.summary.get("detector_source")}
-    return StoredRun(old.info, old.rows, old.detections, summary=summary)

@@ -9,7 +9,7 @@ from reslens.cli.signature import Db, Json, with_options
 from reslens.core.options import Options
 
 
-@with_options("match", "extract", "label_means")
+@with_options("match", "extract", "grader", "label_means")
 def grade(
     run: Annotated[str, Argument(help="A run's id, or its first characters.")],
     options: Options,

@@ -65,11 +65,14 @@ def generate(
     if dataset is not None:
         _sweep("generate", [model], [dataset], options, db, detector, dry_run, json)
         return
-    if unused := [*map(flag, options.changed(PromptSource, Cluster)), *["--dry-run"] * dry_run]:
+    unused = [flag(name) for name in options.changed(PromptSource, Cluster)]
+    if dry_run:
+        unused.append("--dry-run")
+    if unused:
         raise InputError(f"{unused[0]} goes with --dataset, not with one prompt")
 
     from reslens.cli.stream import TokenStream, show_generation
-    from reslens.workflows.local import generate_and_store
+    from reslens.workflows.generate import generate_and_store
 
     stream = None if json else TokenStream(str(prompt))
     result, stored = generate_and_store(model, str(prompt), options, db, detector, stream)

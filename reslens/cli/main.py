@@ -4,9 +4,11 @@ import logging
 import os
 import signal
 import sys
-from typing import Annotated
+from collections import Counter
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 import reslens
 from reslens.cli import device, grade, judge, launch, lenses, sql, stored
@@ -32,8 +34,8 @@ _COMMANDS = (
 )
 
 
-def _show_version(asked: bool) -> None:
-    if asked:
+def _show_version(wanted: bool) -> None:
+    if wanted:
         print(f"reslens {reslens.__version__}")
         raise typer.Exit
 
@@ -46,8 +48,20 @@ def _options(
     pass
 
 
-def make_app(asked: str = "") -> typer.Typer:
-    """With every command, or just the one that is asked for: building all takes a while."""
+class _Command(TyperCommand):
+    """Of an option that takes one value and is given several, only the last counts."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        values, _, in_order = self.make_parser(ctx).parse_args(list(args))
+        for parameter, count in Counter(in_order).items():
+            value = values.get(str(parameter.name))
+            if count > 1 and isinstance(value, str):
+                flag = parameter.opts[0]
+                note(f"warning: {flag} is given {count} times, and only {value!r} is used")
+        return super().parse_args(ctx, args)
+
+
+def make_app() -> typer.Typer:
     app = typer.Typer(
         help="See when a language model is unsure, by reading its prediction after every layer.",
         no_args_is_help=True,
@@ -57,9 +71,10 @@ def make_app(asked: str = "") -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )
     app.callback()(_options)
-    for command in [c for c in _COMMANDS if c.__name__.replace("_", "-") == asked] or _COMMANDS:
+    for command in _COMMANDS:
         # A query may begin with "-- a comment".
-        app.command(context_settings={"ignore_unknown_options": command is sql.sql})(command)
+        settings = {"ignore_unknown_options": command is sql.sql}
+        app.command(cls=_Command, context_settings=settings)(command)
     return app
 
 
@@ -78,7 +93,7 @@ def main() -> None:
     try:
         refuse_windows()
         words = [_decoded(argument) for argument in sys.argv[1:]]
-        make_app(*words[:1])(words)
+        app(words)
     except ReslensError as error:
         note(f"error: {error}")
         sys.exit(error.exit_code)

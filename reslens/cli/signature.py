@@ -12,7 +12,7 @@ from typer import Option
 
 from reslens.core.options import DECLARED, Group, flag, keywords, names_of, parse_options
 from reslens.core.terminal import unescape
-from reslens.tasks.grading.graders import GRADERS
+from reslens.tasks.grading.rules import MATCH_RULES
 
 Command = Callable[..., None]
 
@@ -39,14 +39,15 @@ def with_options(*groups: type[Group] | str) -> Callable[[Command], Command]:
             _set_verbosity(options.verbose)
             command(options=options, **given)
 
-        own = [p for p in inspect.signature(command).parameters.values() if p.name != "options"]
-        added = [
-            p.replace(default=False) if p.default is True else p
-            for p in keywords({name: _annotation(name) for name in names})
+        parameters = [
+            parameter.replace(kind=parameter.KEYWORD_ONLY)
+            for parameter in inspect.signature(command).parameters.values()
+            if parameter.name != "options"
         ]
-        own = [p.replace(kind=p.KEYWORD_ONLY) for p in own]
-        parsed.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
-        parsed.__annotations__ = {p.name: p.annotation for p in [*own, *added]}
+        for parameter in keywords({name: _annotation(name) for name in names}):
+            parameters.append(parameter.replace(default=_typed_default(parameter.default)))
+        parsed.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        parsed.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         return parsed
 
     return decorate
@@ -55,12 +56,21 @@ def with_options(*groups: type[Group] | str) -> Callable[[Command], Command]:
 def _annotation(name: str) -> Any:
     declared = DECLARED[name]
     kind: Any = declared.type
-    metavar = "|".join(GRADERS) if name == "match" else declared.metadata["metavar"]
+    metavar = "|".join(MATCH_RULES) if name == "match" else declared.metadata["metavar"]
     for part in (kind, *get_args(kind)):
         if get_origin(part) is Literal:  # checked with the rest, so that all errors read alike
             kind, metavar = str | None, "|".join(get_args(part))
-    option = Option(flag(name), metavar=metavar, help=declared.metadata["help"])
-    return Annotated[str | None if kind is Any else kind, option]
+    if declared.default == ():  # it may be repeated
+        kind = list[str] | None
+    elif kind is Any:
+        kind = str | None
+    return Annotated[kind, Option(flag(name), metavar=metavar, help=declared.metadata["help"])]
+
+
+def _typed_default(default: Any) -> Any:
+    if default is True:  # its flag turns it off
+        return False
+    return None if default == () else default
 
 
 def _meant(name: str, typed: Any) -> Any:

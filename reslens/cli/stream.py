@@ -11,7 +11,7 @@ from reslens.core.escaping import visible
 from reslens.core.terminal import note, say_json
 from reslens.lens import Generation
 from reslens.storage.records import StoredRun
-from reslens.tasks.report.figures.palette import LEGEND, shade
+from reslens.tasks.report.palette import LEGEND, shade
 from reslens.workflows.job import Job
 from reslens.workflows.result import RunResult
 
@@ -31,7 +31,7 @@ class TokenStream:
     def begin(self, job: Job, end_tokens: set[int]) -> None:
         self._opening += "\n" * job.options.chat
         self._hidden = end_tokens if job.method.new_tokens else set()
-        self._turn_end = job.method.cues.turn_end if job.method.new_tokens else ""
+        self._turn_end = job.method.turn_end if job.method.new_tokens else ""
 
     def show(self, tokens: pa.Table, detections: pa.Table) -> None:
         line = Text(visible(self._opening, keep="\n\t"))

@@ -8,6 +8,8 @@ from reslens.core.escaping import visible
 from reslens.core.terminal import note, say, say_json, say_table, short_path
 from reslens.workflows.result import RunResult, columns_in_words
 
+_NEXT_LINE = "\n" + " " * 12  # under the text of a labelled line
+
 
 def as_json(result: RunResult) -> dict[str, Any]:
     fields = asdict(result)
@@ -43,7 +45,7 @@ def _block(result: RunResult, lines: dict[str, str]) -> str:
 
 
 def _wrapped(text: str) -> str:
-    return f"\n{'':12}".join(textwrap.wrap(text, 86, break_on_hyphens=False))
+    return _NEXT_LINE.join(textwrap.wrap(text, 86, break_on_hyphens=False))
 
 
 def _skip_lines(summary: dict[str, Any]) -> dict[str, str]:
@@ -72,7 +74,7 @@ def _run_lines(summary: dict[str, Any]) -> dict[str, str]:
     if caveats := (summary.get("detector_source") or {}).get("caveats"):
         lines["but"] = _wrapped(visible("; ".join(caveats)))
     if warnings := summary.get("warnings"):
-        lines["warning"] = f"\n{'':12}".join(map(_wrapped, warnings))
+        lines["warning"] = _NEXT_LINE.join(map(_wrapped, warnings))
     return lines
 
 
@@ -86,6 +88,9 @@ def _finding_lines(summary: dict[str, Any]) -> dict[str, str]:
     lines["layers"] = _wrapped(summary["verdict"])
     if summary.get("probe_verdict"):
         lines["probe"] = _wrapped(summary["probe_verdict"])
+    for name, signal in (summary.get("evaluated") or {}).items():
+        text = _wrapped(visible(f"{name}: AUC {_auc(signal)}. {signal['verdict']}"))
+        lines["yours"] = f"{lines['yours']}{_NEXT_LINE}{text}" if "yours" in lines else text
     audit = summary["audit"]
     lines["data"] = (
         f"{audit['groups']:,} groups, {audit['duplicate_prompts']:,} repeated prompts, "
@@ -108,10 +113,10 @@ def _plan_lines(plan: dict[str, Any], columns: dict[str, str]) -> dict[str, str]
         "model": f"{plan['parameters']:,} parameters in {plan['dtype']}",
         "prompts": f"{plan['prompts']:,}, and {plan['skipped']:,} to skip",
         **_skip_lines(plan),
-        "tokens": f"{plan['tokens']:,}; {plan['distinct_tokens']:,} with shared prefixes run once",
+        "tokens": _wrapped(_planned_tokens(plan)),
         "shards": f"{plan['shards']:,}",
         "replicas": f"up to {plan['replicas']}, each with {plan['replica']}",
-        "stored": f"up to {plan['rows']:,} layer rows, about {plan['bytes'] / 2**20:,.1f} MB",
+        "stored": _planned_rows(plan),
     }
     lines |= {"not here": _wrapped(plan["problem"])} if plan["problem"] else {}
     if example := plan["example"]:
@@ -122,6 +127,25 @@ def _plan_lines(plan: dict[str, Any], columns: dict[str, str]) -> dict[str, str]
         if example["label"] is not None:
             lines["label"] = "correct" if example["label"] else "wrong"
     return lines
+
+
+def _planned_tokens(plan: dict[str, Any]) -> str:
+    distinct = f"{plan['distinct_tokens']:,} with shared prefixes run once"
+    if plan["total_tokens"] == plan["tokens"]:
+        return f"{plan['tokens']:,}; {distinct}"
+    parts = [f"{plan['tokens']:,} in prompts ({distinct})"]
+    if plan["answer_tokens"]:
+        parts.append(f"{plan['answer_tokens']:,} in answers")
+    if plan["pass_tokens"]:
+        parts.append(f"{plan['pass_tokens']:,} in samples and other passes")
+    return f"up to {plan['total_tokens']:,}: {', '.join(parts)}"
+
+
+def _planned_rows(plan: dict[str, Any]) -> str:
+    rows = f"up to {plan['rows']:,} layer rows"
+    if plan["pass_rows"]:
+        rows += f" and {plan['pass_rows']:,} of samples or states"
+    return f"{rows}, about {plan['bytes'] / 2**20:,.1f} MB"
 
 
 def _show_sweep(results: list[RunResult]) -> None:

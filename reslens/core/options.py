@@ -8,6 +8,7 @@ from dataclasses import Field, dataclass, field, fields
 from typing import Annotated, Any, Literal, Self, TypeVar, dataclass_transform
 
 from reslens.core.errors import InputError
+from reslens.core.plugins import Plugin, load_plugin
 
 DEFAULT_MODEL = "openai-community/gpt2-xl"
 DTYPES = {"float32": 4, "bfloat16": 2, "float16": 2}  # and their bytes
@@ -34,17 +35,33 @@ class Group:
     @classmethod
     def within(cls, options: "Group", **more: Any) -> Self:
         """This group's part of a larger record."""
-        return cls(**{n: getattr(options, n) for n in names_of(cls) if n in DECLARED} | more)
+        values = {name: getattr(options, name) for name in names_of(cls) if name in DECLARED}
+        return cls(**(values | more))
 
 
 def names_of(*groups: type[Group] | str) -> list[str]:
-    each = ([g] if isinstance(g, str) else [f.name for f in fields(g)] for g in groups)  # type: ignore[arg-type]
-    return list(dict.fromkeys(name for names in each for name in names))
+    """The names of these options, and of those in these groups, each once."""
+    names = []
+    for group in groups:
+        if isinstance(group, str):
+            names.append(group)
+        else:
+            names += [declared.name for declared in fields(group)]  # type: ignore[arg-type]
+    return list(dict.fromkeys(names))
 
 
 def _dtype_name(given: object) -> str | None:
     name = str(given).lower().removeprefix("torch.")
     return None if name == "auto" else _DTYPE_ALIASES.get(name, name)
+
+
+def _grader_plugin(given: object) -> Plugin:
+    return load_plugin(given, "--grader", ["question", "reply", "answers"])
+
+
+def _signal_plugins(given: object) -> tuple[Plugin, ...]:
+    signals = given if isinstance(given, list | tuple) else [given]
+    return tuple(load_plugin(signal, "--signal", ["answer"]) for signal in signals)
 
 
 class ModelOptions(Group):
@@ -69,7 +86,9 @@ class Prompting(Group):
 
 
 class Shots(Group):
-    shots: int = option(0, "N", "Put this many worked examples before each prompt.", ge=0)
+    shots: int = option(
+        0, "N", "Put this many worked examples before each prompt.", ge=0, le=100_000
+    )
     shots_from: Any = option(None, "DATASET", "Its first rows are the shots. Default: --dataset.")
     shots_split: str | None = option(None, "NAME", "The split that the shots come from.")
 
@@ -93,6 +112,9 @@ class Grading(Group):
         "for a reply, and in `grade` the stored run's rule.",
     )
     extract: str | None = option(None, "REGEX", "Grade this part of a reply, or its first group.")
+    grader: Any = option(
+        None, "FILE.py:FUNCTION", "Your own grader, in place of --match.", _grader_plugin
+    )
 
 
 class Labelling(Group):
@@ -107,6 +129,14 @@ class Signals(Group):
         None, "ID|FOLDER", "Judges whether two draws mean the same. Default: the --match rule."
     )
     p_true: bool = option(False, None, "Ask the model whether its answer is true.")
+
+
+class OwnSignals(Group):
+    """They are computed from the stored rows, so they are no part of a run's id."""
+
+    signal: Any = option(
+        (), "FILE.py:FUNCTION", "Your own score of an answer; may be repeated.", _signal_plugins
+    )
 
 
 class Scoring(Signals, Labelling, Grading, Writing):
@@ -213,11 +243,12 @@ class Cluster(Group):
     def worker_range(self) -> tuple[int, int | None]:
         if self.workers is None:
             return 1, None
-        found = re.fullmatch(r"([0-9]{1,6})(?::([0-9]{1,6}))?", str(self.workers).strip())
-        least, most = (int(found[1]), int(found[2] or found[1])) if found else (0, 0)
-        if most < max(least, 1):
-            raise InputError(f"--workers {self.workers}: give a number, or MIN:MAX such as 1:8")
-        return max(least, 1), most
+        match = re.fullmatch(r"([0-9]{1,6})(?::([0-9]{1,6}))?", str(self.workers).strip())
+        if match:
+            least, most = max(int(match[1]), 1), int(match[2] or match[1])
+            if least <= most:
+                return least, most
+        raise InputError(f"--workers {self.workers}: give a number, or MIN:MAX such as 1:8")
 
 
 class Resources(Cluster, Device):
@@ -227,7 +258,9 @@ class Resources(Cluster, Device):
     verbose: bool = option(False, None, "Show Ray's and transformers' messages.")
 
 
-class Options(Resources, Fitting, DataOptions, Shots, Settings, LensOption, ModelOptions):
+class Options(
+    Resources, Fitting, DataOptions, Shots, OwnSignals, Settings, LensOption, ModelOptions
+):
     def changed(self, *groups: type[Group] | str) -> dict[str, Any]:
         """The options of these groups that differ from their defaults."""
         values = {name: getattr(self, name) for name in names_of(*groups)}
@@ -235,7 +268,9 @@ class Options(Resources, Fitting, DataOptions, Shots, Settings, LensOption, Mode
 
 
 DECLARED: dict[str, Field[Any]] = {declared.name: declared for declared in fields(Options)}
-RUN_OPTIONS = names_of(ModelOptions, LensOption, Prompting, Shots, Scoring, DataOptions, Resources)
+RUN_OPTIONS = names_of(
+    ModelOptions, LensOption, Prompting, Shots, Scoring, OwnSignals, DataOptions, Resources
+)
 GENERATE_OPTIONS = names_of(Sampling, ModelOptions, LensOption, Prompting, PromptSource, Resources)
 FIT_OPTIONS = names_of(
     Fitting, "text_column", "dataset_config", "split", "sheet", "encoding", ModelOptions, Resources
@@ -251,18 +286,26 @@ _NEEDS = {
 
 def flag(name: str) -> str:
     """An option as it is typed. One that is on by default can only be turned off."""
-    return f"--{'no-' * (DECLARED[name].default is True)}{name.replace('_', '-')}"
+    prefix = "--no-" if DECLARED[name].default is True else "--"
+    return prefix + name.replace("_", "-")
 
 
 def parse_options(allowed: Iterable[str] = DECLARED, /, **given: Any) -> Options:
     """Check each value and how they go together. None stands for an option that is not given."""
-    if unknown := given.keys() - set(allowed):
+    unknown = given.keys() - set(allowed)
+    if unknown:
         raise InputError(f"there is no option {min(unknown)!r}; there are {', '.join(allowed)}")
-    chosen = {n: v for n, v in given.items() if v is not None and v is not DECLARED[n].default}
-    options = Options(**{name: _checked(name, value) for name, value in chosen.items()})
+    checked = {
+        name: _checked(name, value)
+        for name, value in given.items()
+        if value is not None and value is not DECLARED[name].default
+    }
+    options = Options(**checked)
     for name in options.changed(*_NEEDS):
         if not options.changed(_NEEDS[name]):
             raise InputError(f"{flag(name)} goes with {flag(_NEEDS[name])}")
+    if options.grader and options.match:
+        raise InputError("--grader takes the place of --match; give one of them")
     options.worker_range()
     gpus = options.gpus_per_replica
     if gpus and gpus > 1 and gpus % 1:
@@ -274,18 +317,21 @@ def parse_options(allowed: Iterable[str] = DECLARED, /, **given: Any) -> Options
 
 def _is_default(name: str, value: Any) -> bool:
     default = DECLARED[name].default
-    return value is default or (isinstance(value, str | int | float) and value == default)
+    return value is default or (isinstance(value, str | int | float | tuple) and value == default)
 
 
 def _checked(name: str, given: Any) -> Any:
     import pydantic  # too slow for --help
 
     declared = DECLARED[name]
+    tidy = declared.metadata["tidy"]
     if declared.type is Any:
-        return given
+        return tidy(given) if tidy else given
     value = given.item() if getattr(given, "shape", None) == () else given  # numpy's numbers
-    value = os.fspath(value) if isinstance(value, os.PathLike) else value
-    value = tidy(value) if (tidy := declared.metadata["tidy"]) else value
+    if isinstance(value, os.PathLike):
+        value = os.fspath(value)
+    if tidy:
+        value = tidy(value)
     kind: Any = Annotated[declared.type, pydantic.Field(**declared.metadata["limits"])]
     try:  # 1 may stand for True, but "no" and "5" are text
         return pydantic.TypeAdapter(kind).validate_python(value, strict=type(value) in (str, bool))
@@ -298,9 +344,10 @@ def taking(names: Iterable[str]) -> Callable[[T], T]:
     """Show in a function's signature which options its `**options` are."""
 
     def decorate(function: Any) -> Any:
-        *own, rest = (signature := inspect.signature(function)).parameters.values()
-        added = {name: DECLARED[name].type for name in names}
-        function.__signature__ = signature.replace(parameters=[*own, *keywords(added), rest])
+        signature = inspect.signature(function)
+        *named, var_keyword = signature.parameters.values()
+        added = keywords({name: DECLARED[name].type for name in names})
+        function.__signature__ = signature.replace(parameters=[*named, *added, var_keyword])
         return function
 
     return decorate

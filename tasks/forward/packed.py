@@ -8,6 +8,7 @@ are carried from pack to pack.
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -18,11 +19,11 @@ from torch.nn.functional import scaled_dot_product_attention
 from torch.overrides import TorchFunctionMode
 from transformers.cache_utils import Cache, DynamicLayer
 
-from reslens.tasks.forward.prefix_tree import Indices, PrefixTree
+from reslens.tasks.forward.prefix_tree import Indices, PrefixTree, between
 from reslens.tasks.models.blocks import Stack
-from reslens.tasks.prompts.encoding import Tokens
+from reslens.tasks.prompts.encoded import Tokens
 
-Path = list[tuple[Tensor, Tensor]]  # each block's keys and values along one path of the tree
+KeyValues = list[tuple[Tensor, Tensor]]  # each block's keys and values along one path of the tree
 
 
 class _PathLayer(DynamicLayer):
@@ -46,12 +47,12 @@ class _PathLayer(DynamicLayer):
         return keys, values
 
 
-def path_cache(stack: Stack, path: Path, keep: Tensor) -> Any:
+def path_cache(stack: Stack, path: KeyValues, keep: Tensor) -> Any:
     pasts: Sequence[tuple[Tensor, Tensor] | None] = path or [None] * len(stack.blocks)
     return Cache(layers=[_PathLayer(past, keep) for past in pasts])
 
 
-def path_of(cache: Any) -> Path:
+def path_of(cache: Any) -> KeyValues:
     return [(layer.keys, layer.values) for layer in cache.layers]
 
 
@@ -76,13 +77,15 @@ class TreeAttention(TorchFunctionMode):
         ends, queries = tree.ends[columns], stack.tensor(nodes)[:, None]
         visible = (stack.tensor(columns) <= queries) & (queries < stack.tensor(ends))
         self.mask = additive(stack, visible)
-        queried = np.arange(math.ceil(len(nodes) / block) * block).reshape(-1, block)
-        queried = queried.clip(max=len(nodes) - 1)  # (block, query)
-        seen = (columns <= nodes[queried[:, -1:]]) & (ends > nodes[queried[:, :1]])
+        # The last block is filled up with copies of the last node.
+        n_blocks = math.ceil(len(nodes) / block)
+        queried = np.arange(n_blocks * block).reshape(n_blocks, block).clip(max=len(nodes) - 1)
+        first_nodes, last_nodes = nodes[queried[:, :1]], nodes[queried[:, -1:]]
+        is_seen = (columns <= last_nodes) & (ends > first_nodes)  # (block, column)
         # (block, key): those that it sees, and then others, which the mask hides.
-        keys = np.argsort(~seen, axis=1, kind="stable")[:, : seen.sum(1).max()]
+        keys = np.argsort(~is_seen, axis=1, kind="stable")[:, : is_seen.sum(1).max()]
         # Behind a long preamble most keys are seen by all, and copying them would not pay.
-        self._pays = len(keys) > 1 and keys.size <= 4 * len(columns)
+        self._pays = n_blocks > 1 and keys.size <= 4 * len(columns)
         if self._pays:
             self._queries, self._keys = stack.tensor(queried), stack.tensor(keys)
             self._masks = self.mask[0, 0, self._queries[..., None], self._keys[:, None]][:, None]
@@ -97,16 +100,16 @@ class TreeAttention(TorchFunctionMode):
             whole[0].transpose(0, 1)[places.to(whole.device)].transpose(1, 2)
             for whole, places in zip(args, (self._queries, self._keys, self._keys), strict=True)
         )
-        found = func(*blocks, **kwargs | {"attn_mask": self._masks.to(args[0].device)})
+        output = func(*blocks, **kwargs | {"attn_mask": self._masks.to(args[0].device)})
         # Laid out as the model will want it.
-        return found.transpose(1, 2).flatten(0, 1)[None, : args[0].shape[2]].transpose(1, 2)
+        return output.transpose(1, 2).flatten(0, 1)[None, : args[0].shape[2]].transpose(1, 2)
 
 
 class PackedReader:
     def __init__(self, stack: Stack, last_mlp: nn.Module | None = None) -> None:
         self._stack = stack
         self._last_mlp = last_mlp
-        self._preamble: tuple[Tokens, Path] = ((), [])
+        self._preamble: tuple[Tokens, KeyValues] = ((), [])
 
     def forget(self) -> None:
         self._preamble = ((), [])
@@ -114,46 +117,65 @@ class PackedReader:
     def read(
         self, sequences: Sequence[Tokens], pack_size: int, block: int, preamble: int = 0
     ) -> Iterator[Tensor]:
-        """The vectors at each sequence's end, in order, as (sequence, layer, width) pieces.
-
-        `sequences` are sorted and distinct. Their first `preamble` tokens, which all share and
-        none ends in, are remembered for the next call.
-        """
+        """The vectors at the end of each of the sorted and distinct `sequences`, in order."""
         tree = PrefixTree.of(sequences)
-        tokens, path = self._preamble
-        if tokens != sequences[0][:preamble]:
+        return self.read_nodes(tree, tree.leaves, pack_size, block, preamble)
+
+    def read_nodes(
+        self, tree: PrefixTree, wanted: Indices, pack_size: int, block: int, preamble: int = 0
+    ) -> Iterator[Tensor]:
+        """The vectors at the ascending nodes `wanted`, as (node, layer, width) pieces.
+
+        The first `preamble` nodes, which all sequences share and none of which is wanted, are
+        remembered for the next call.
+        """
+        preamble_ids = tuple(tree.tokens[:preamble].tolist())
+        known_ids, path = self._preamble
+        if known_ids != preamble_ids:
             path = []
-            for _, cache in self._packs(tree, 0, preamble, [], pack_size, block):
-                path = path_of(cache)
-            self._preamble = (sequences[0][:preamble], path)
-        for residuals, _ in self._packs(tree, preamble, len(tree), path, pack_size, block):
+            for _, path_so_far in self._packs(tree, wanted, range(preamble), [], pack_size, block):
+                path = path_so_far
+            self._preamble = (preamble_ids, path)
+        rest = range(preamble, len(tree))
+        for residuals, _ in self._packs(tree, wanted, rest, path, pack_size, block):
             yield residuals
 
     def _packs(
-        self, tree: PrefixTree, first: int, last: int, path: Path, pack_size: int, block: int
-    ) -> Iterator[tuple[Tensor, Any]]:
+        self,
+        tree: PrefixTree,
+        wanted: Indices,
+        span: range,
+        path: KeyValues,
+        pack_size: int,
+        block: int,
+    ) -> Iterator[tuple[Tensor, KeyValues]]:
+        """Run the nodes of `span` in packs of even size. All before it are on `path`."""
         stack = self._stack
-        count = math.ceil((last - first) / pack_size)
-        bounds = np.linspace(first, last, count + 1).round().astype(np.int64)
-        ancestors = np.arange(first)
+        n_packs = math.ceil(len(span) / pack_size)
+        bounds = np.linspace(span.start, span.stop, n_packs + 1).round().astype(np.int64)
+        ancestors = np.arange(span.start)
         for start, stop in pairwise(bounds):
             nodes = np.arange(start, stop)
             columns = np.concatenate([ancestors, nodes])
-            keep = np.flatnonzero(tree.ends[columns] > stop)
+            still_needed = np.flatnonzero(tree.ends[columns] > stop)
             attention = TreeAttention(stack, tree, columns, nodes, block)
-            leaves = stack.tensor(tree.leaves[slice(*tree.leaves.searchsorted([start, stop]))])
-            rows = leaves - int(start)
-            cache = path_cache(stack, path, stack.tensor(keep))
-            with attention, _only_at(self._last_mlp, rows):
+            rows = between(wanted, start, stop)
+            cache = path_cache(stack, path, stack.tensor(still_needed))
+            with attention, _only_at(self._last_mlp, stack.tensor(np.unique(rows))):
                 residuals = stack.read(
-                    lambda stream, rows=rows: stream[0, rows.to(stream.device)],  # type: ignore[misc]
+                    partial(select_rows, stack.tensor(rows)),
                     cache,
                     input_ids=stack.tensor(tree.tokens[None, start:stop]),
                     position_ids=stack.tensor(tree.depths[None, start:stop]),
                     attention_mask=attention.mask,
                 )
-            ancestors, path = columns[keep], path_of(cache)
-            yield residuals, cache
+            ancestors, path = columns[still_needed], path_of(cache)
+            yield residuals, path
+
+
+def select_rows(rows: Tensor, stream: Tensor) -> Tensor:
+    """(1, token, width) -> (row, width)"""
+    return stream[0, rows.to(stream.device)]
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from the masks that reach attention when two tokens follow a long stand-in cache
 
 import logging
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -20,7 +21,7 @@ from torch.overrides import TorchFunctionMode
 from reslens.tasks.forward.packed import PackedReader, additive, path_cache, path_of
 from reslens.tasks.models.blocks import Stack
 from reslens.tasks.models.devices import is_out_of_memory
-from reslens.tasks.prompts.encoding import Tokens
+from reslens.tasks.prompts.encoded import Tokens
 
 LONGEST_PACKED = 4096
 _log = logging.getLogger(__name__)
@@ -52,9 +53,14 @@ def check_packing(
     if len(probes) < 3:
         return None, 0
     expected = torch.stack([alone[probe] for probe in probes])
-    for mlp in dict.fromkeys([getattr(stack.blocks[-1], "mlp", None), None]):
-        reader = PackedReader(stack, mlp)
-        if _attempt(lambda r=reader: stack.agree(torch.cat([*r.read(probes, 8, 2)]), expected)):  # type: ignore[misc]
+
+    def agrees(reader: PackedReader) -> bool:
+        return stack.agree(torch.cat(list(reader.read(probes, pack_size=8, block=2))), expected)
+
+    # Running the last MLP only where it is read is quicker, but not every model allows it.
+    for last_mlp in dict.fromkeys([getattr(stack.blocks[-1], "mlp", None), None]):
+        reader = PackedReader(stack, last_mlp)
+        if _attempt(partial(agrees, reader)):
             return reader, longest
     return None, 0
 
@@ -85,7 +91,8 @@ def _reach(stack: Stack, length: int) -> int:
     first, nothing = stack.tensor([0]), stack.tensor([])
     causal = additive(stack, torch.ones(2, 2, dtype=torch.bool, device=stack.device).tril())
     seed = path_cache(stack, [], first)
-    if torch.equal(run(seed, [0, 1], causal), run(path_cache(stack, [], first), [0, 3], causal)):
+    adjacent, apart = run(seed, [0, 1], causal), run(path_cache(stack, [], first), [0, 3], causal)
+    if torch.equal(adjacent, apart):  # it ignores `position_ids`
         return 0
     path = [
         (keys.expand(-1, -1, length - 2, -1), values.expand(-1, -1, length - 2, -1))
@@ -98,12 +105,16 @@ def _reach(stack: Stack, length: int) -> int:
             run(path_cache(stack, path, nothing), [length - 2, length - 1], mask)
         return spy.calls
 
-    ours = additive(stack, (torch.arange(length, device=stack.device) % 3 != 1).expand(2, -1))
-    given, own = attention_under(ours), attention_under(ids.new_ones(1, length))
-    obeyed = all(mask is not None and torch.equal(mask.to(ours.device), ours) for _, mask in given)
-    if not obeyed or not len(given) == len(own) == len(stack.blocks):
+    odd_keys = torch.arange(length, device=stack.device) % 3 != 1  # as no model's own mask is
+    our_mask = additive(stack, odd_keys.expand(2, -1))
+    with_our_mask = attention_under(our_mask)
+    left_to_itself = attention_under(ids.new_ones(1, length))
+    if not len(with_our_mask) == len(left_to_itself) == len(stack.blocks):
         return 0
-    return min(_keys_in_sight(keys, mask) for keys, mask in own)
+    for _, mask in with_our_mask:
+        if mask is None or not torch.equal(mask.to(our_mask.device), our_mask):
+            return 0
+    return min(_keys_in_sight(n_keys, mask) for n_keys, mask in left_to_itself)
 
 
 def _keys_in_sight(keys: int, mask: Tensor | None) -> int:

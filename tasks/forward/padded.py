@@ -4,13 +4,14 @@ from collections.abc import Iterator, Sequence
 
 from torch import Tensor
 
+from reslens.tasks.forward.spans import Span
 from reslens.tasks.models.blocks import Stack
-from reslens.tasks.prompts.encoding import Tokens
+from reslens.tasks.prompts.encoded import Tokens
 
 
 def batches_by_length(lengths: Sequence[int], batch_tokens: int) -> Iterator[list[int]]:
     """Indices, longest first, in batches that hold `batch_tokens` once padded, or one row."""
-    order = sorted(range(len(lengths)), key=lambda at: -lengths[at])
+    order = sorted(range(len(lengths)), key=lambda index: -lengths[index])
     start = 0
     while start < len(order):
         stop = start + max(1, batch_tokens // lengths[order[start]])
@@ -21,26 +22,53 @@ def batches_by_length(lengths: Sequence[int], batch_tokens: int) -> Iterator[lis
 def read_padded(
     stack: Stack, sequences: Sequence[Tokens], batch_tokens: int
 ) -> Iterator[tuple[list[int], Tensor]]:
-    """Indices into the sorted `sequences`, with the (sequence, layer, width) at their ends."""
-    rows: list[list[int]] = []  # a sequence, then those that it starts with and so covers
-    for at in reversed(range(len(sequences))):
-        if rows and sequences[rows[-1][0]][: len(sequences[at])] == sequences[at]:
-            rows[-1].append(at)
+    """Indices into `sequences`, with the (sequence, layer, width) at their ends."""
+    return read_padded_spans(stack, [Span(sequence) for sequence in sequences], batch_tokens)
+
+
+def read_padded_spans(
+    stack: Stack, spans: Sequence[Span], batch_tokens: int
+) -> Iterator[tuple[list[int], Tensor]]:
+    """(position, layer, width) pieces, each with the index of every position's span."""
+    rows = _covering_rows(spans)
+    lengths = [len(spans[row[0]].token_ids) for row in rows]
+    for batch in batches_by_length(lengths, batch_tokens):
+        yield _read_batch(stack, spans, [rows[index] for index in batch])
+
+
+def _covering_rows(spans: Sequence[Span]) -> list[list[int]]:
+    """Each row is a span, and then those that it starts with, which need no row of their own."""
+    rows: list[list[int]] = []
+    longest: Tokens = ()
+    for index in sorted(range(len(spans)), key=lambda index: spans[index], reverse=True):
+        token_ids = spans[index].token_ids
+        if longest[: len(token_ids)] == token_ids:
+            rows[-1].append(index)
         else:
-            rows.append([at])
-    for batch in batches_by_length([len(sequences[row[0]]) for row in rows], batch_tokens):
-        members = [rows[at] for at in batch]
-        yield [at for row in members for at in row], _read_batch(stack, sequences, members)
+            rows.append([index])
+            longest = token_ids
+    return rows
 
 
-def _read_batch(stack: Stack, sequences: Sequence[Tokens], rows: list[list[int]]) -> Tensor:
-    texts = [sequences[row[0]] for row in rows]
-    width = len(texts[0])
-    ends = stack.tensor(
-        [line * width + len(sequences[at]) - 1 for line, row in enumerate(rows) for at in row]
-    )
-    return stack.read(
-        lambda stream: stream.flatten(0, 1)[ends.to(stream.device)],
-        input_ids=stack.tensor([text + text[-1:] * (width - len(text)) for text in texts]),
-        attention_mask=stack.tensor([[1] * len(t) + [0] * (width - len(t)) for t in texts]),
+def _read_batch(
+    stack: Stack, spans: Sequence[Span], rows: list[list[int]]
+) -> tuple[list[int], Tensor]:
+    width = len(spans[rows[0][0]].token_ids)
+    input_ids, attention_mask = [], []
+    span_indices: list[int] = []
+    places: list[int] = []  # in the flattened batch
+    for line, row in enumerate(rows):
+        token_ids = spans[row[0]].token_ids
+        n_padding = width - len(token_ids)
+        input_ids.append(token_ids + token_ids[-1:] * n_padding)
+        attention_mask.append([1] * len(token_ids) + [0] * n_padding)
+        for index in row:
+            end = line * width + len(spans[index].token_ids)
+            places += range(end - spans[index].n_positions, end)
+            span_indices += [index] * spans[index].n_positions
+    wanted = stack.tensor(places)
+    return span_indices, stack.read(
+        lambda stream: stream.flatten(0, 1)[wanted.to(stream.device)],
+        input_ids=stack.tensor(input_ids),
+        attention_mask=stack.tensor(attention_mask),
     )

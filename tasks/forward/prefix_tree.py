@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from reslens.tasks.prompts.encoding import Tokens, shared_length
+from reslens.tasks.prompts.encoded import Tokens, shared_length
 
 Indices = NDArray[np.int64]
 
@@ -19,6 +19,7 @@ class PrefixTree:
     depths: Indices
     ends: Indices
     leaves: Indices  # the node at which each sequence ends, ascending
+    parents: Sequence[int]  # -1 for a sequence's first token
 
     @staticmethod
     def of(sequences: Sequence[Tokens]) -> "PrefixTree":
@@ -27,21 +28,43 @@ class PrefixTree:
         depths: list[int] = []
         ends: list[int] = []
         leaves: list[int] = []
-        path: list[int] = []
-        before: Tokens = ()
-        for sequence in (*sequences, ()):  # the empty one closes the last path
-            shared = shared_length(before, sequence)
-            for node in path[shared:]:
+        parents: list[int] = []
+        path: list[int] = []  # the nodes of the previous sequence
+        previous: Tokens = ()
+        for sequence in sequences:
+            n_shared = shared_length(previous, sequence)
+            for node in path[n_shared:]:
                 ends[node] = len(tokens)
-            new = len(sequence) - shared
-            path[shared:] = range(len(tokens), len(tokens) + new)
-            tokens += sequence[shared:]
-            depths += range(shared, len(sequence))
-            ends += [0] * new
-            leaves.append(len(tokens) - 1)
-            before = sequence
-        columns = (tokens, depths, ends, leaves[:-1])
-        return PrefixTree(*(np.array(column, dtype=np.int64) for column in columns))
+            new_nodes = range(len(tokens), len(tokens) + len(sequence) - n_shared)
+            parents += [path[n_shared - 1] if n_shared else -1, *new_nodes[:-1]]
+            path[n_shared:] = new_nodes
+            tokens += sequence[n_shared:]
+            depths += range(n_shared, len(sequence))
+            ends += [0] * len(new_nodes)
+            leaves.append(new_nodes[-1])
+            previous = sequence
+        for node in path:
+            ends[node] = len(tokens)
+        return PrefixTree(
+            _indices(tokens), _indices(depths), _indices(ends), _indices(leaves), parents
+        )
 
     def __len__(self) -> int:
         return len(self.tokens)
+
+    def last_nodes(self, sequence: int, count: int) -> list[int]:
+        """Those of that sequence's last `count` tokens, in order."""
+        nodes = [int(self.leaves[sequence])]
+        while len(nodes) < count:
+            nodes.append(self.parents[nodes[-1]])
+        return nodes[::-1]
+
+
+def between(nodes: Indices, start: int, stop: int) -> Indices:
+    """Those of the ascending `nodes` that lie in a range, counted from its start."""
+    first, last = nodes.searchsorted([start, stop])
+    return nodes[first:last] - start
+
+
+def _indices(values: list[int]) -> Indices:
+    return np.array(values, dtype=np.int64)

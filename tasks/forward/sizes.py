@@ -1,9 +1,23 @@
 """How much work to take at once, from one budget of memory beyond the weights."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 MEGABYTE = 2**20
 DEFAULT_WORK_MEMORY = 512 * MEGABYTE
+_BYTES_OF_A_LOGIT = 12  # with the scratch space that reducing it takes
+
+
+class _Limits(NamedTuple):
+    pack_tokens: int
+    attention_block: int
+    lens_rows: int  # positions times layers
+    tile: int
+    strip: int  # on a CPU, for each thread
+
+
+_CPU_LIMITS = _Limits(768, 64, 2048, 2**21, 2**18)
+_GPU_LIMITS = _Limits(8192, 128, 8192, 2**26, 2**26)
 
 
 @dataclass(frozen=True)
@@ -28,19 +42,21 @@ class Sizes:
         whose limits are reasoned and not measured.
         """
         if threads is None:
-            pack, block, rows, tile, strip = 8192, 128, 8192, 2**26, 2**26
+            limits = _GPU_LIMITS
         else:
-            pack, block, rows, tile, strip = 768, 64, 2048, 2**21, threads * 2**18
-        residuals = 4 * layers * width
-        per_token = 2 * residuals + 4 * 24 * width  # vectors or keys and values; activations
-        per_position = 8 * residuals + 6 * vocabulary  # the final logits, in two dtypes
-        positions = min(3 * memory // 8 // per_position, rows // max(1, layers - 1))
-        tile = min(tile, memory // 8 // 12)
+            limits = _CPU_LIMITS._replace(strip=threads * _CPU_LIMITS.strip)
+        residual_bytes = 4 * layers * width
+        token_bytes = 2 * residual_bytes + 4 * 24 * width  # vectors or keys and values; activations
+        position_bytes = 8 * residual_bytes + 6 * vocabulary  # the final logits, in two dtypes
+        tokens = max(1, memory // 2 // token_bytes)
+        # Of the lens's half, three quarters hold its positions, and one its tile.
+        positions = min(3 * memory // 8 // position_bytes, limits.lens_rows // max(1, layers - 1))
+        tile = min(limits.tile, memory // 8 // _BYTES_OF_A_LOGIT)
         return Sizes(
-            pack_tokens=max(1, min(memory // 2 // per_token, pack)),
-            attention_block=block,
+            pack_tokens=min(tokens, limits.pack_tokens),
+            attention_block=limits.attention_block,
             lens_positions=max(1, positions),
             tile=tile,
-            strip=min(strip, tile),
-            cached_tokens=max(1, memory // 2 // per_token),
+            strip=min(limits.strip, tile),
+            cached_tokens=tokens,
         )

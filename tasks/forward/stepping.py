@@ -2,6 +2,8 @@
 
 import logging
 from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import pairwise
 from typing import Any, Protocol
 
 import torch
@@ -9,15 +11,17 @@ from torch import Tensor
 from transformers import DynamicCache
 from transformers.cache_utils import Cache, DynamicLayer
 
-from reslens.tasks.forward.packed import Path, additive
+from reslens.tasks.forward.packed import KeyValues, additive, select_rows
 from reslens.tasks.forward.padded import batches_by_length, read_padded
-from reslens.tasks.forward.prefix_tree import PrefixTree
+from reslens.tasks.forward.prefix_tree import PrefixTree, between
+from reslens.tasks.forward.sizes import Sizes
 from reslens.tasks.models.blocks import Stack
 from reslens.tasks.models.devices import is_out_of_memory
-from reslens.tasks.prompts.encoding import Tokens, shared_length
+from reslens.tasks.prompts.encoded import Tokens, shared_length
 
 _SHORTEST_PREAMBLE = 16  # that is worth keeping from batch to batch
 _MOST_TREE_KEYS = 16_384  # every row meets every key, so beyond this attention would dominate
+_WORTH_COPYING = 0.75  # a cache is cut down once less than this share of it is needed
 _log = logging.getLogger(__name__)
 
 
@@ -29,7 +33,7 @@ def _rows(stack: Stack, values: Tensor, rows: list[int]) -> Tensor:
 class Steps(Protocol):
     """Both methods return the vectors at each row's end: (row, layer, width)."""
 
-    def start(self, contexts: Sequence[Tokens]) -> Tensor: ...
+    def start(self, prompts: Sequence[Tokens]) -> Tensor: ...
 
     def advance(self, rows: list[int], tokens: list[int]) -> Tensor:
         """Keep only `rows`, and append one token to each."""
@@ -42,13 +46,19 @@ class CachedSteps:
         self._stack = stack
         self._cache = DynamicCache(config=stack.model.config)
 
-    def start(self, contexts: Sequence[Tokens]) -> Tensor:
-        distinct = {context: at for at, context in enumerate(dict.fromkeys(contexts))}
-        width = max(map(len, distinct))
-        self._mask = self._stack.tensor([[0] * (width - len(c)) + [1] * len(c) for c in distinct])
-        found = self._read([c[:1] * (width - len(c)) + c for c in distinct])
-        self._keep(rows := [distinct[context] for context in contexts])
-        return _rows(self._stack, found, rows)
+    def start(self, prompts: Sequence[Tokens]) -> Tensor:
+        row_of = {prompt: row for row, prompt in enumerate(dict.fromkeys(prompts))}
+        width = max(map(len, row_of))
+        padded, mask = [], []
+        for prompt in row_of:
+            n_padding = width - len(prompt)
+            padded.append(prompt[:1] * n_padding + prompt)
+            mask.append([0] * n_padding + [1] * len(prompt))
+        self._mask = self._stack.tensor(mask)
+        residuals = self._read(padded)
+        rows = [row_of[prompt] for prompt in prompts]
+        self._keep(rows)
+        return _rows(self._stack, residuals, rows)
 
     def advance(self, rows: list[int], tokens: list[int]) -> Tensor:
         self._keep(rows)
@@ -64,7 +74,8 @@ class CachedSteps:
     def _read(self, new: Sequence[Tokens]) -> Tensor:
         inputs = {"input_ids": self._stack.tensor(new), "attention_mask": self._mask}
         if self._stack.takes_positions:
-            inputs["position_ids"] = (self._mask.cumsum(1) - 1).clamp(min=0)[:, -len(new[0]) :]
+            positions = (self._mask.cumsum(1) - 1).clamp(min=0)
+            inputs["position_ids"] = positions[:, -len(new[0]) :]
         return self._stack.read(lambda stream: stream[:, -1].clone(), self._cache, **inputs)
 
 
@@ -74,19 +85,17 @@ class RecomputedSteps:
     def __init__(self, stack: Stack) -> None:
         self._stack = stack
 
-    def start(self, contexts: Sequence[Tokens]) -> Tensor:
-        self._texts = list(contexts)
-        distinct = sorted(set(contexts))
-        room = len(contexts) * max(map(len, contexts))
-        ends = {
-            distinct[at]: vectors
-            for indices, residuals in read_padded(self._stack, distinct, room)
-            for at, vectors in zip(indices, residuals, strict=True)
-        }
-        return torch.stack([ends[context] for context in contexts])
+    def start(self, prompts: Sequence[Tokens]) -> Tensor:
+        self._texts = list(prompts)
+        batch_tokens = len(prompts) * max(map(len, prompts))
+        ends: dict[int, Tensor] = {}
+        for rows, residuals in read_padded(self._stack, prompts, batch_tokens):
+            ends.update(zip(rows, residuals, strict=True))
+        return torch.stack([ends[row] for row in range(len(prompts))])
 
     def advance(self, rows: list[int], tokens: list[int]) -> Tensor:
-        return self.start([(*self._texts[r], t) for r, t in zip(rows, tokens, strict=True)])
+        pairs = zip(rows, tokens, strict=True)
+        return self.start([(*self._texts[row], token) for row, token in pairs])
 
 
 class TreeSteps:
@@ -96,93 +105,125 @@ class TreeSteps:
     computed nor stored twice. It is right wherever packing is.
     """
 
-    def __init__(self, stack: Stack, pack_size: int, preamble: int, known: dict[Tokens, Path]):
+    def __init__(
+        self, stack: Stack, pack_size: int, preamble: int, known: dict[Tokens, KeyValues]
+    ) -> None:
         """`known` keeps the preamble's keys and values from batch to batch."""
         self._stack, self._pack_size = stack, pack_size
         self._preamble, self._known = preamble, known
         self._layers = [DynamicLayer() for _ in stack.blocks]
 
-    def start(self, contexts: Sequence[Tokens]) -> Tensor:
-        tensor, distinct = self._stack.tensor, sorted(set(contexts))
-        tree, preamble = PrefixTree.of(distinct), distinct[0][: self._preamble]
-        path = self._known.get(preamble, [])
-        for layer, (keys, values) in zip(self._layers, path, strict=False):
-            layer.update(keys, values)
-        columns, ends, pieces = tensor(range(len(tree))), tensor(tree.ends), []
+    def start(self, prompts: Sequence[Tokens]) -> Tensor:
+        tensor = self._stack.tensor
+        distinct = sorted(set(prompts))
+        tree = PrefixTree.of(distinct)
+        nodes, ends = tensor(range(len(tree))), tensor(tree.ends)
 
-        def visible(nodes: Tensor, stop: int) -> Tensor:
-            return (columns[:stop] <= nodes[:, None]) & (nodes[:, None] < ends[:stop])
+        def visible(queries: Tensor, n_keys: int) -> Tensor:
+            """(query, key): whether the key is that node or one of its ancestors."""
+            return (nodes[:n_keys] <= queries[:, None]) & (queries[:, None] < ends[:n_keys])
 
-        for start in range(len(preamble) if path else 0, len(tree), self._pack_size):
-            span = slice(start, stop := min(len(tree), start + self._pack_size))
-            leaves = tensor(tree.leaves[slice(*tree.leaves.searchsorted([start, stop]))] - start)
-            mask = visible(columns[span], stop)
-            pieces.append(self._read(tree.tokens[span], tensor(tree.depths[span]), mask, leaves))
-        if preamble and not path:
+        preamble_ids = distinct[0][: self._preamble]
+        n_cached = 0
+        if preamble_ids in self._known:
+            for layer, (keys, values) in zip(self._layers, self._known[preamble_ids], strict=True):
+                layer.update(keys, values)
+            n_cached = len(preamble_ids)
+        pieces = []
+        for start in range(n_cached, len(tree), self._pack_size):
+            stop = min(len(tree), start + self._pack_size)
+            positions = tensor(tree.depths[start:stop])
+            leaves = tensor(between(tree.leaves, start, stop))
+            mask = visible(nodes[start:stop], stop)
+            pieces.append(self._read(tree.tokens[start:stop], positions, mask, leaves))
+        if preamble_ids and not n_cached:
             self._known.clear()
-            self._known[preamble] = self._columns(columns[: len(preamble)])
-        places = {context: at for at, context in enumerate(distinct)}
-        rows = [places[context] for context in contexts]
+            self._known[preamble_ids] = self._cached_at(nodes[: len(preamble_ids)])
+
+        row_of = {prompt: row for row, prompt in enumerate(distinct)}
+        rows = [row_of[prompt] for prompt in prompts]
         self._visible = visible(tensor(tree.leaves[rows]), len(tree))  # (row, key)
         return _rows(self._stack, torch.cat(pieces), rows)
 
     def advance(self, rows: list[int], tokens: list[int]) -> Tensor:
         visible = _rows(self._stack, self._visible, rows)
         if len(rows) < len(self._visible):
-            needed = visible.any(0).nonzero()[:, 0]
-            if 4 * len(needed) < 3 * visible.shape[1]:  # the rest belonged to rows that ended
+            needed = visible.any(0).nonzero()[:, 0]  # the rest belonged to rows that ended
+            if len(needed) < _WORTH_COPYING * visible.shape[1]:
                 visible = visible[:, needed]
-                for layer, kept in zip(self._layers, self._columns(needed), strict=True):
+                for layer, kept in zip(self._layers, self._cached_at(needed), strict=True):
                     layer.keys, layer.values = kept
-        own = torch.eye(len(rows), dtype=torch.bool, device=visible.device)
-        self._visible = torch.cat([visible, own], 1)
-        every = self._stack.tensor(range(len(rows)))
-        return self._read(tokens, visible.sum(1), self._visible, every)
+        new_keys = torch.eye(len(rows), dtype=torch.bool, device=visible.device)
+        self._visible = torch.cat([visible, new_keys], 1)
+        all_rows = self._stack.tensor(range(len(rows)))
+        return self._read(tokens, visible.sum(1), self._visible, all_rows)
 
     def _read(self, tokens: Any, positions: Tensor, visible: Tensor, rows: Tensor) -> Tensor:
         return self._stack.read(
-            lambda stream: stream[0, rows.to(stream.device)],
+            partial(select_rows, rows),
             Cache(layers=list(self._layers)),
             input_ids=self._stack.tensor(tokens)[None],
             position_ids=positions[None],
             attention_mask=additive(self._stack, visible),
         )
 
-    def _columns(self, at: Tensor) -> Path:
-        pairs: list[Any] = [(layer.keys, layer.values) for layer in self._layers]
-        return [(k[..., at.to(k.device), :], v[..., at.to(v.device), :]) for k, v in pairs]
+    def _cached_at(self, columns: Tensor) -> KeyValues:
+        kept = []
+        for layer in self._layers:
+            assert layer.keys is not None and layer.values is not None
+            there = columns.to(layer.keys.device)
+            kept.append((layer.keys[..., there, :], layer.values[..., there, :]))
+        return kept
+
+
+class CheckedModel(Protocol):
+    """What tasks/lens/engine.py has learnt of a model."""
+
+    stack: Stack
+    longest_packed: int
+
+    @property
+    def sizes(self) -> Sizes: ...
+    @property
+    def steps(self) -> type[CachedSteps | RecomputedSteps]: ...
 
 
 class Stepper:
     """Cuts prompts into batches that fit in memory, each with the quickest way to advance it."""
 
-    def __init__(self, engine: Any) -> None:
-        self._engine = engine
-        self._preambles: dict[Tokens, Path] = {}
+    def __init__(self, model: CheckedModel) -> None:
+        self._model = model
+        self._preambles: dict[Tokens, KeyValues] = {}
 
     def forget_preamble(self) -> None:
         self._preambles.clear()
 
     def batches(
-        self, contexts: Sequence[Tokens], new_tokens: int, preamble: int
+        self, prompts: Sequence[Tokens], new_tokens: int, preamble: int
     ) -> Iterator[tuple[Steps, Sequence[int]]]:
-        """`contexts` are sorted, and may repeat. Their first `preamble` tokens are the run's."""
-        engine, sizes = self._engine, self._engine.sizes
-        lengths = [len(context) + new_tokens for context in contexts]
-        preamble = preamble if preamble >= _SHORTEST_PREAMBLE else 0
-        before = [contexts[0][:preamble], *contexts[:-1]]
-        own = [len(c) - shared_length(b, c) for b, c in zip(before, contexts, strict=True)]
-        if max(lengths) > engine.longest_packed or 2 * sum(own) > sum(map(len, contexts)):
+        """`prompts` are sorted, and may repeat. Their first `preamble` tokens are the run's."""
+        model, sizes = self._model, self._model.sizes
+        if preamble < _SHORTEST_PREAMBLE:
+            preamble = 0
+        lengths = [len(prompt) + new_tokens for prompt in prompts]
+        unshared = [
+            len(prompt) - shared_length(previous, prompt)
+            for previous, prompt in pairwise([prompts[0][:preamble], *prompts])
+        ]
+        shares_little = sum(unshared) > sum(map(len, prompts)) / 2
+        if shares_little or max(lengths) > model.longest_packed:
             for batch in batches_by_length(lengths, sizes.cached_tokens):
-                yield engine.steps(engine.stack), batch
+                yield model.steps(model.stack), batch
             return
         # A pack's activations are not held beside this cache, so it may take their share too.
-        room, start = min(2 * sizes.cached_tokens, _MOST_TREE_KEYS), 0
-        while start < len(contexts):
-            stop, keys = start + 1, lengths[start]
-            while stop < len(contexts) and (keys := keys + own[stop] + new_tokens) <= room:
+        max_keys = min(2 * sizes.cached_tokens, _MOST_TREE_KEYS)
+        start = 0
+        while start < len(prompts):
+            stop, n_keys = start + 1, lengths[start]
+            while stop < len(prompts) and n_keys + unshared[stop] + new_tokens <= max_keys:
+                n_keys += unshared[stop] + new_tokens
                 stop += 1
-            steps = TreeSteps(engine.stack, sizes.pack_tokens, preamble, self._preambles)
+            steps = TreeSteps(model.stack, sizes.pack_tokens, preamble, self._preambles)
             yield steps, range(start, stop)
             start = stop
 
@@ -193,12 +234,12 @@ def choose_steps(stack: Stack) -> type[CachedSteps | RecomputedSteps]:
     long, short = tokens[:11], tokens[11:]
     try:
         steps = CachedSteps(stack)
-        found = [
+        stepped = [
             steps.start([long[:-1], short[:-2]])[1],
             steps.advance([0, 1], [long[-1], short[-2]])[1],
             steps.advance([1], [short[-1]])[0],
         ]
-        if stack.agree(torch.stack(found), stack.read_alone(short)[-3:]):
+        if stack.agree(torch.stack(stepped), stack.read_alone(short)[-3:]):
             return CachedSteps
     except Exception as error:  # a model with a cache of its own kind may reject ours in any way
         if is_out_of_memory(error):

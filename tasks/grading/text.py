@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from reslens.tasks.grading.numbers import HANGUL, UNSPACED, Number, normalised, pieces
 
-__all__ = ["UNSPACED", "holds"]
+__all__ = ["UNSPACED", "Word", "content_words", "holds"]
 
 Word = str | Number
 
@@ -51,6 +51,13 @@ def holds(reply: str, answer: str) -> bool:
     is_letter = len(lone) == 1 and isinstance(lone[0], str) and len(lone[0]) == 1
     reply = _UNIT_LETTER.sub("", reply) if is_letter else reply
     return any(_in_a_row(reply, answer, joined) for joined in (True, is_letter))
+
+
+def content_words(text: str) -> tuple[Word, ...]:
+    """Its words and numbers, without articles. A last "a" may be the letter, and stays."""
+    words = _words(_EMPHASIS.sub(r"\2", normalised(text)), True)
+    kept = [word for word in words[:-1] if word not in _ARTICLES]
+    return (*kept, *words[-1:])
 
 
 def _in_a_row(reply: str, answer: str, joined: bool) -> bool:

@@ -5,13 +5,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, Protocol
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from reslens.core.errors import ReslensError, first_line
 from reslens.tasks.forward.packing_check import check_packing
-from reslens.tasks.forward.padded import read_padded
+from reslens.tasks.forward.padded import read_padded, read_padded_spans
+from reslens.tasks.forward.prefix_tree import PrefixTree
 from reslens.tasks.forward.sizes import DEFAULT_WORK_MEMORY, Sizes
+from reslens.tasks.forward.spans import Span
 from reslens.tasks.forward.stepping import CachedSteps, RecomputedSteps, choose_steps
 from reslens.tasks.lens.fused import Trial, sum_fused, try_kernel
 from reslens.tasks.lens.reading import Reading, read_lens
@@ -21,17 +24,18 @@ from reslens.tasks.models.blocks import (
     Stack,
     UnsupportedModelError,
     context_length,
+    integers,
     refuse_other_kinds,
 )
 from reslens.tasks.models.devices import is_out_of_memory
 from reslens.tasks.models.rounding import difference, widened
-from reslens.tasks.prompts.encoding import Tokens
+from reslens.tasks.prompts.encoded import Tokens
 
 # A shorter shared prefix costs less inside each pack than in a pass of its own.
 _SHORTEST_PREAMBLE = 32
 
 
-class Fitted(Protocol):
+class LayerMaps(Protocol):
     def features(self, readout: Readout, residuals: Tensor) -> Tensor:
         """(position, layer, width) -> the head's inputs, (position, layer, feature)."""
 
@@ -43,7 +47,8 @@ class Engine:
         refuse_other_kinds(model.config)
         self.context_length = context_length(model.config)
         self.paths: set[str] = set()  # those taken so far
-        self.fitted: Fitted | None = None  # reads the layers before the last in the readout's place
+        # A fitted lens, which reads the layers before the last in the readout's place.
+        self.fitted: LayerMaps | None = None
         try:
             self.stack = Stack(model)
             if self.stack.device.type not in ("cpu", "cuda", "meta"):  # the last is refused below
@@ -59,10 +64,9 @@ class Engine:
                 raise
             raise UnsupportedModelError(f"a trial run fails: {first_line(error)}") from error
         self._packed, self.longest_packed = packing
-        on_gpu, depth = self.readout.weight.is_cuda, len(self.stack.blocks)
-        self.trial = (
-            try_kernel(self.readout, self.sizes, depth) if on_gpu else Trial("it needs a GPU")
-        )
+        self.trial = Trial("it needs a GPU")
+        if self.readout.weight.is_cuda:
+            self.trial = try_kernel(self.readout, self.sizes, len(self.stack.blocks))
 
     @property
     def sizes(self) -> Sizes:
@@ -79,24 +83,30 @@ class Engine:
         if self._packed:
             self._packed.forget()
 
-    def residuals(
-        self, sequences: Sequence[Tokens], preamble: int = 0
-    ) -> Iterator[tuple[Sequence[Tokens], Tensor]]:
+    def read_spans(
+        self, spans: Sequence[Span], preamble: int = 0
+    ) -> Iterator[tuple[Sequence[int], Tensor]]:
+        """(position, layer, width) pieces, each with the index of every position's span.
+
+        A span's positions come in order. Prefixes that spans share are run once, and the first
+        `preamble` tokens, which all share and none wants, are kept for the next call.
+        """
+        limit = self.longest_packed
+        short = {index: span for index, span in enumerate(spans) if len(span.token_ids) <= limit}
+        long = [index for index in range(len(spans)) if index not in short]
+        if short:
+            self.paths.add("packed")
+            yield from self._read_packed(short, preamble)
+        long_spans = [spans[index] for index in long]
+        for places, piece in read_padded_spans(self.stack, long_spans, self.sizes.pack_tokens):
+            self.paths.add("padded")
+            yield [long[place] for place in places], piece
+
+    def residuals(self, sequences: Sequence[Tokens]) -> Iterator[tuple[Sequence[Tokens], Tensor]]:
         """The vectors at the end of each distinct sequence, as (sequence, layer, width) pieces."""
         distinct = sorted(set(sequences))
-        short = [sequence for sequence in distinct if len(sequence) <= self.longest_packed]
-        long = [sequence for sequence in distinct if len(sequence) > self.longest_packed]
-        sizes = self.sizes
-        if short and self._packed:
-            self.paths.add("packed")
-            done = 0
-            shared = preamble if preamble >= _SHORTEST_PREAMBLE else 0
-            for piece in self._packed.read(short, sizes.pack_tokens, sizes.attention_block, shared):
-                yield short[done : done + len(piece)], piece
-                done += len(piece)
-        for indices, piece in read_padded(self.stack, long, sizes.pack_tokens):
-            self.paths.add("padded")
-            yield [long[at] for at in indices], piece
+        for indices, piece in self.read_spans([Span(sequence) for sequence in distinct]):
+            yield [distinct[index] for index in indices], piece
 
     def read(
         self,
@@ -137,6 +147,35 @@ class Engine:
         for rows in vectors.split(self.sizes.lens_positions):
             yield self.readout.logits(self.readout.features(rows))
 
+    def log_probabilities(self, vectors: Tensor, rows: list[int], tokens: list[int]) -> list[float]:
+        """Of each token, after its row of the last layer's (row, width)."""
+        totals = torch.cat([logits.logsumexp(1) for logits in self.final_logits(vectors)])
+        row_index, token_ids = integers(rows, totals.device), integers(tokens, totals.device)
+        features = self.readout.features(vectors)[row_index, None]  # (token, 1, feature)
+        return (self.readout.logit_of(features, token_ids)[:, 0] - totals[row_index]).tolist()
+
+    def _read_packed(
+        self, spans: dict[int, Span], preamble: int
+    ) -> Iterator[tuple[Sequence[int], Tensor]]:
+        assert self._packed is not None
+        sequences = sorted({span.token_ids for span in spans.values()})
+        tree = PrefixTree.of(sequences)
+        place_of = {sequence: place for place, sequence in enumerate(sequences)}
+        wanted = []
+        for index, span in spans.items():
+            nodes = tree.last_nodes(place_of[span.token_ids], span.n_positions)
+            wanted += [(node, index) for node in nodes]
+        all_nodes, span_indices = zip(*sorted(wanted), strict=True)
+
+        sizes, start = self.sizes, 0
+        if preamble < _SHORTEST_PREAMBLE:
+            preamble = 0
+        for piece in self._packed.read_nodes(
+            tree, np.array(all_nodes), sizes.pack_tokens, sizes.attention_block, preamble
+        ):
+            yield span_indices[start : start + len(piece)], piece
+            start += len(piece)
+
     def _default_memory(self) -> int:
         device = self.readout.weight.device
         if device.type != "cuda":
@@ -149,25 +188,30 @@ class Engine:
         """Compare the lens with the model's own logits, and padded batches with single prompts."""
         stack = self.stack
         tokens = stack.probe_tokens(12)
-        texts = [tokens[:10], (*tokens[:2], *tokens[10:])]
-        alone = {t[: at + 1]: v for t in texts for at, v in enumerate(stack.read_alone(t))}
-        end = alone[texts[0]][None]
-        self._width: int = end.shape[-1]
+        text, branch = tokens[:10], (*tokens[:2], *tokens[10:])
+        alone: dict[Tokens, Tensor] = {}  # each prefix's (layer, width)
+        for sequence in (text, branch):
+            for length, vectors in enumerate(stack.read_alone(sequence), start=1):
+                alone[sequence[:length]] = vectors
+        self._width: int = alone[text].shape[-1]
 
-        own, ours = stack.own_logits(texts[0]), next(self.final_logits(end[:, -1]))[0]
-        if not own.isfinite().all():
+        model_logits = stack.own_logits(text)
+        lens_logits = next(self.final_logits(alone[text][None, -1]))[0]
+        if not model_logits.isfinite().all():
             raise UnsupportedModelError(overflow_message(stack.dtype))
-        if not stack.agree(ours, own):
+        if not stack.agree(lens_logits, model_logits):
             raise self._mismatch("the lens at its last layer differs from its own logits")
 
         # A fast path has a slower one to fall back on, and gets no such allowance.
         embeddings = stack.model.get_input_embeddings()
-        self.tolerance = widened(stack.tolerance, embeddings, lambda: stack.read_alone(texts[0]))
+        self.tolerance = widened(stack.tolerance, embeddings, lambda: stack.read_alone(text))
+        # Each comparison is written so that NaN fails it.
         if not difference(alone[tokens[:2]], stack.read_alone(tokens[:2])[-1]) <= self.tolerance:
             raise self._mismatch("it is not causal: a token sees the ones after it")
-        for indices, found in read_padded(stack, probes := sorted(alone), 64):
-            expected = torch.stack([alone[probes[at]] for at in indices])
-            if not difference(found, expected) <= self.tolerance:
+        prefixes = sorted(alone)
+        for indices, batched in read_padded(stack, prefixes, 64):
+            expected = torch.stack([alone[prefixes[index]] for index in indices])
+            if not difference(batched, expected) <= self.tolerance:
                 raise self._mismatch("a prompt's numbers change when it is in a batch")
         return alone
 

@@ -20,7 +20,7 @@ from reslens.tasks.lens.readout import Readout
 from reslens.tasks.models.blocks import Stack, UnsupportedModelError
 from reslens.tasks.models.devices import is_out_of_memory
 from reslens.tasks.models.sublayers import StreamWrite, find_writes, main_output
-from reslens.tasks.prompts.encoding import Tokens
+from reslens.tasks.prompts.encoded import Tokens
 
 
 @dataclass(frozen=True, eq=False)

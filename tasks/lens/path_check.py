@@ -17,7 +17,7 @@ from reslens.tasks.lens.readout import Readout
 from reslens.tasks.lens.tiles import Summer, sum_tiles
 from reslens.tasks.models.blocks import Stack
 from reslens.tasks.models.rounding import EXACT, difference
-from reslens.tasks.prompts.encoding import Tokens
+from reslens.tasks.prompts.encoded import Tokens
 
 # The lens may err by this share of the largest logit.
 _LENS_TOLERANCE = 1e-4

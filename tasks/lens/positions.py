@@ -11,7 +11,7 @@ from torch import Tensor
 from reslens.core.errors import ReslensError
 from reslens.tasks.lens.engine import Engine
 from reslens.tasks.lens.readout import overflow_message
-from reslens.tasks.prompts.encoding import Tokens
+from reslens.tasks.prompts.encoded import Tokens
 from reslens.tasks.prompts.token_text import TokenText
 
 _CANDIDATES = 3

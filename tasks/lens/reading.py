@@ -1,7 +1,7 @@
 """The logit lens: every measure of every layer. Only the final distribution is ever whole."""
 
 from collections.abc import Callable, Sequence
-from types import SimpleNamespace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
@@ -15,54 +15,90 @@ from reslens.tasks.models.blocks import integers
 ALTERNATIVES = 5
 
 
-class _Seen(NamedTuple):
+class _Observed(NamedTuple):
     logits: Reduced  # (position, layer)
     residuals: Tensor  # (position, layer, width)
     emitted: Tensor  # (position, 1)
 
 
-def _rank(seen: _Seen) -> Tensor:
-    beaten = seen.logits.above.nan_to_num().long().clamp(min=1)
-    return torch.where(seen.logits.top == seen.emitted, 1, beaten + 1)
+def _cross_entropy(observed: _Observed) -> Tensor:
+    return observed.logits.cross_entropy(observed.logits.emitted_logit)
 
 
-def _step_angle(seen: _Seen) -> Tensor:
-    units = torch.nn.functional.normalize(seen.residuals, dim=-1)
+def _kl_to_final(observed: _Observed) -> Tensor:
+    final_entropy = observed.logits.entropy[:, -1:]
+    return (observed.logits.from_final - final_entropy).clamp(min=0)
+
+
+def _rank(observed: _Observed) -> Tensor:
+    n_above = observed.logits.above.nan_to_num().long().clamp(min=1)
+    return torch.where(observed.logits.top == observed.emitted, 1, n_above + 1)
+
+
+def _step_size(observed: _Observed) -> Tensor:
+    steps = observed.residuals - observed.residuals.roll(1, dims=1)
+    lengths: Tensor = steps.norm(dim=-1)
+    return lengths
+
+
+def _step_angle(observed: _Observed) -> Tensor:
+    units = torch.nn.functional.normalize(observed.residuals, dim=-1)
     before = units.roll(1, dims=1)
     # Unlike acos of the cosine, this stays exact for small angles.
     return 2 * torch.atan2((units - before).norm(dim=-1), (units + before).norm(dim=-1))
 
 
-# Each gives (position, layer), and is stored in the column of `layers` that has its name.
-# Layer 0 has no step, and holds the whole way to the last layer in its place.
-MEASURES: dict[str, Callable[[_Seen], Tensor]] = {
-    "cross_entropy": lambda s: s.logits.cross_entropy(s.logits.emitted_logit),
-    "entropy": lambda s: s.logits.entropy,
-    "kl_to_final": lambda s: (s.logits.from_final - s.logits.entropy[:, -1:]).clamp(min=0),
+# Each gives the field of `Reading`, and the column of `layers`, that has its name.
+MEASURES: dict[str, Callable[[_Observed], Tensor]] = {
+    "cross_entropy": _cross_entropy,
+    "entropy": lambda observed: observed.logits.entropy,
+    "kl_to_final": _kl_to_final,
     "rank": _rank,
-    "top_token_id": lambda s: s.logits.top,
-    "step_size": lambda s: (s.residuals - s.residuals.roll(1, dims=1)).norm(dim=-1),
+    "top_token_id": lambda observed: observed.logits.top,
+    "step_size": _step_size,
     "step_angle": _step_angle,
 }
 
 
-class Reading(SimpleNamespace):
-    """The lens at some positions: a tensor for each measure, and those that `read_lens` adds."""
+@dataclass(frozen=True, eq=False)
+class Reading:
+    """The lens at some positions, with a row for each token that was expected at each."""
+
+    # (row, layer)
+    cross_entropy: Tensor
+    expected_cross_entropy: Tensor
+    entropy: Tensor
+    kl_to_final: Tensor
+    rank: Tensor
+    top_token_id: Tensor
+    # Layer 0 has no step, and holds the whole way to the last layer in its place.
+    step_size: Tensor
+    step_angle: Tensor
+    # (row,), of the final layer
+    token_id: Tensor
+    margin: Tensor
+    # (row, alternative), of the final layer
+    alternative_ids: Tensor
+    alternative_probabilities: Tensor
 
     @staticmethod
     def concat(parts: Sequence["Reading"]) -> "Reading":
-        """Also moves them to the CPU: the one point at which a GPU is waited for."""
-        names = vars(parts[0])
-        return Reading(**{n: torch.cat([getattr(p, n).cpu() for p in parts]) for n in names})
+        """Also moves them to the CPU."""
+        joined = {}
+        for name in vars(parts[0]):
+            joined[name] = torch.cat([getattr(part, name).cpu() for part in parts])
+        return Reading(**joined)
 
-    def take(self, positions: Sequence[int] | Tensor) -> "Reading":
-        rows = torch.as_tensor(positions, dtype=torch.long)
-        return Reading(**{name: column[rows] for name, column in vars(self).items()})
+    def take(self, rows: Sequence[int]) -> "Reading":
+        index = torch.as_tensor(rows, dtype=torch.long)
+        return Reading(**{name: column[index] for name, column in vars(self).items()})
 
     def finite(self) -> Tensor:
-        """(position,): whether all of a position's numbers are usable."""
-        columns = vars(self).values()
-        return torch.stack([c.reshape(len(c), -1).isfinite().all(1) for c in columns]).all(0)
+        """(row,): whether all of a row's numbers are usable."""
+        by_field = [
+            field.reshape(len(field), -1).isfinite().all(1) for field in vars(self).values()
+        ]
+        return torch.stack(by_field).all(0)
 
 
 def read_lens(
@@ -87,21 +123,22 @@ def read_lens(
 
     last = reduce_final(final, top, tokens, sizes)
     earlier = reduce_earlier(readout, features[:, :-1].contiguous(), tokens, final, sizes, summer)
-    layers = Reduced(*(torch.cat([e, f[:, None]], 1) for e, f in zip(earlier, last, strict=True)))
-    seen = _Seen(layers, residuals.to(device).float(), tokens[:, None])
-    rows = integers([at for at, own in enumerate(expected) for _ in own], device)
-    reading = Reading(
-        **{name: measure(seen) for name, measure in MEASURES.items()},
-        token_id=tokens,
-        margin=best[:, 0] - best[:, 1],
-        alternative_ids=best_ids,
-        alternative_probabilities=final.gather(1, best_ids),
-    ).take(rows)
+    pairs = zip(earlier, last, strict=True)
+    logits = Reduced(*(torch.cat([before, at_end[:, None]], 1) for before, at_end in pairs))
+    observed = _Observed(logits, residuals.to(device).float(), tokens[:, None])
+    by_position = {name: measure(observed) for name, measure in MEASURES.items()}
+    by_position["token_id"] = tokens
+    by_position["margin"] = best[:, 0] - best[:, 1]
+    by_position["alternative_ids"] = best_ids
+    by_position["alternative_probabilities"] = final.gather(1, best_ids)
 
-    wanted = integers([token for own in expected for token in own], device)
-    spans = zip(rows.split(len(features)), wanted.split(len(features)), strict=True)
-    logits = torch.cat([readout.logit_of(features[at], token) for at, token in spans])
-    other = Reduced(*(column[rows] for column in layers)).cross_entropy(logits)
-    is_emitted = (wanted == reading.token_id)[:, None]
-    reading.expected_cross_entropy = torch.where(is_emitted, reading.cross_entropy, other)
-    return reading
+    positions = integers([place for place, ids in enumerate(expected) for _ in ids], device)
+    expected_ids = integers([token for ids in expected for token in ids], device)
+    by_row = {name: values[positions] for name, values in by_position.items()}
+    # In parts, so that the features are never held more than twice.
+    parts = zip(positions.split(len(features)), expected_ids.split(len(features)), strict=True)
+    expected_logits = torch.cat([readout.logit_of(features[part], ids) for part, ids in parts])
+    computed = Reduced(*(field[positions] for field in logits)).cross_entropy(expected_logits)
+    is_emitted = (expected_ids == by_row["token_id"])[:, None]
+    by_row["expected_cross_entropy"] = torch.where(is_emitted, by_row["cross_entropy"], computed)
+    return Reading(**by_row)

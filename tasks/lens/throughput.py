@@ -13,7 +13,7 @@ from reslens.tasks.lens.engine import Engine
 from reslens.tasks.lens.reading import Reading
 from reslens.tasks.models.blocks import vocabulary_of
 from reslens.tasks.models.products import linear
-from reslens.tasks.prompts.encoding import Tokens
+from reslens.tasks.prompts.encoded import Tokens
 
 _SHORTEST_TIMING = 1.0  # seconds
 _MOST_PROMPTS = 2**15

@@ -1,1 +1,1 @@
-"""The ways to get an answer from a model, and the replica that runs them."""
+"""What to ask a model, for each way of getting an answer. Importing a method loads no torch."""

@@ -1,15 +1,16 @@
 """A text that exists already, read in one pass as if the model had written it."""
 
-from collections.abc import Mapping
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any, ClassVar
+from collections.abc import Sequence
+from typing import Any, ClassVar
 
 from reslens.core.errors import InputError
 from reslens.core.options import Options
-from reslens.tasks.methods.method import Answer, Example, Method
-
-if TYPE_CHECKING:
-    from reslens.tasks.methods.reader import Reader
+from reslens.tasks.data.example import Example
+from reslens.tasks.methods.answer import Answer
+from reslens.tasks.methods.method import Method, request_for
+from reslens.tasks.methods.reader import Reader, Trace
+from reslens.tasks.methods.reply import GREEDY
+from reslens.tasks.prompts.encoded import Encoded
 
 
 class Given(Method):
@@ -18,28 +19,28 @@ class Given(Method):
         "Each answer was supplied, and the layers are read at every one of its tokens as if the "
         "model had written it. An answer's score is the mean over its tokens."
     )
-    records = ("match", "single_token", "max_new_tokens")
+    default_match = "text"
+    uses = ("match", "single_token", "max_new_tokens")
 
     @classmethod
-    def wanted(cls, options: Options) -> bool:
-        return options.response_column is not None
+    def wanted(cls, options: Options, has_responses: bool) -> bool:
+        return has_responses or options.response_column is not None
 
     @classmethod
-    def settle(cls, options: Options, context_length: int | None = None) -> Options:
-        """Only samples are written."""
-        options = replace(options, match=options.match or "text")
-        settled = super().settle(options, context_length)
-        return settled if options.samples else replace(settled, max_new_tokens=None)
+    def defaults(cls, options: Options, context_length: int | None) -> dict[str, Any]:
+        defaults = super().defaults(options, context_length)
+        if not options.samples:  # nothing else is written
+            defaults["max_new_tokens"] = None
+        return defaults
 
-    def response(self, example: Mapping[str, Any]) -> str:
-        return example["response"] or ""
+    def response(self, example: Example) -> str:
+        return example.response or ""
 
-    def read(self, reader: "Reader", examples: list[Example]) -> list[Answer]:
-        answers = [
-            Answer(e, e["continuation_ids"][0], e["said"], thinking=e["thinking"]) for e in examples
+    def answer(self, reader: Reader, examples: Sequence[Encoded]) -> list[Answer]:
+        return [
+            Answer(encoded, trace, encoded.given_text or "", thinking=encoded.thinking)
+            for encoded, trace in zip(examples, _follow(reader, examples), strict=True)
         ]
-        reader.follow(answers)
-        return answers
 
 
 class Follow(Method):
@@ -47,28 +48,31 @@ class Follow(Method):
     description = "The text was given, and the layers are read as if the model had written it."
     kind = command = "generate"
     free_text = True
-    records = ("temperature", "top_p", "seed", "text")
+    uses = ("temperature", "top_p", "seed", "text")
     refuses: ClassVar[tuple[str, ...]] = ("thinking",)
     named_in_settings = False
 
     @classmethod
-    def wanted(cls, options: Options) -> bool:
+    def wanted(cls, options: Options, has_responses: bool) -> bool:
         return options.text is not None
 
     @classmethod
-    def settle(cls, options: Options, context_length: int | None = None) -> Options:
+    def defaults(cls, options: Options, context_length: int | None) -> dict[str, Any]:
         if not str(options.text).strip(" "):
             raise InputError("--text is empty: give the continuation to score")
         if options.samples_text:
             raise InputError("--text scores a given continuation, so nothing can be sampled")
-        return replace(super().settle(options), temperature=0.0, top_p=1.0, seed=None)
+        return GREEDY
 
-    def continuations(self, example: Mapping[str, Any]) -> list[str]:
+    def continuations(self, example: Example) -> list[str]:
         return [str(self.settings.text)]
 
-    def read(self, reader: "Reader", examples: list[Example]) -> list[Answer]:
-        answers = [Answer(example, example["continuation_ids"][0]) for example in examples]
-        reader.follow(answers)
-        for answer in answers:
-            answer.emitted = reader.text(*answer.tokens)
-        return answers
+    def answer(self, reader: Reader, examples: Sequence[Encoded]) -> list[Answer]:
+        return [
+            Answer(encoded, trace, reader.spell(trace.token_ids))
+            for encoded, trace in zip(examples, _follow(reader, examples), strict=True)
+        ]
+
+
+def _follow(reader: Reader, examples: Sequence[Encoded]) -> list[Trace]:
+    return reader.follow([request_for(encoded, encoded.continuation_ids) for encoded in examples])

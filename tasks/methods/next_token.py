@@ -1,14 +1,12 @@
 """Would greedy decoding spell the answer? One forward pass tells."""
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
 from reslens.core.options import Options
-from reslens.tasks.methods.method import Answer, Example, Method
-from reslens.tasks.prompts.encoding import Tokens
-
-if TYPE_CHECKING:
-    from reslens.tasks.methods.reader import Reader
+from reslens.tasks.methods.answer import Answer
+from reslens.tasks.methods.method import Method, request_for
+from reslens.tasks.methods.reader import Reader
+from reslens.tasks.prompts.encoded import Encoded
 
 
 class NextToken(Method):
@@ -23,32 +21,22 @@ class NextToken(Method):
     named_in_settings = False
 
     @classmethod
-    def wanted(cls, options: Options) -> bool:
+    def wanted(cls, options: Options, has_responses: bool) -> bool:
         return True
 
-    def read(self, reader: "Reader", examples: list[Example]) -> list[Answer]:
-        answers = [Answer(example) for example in examples]
-        later = reader.predict(answers, {s for e in examples for s in _inside_answers(e)})
-        needed = sorted({s for a in answers for s in _inside_answers(a.example, a.tokens[0])})
-        greedy = dict(zip(needed, reader.likeliest([later[s] for s in needed]), strict=True))
-        spelled = [_spell(answer, greedy) for answer in answers]
-        finite = [(a, own) for a, own in zip(answers, spelled, strict=True) if -1 not in own]
-        for answer, tokens in finite:
-            answer.emitted, answer.unled = reader.text(*tokens), reader.text(tokens[0])
-            answer.accepted = [reader.text(*ids) for ids in answer.example["answer_ids"]]
-        return [answer for answer, _ in finite]
-
-
-def _inside_answers(example: Example, first: int | None = None) -> Iterator[Tokens]:
-    """The prompt with each unfinished start of an answer, or of those that begin with `first`."""
-    for answer in example["answer_ids"]:
-        if first in (None, answer[0]):
-            yield from ((*example["context"], *answer[:n]) for n in range(1, len(answer)))
-
-
-def _spell(answer: Answer, greedy: dict[Tokens, int]) -> list[int]:
-    """What greedy decoding says until it finishes an accepted answer or leaves them all."""
-    spelled, accepted = answer.tokens[:1], answer.example["answer_ids"]
-    while spelled not in accepted and any(ids[: len(spelled)] == spelled for ids in accepted):
-        spelled.append(greedy[(*answer.example["context"], *spelled)])
-    return spelled
+    def answer(self, reader: Reader, examples: Sequence[Encoded]) -> list[Answer]:
+        requests = [request_for(encoded, encoded.answer_ids) for encoded in examples]
+        answers = []
+        for encoded, prediction in zip(examples, reader.predict(requests), strict=True):
+            if prediction.token_ids is None:
+                continue
+            answers.append(
+                Answer(
+                    encoded,
+                    prediction.trace,
+                    reader.spell(prediction.token_ids),
+                    unforced_text=reader.spell(prediction.trace.token_ids),
+                    accepted_spellings=[reader.spell(ids) for ids in encoded.answer_ids],
+                )
+            )
+        return answers

@@ -2,21 +2,24 @@
 
 from reslens.core.options import DECLARED, Options
 from reslens.storage.records import RunInfo
-from reslens.tasks.methods.choices import Choices
+from reslens.tasks.methods.choices import MultipleChoice
 from reslens.tasks.methods.given import Follow, Given
 from reslens.tasks.methods.method import Method
 from reslens.tasks.methods.next_token import NextToken
 from reslens.tasks.methods.reply import Generate, Reply
 
-METHODS: tuple[type[Method], ...] = (Follow, Generate, Choices, Given, Reply, NextToken)
+METHODS: tuple[type[Method], ...] = (Follow, Generate, MultipleChoice, Given, Reply, NextToken)
 
 
-def choose_method(kind: str, options: Options) -> type[Method]:
-    return next(method for method in METHODS if method.kind == kind and method.wanted(options))
+def choose_method(kind: str, options: Options, has_responses: bool = False) -> type[Method]:
+    of_kind = (method for method in METHODS if method.kind == kind)
+    return next(method for method in of_kind if method.wanted(options, has_responses))
 
 
 def method_of(info: RunInfo) -> type[Method]:
-    """The method of a stored run."""
-    named = (method for method in METHODS if method.name == info.settings.get("method"))
+    """The method of a stored run. The first release's are known by their settings."""
+    for method in METHODS:
+        if method.name == info.settings.get("method"):
+            return method
     options = Options(**{name: value for name, value in info.settings.items() if name in DECLARED})
-    return next(named, None) or choose_method(info.kind, options)
+    return choose_method(info.kind, options)

@@ -1,14 +1,15 @@
 """The model writes its answer, or a free text, and every layer is read at every token."""
 
-import secrets
-from dataclasses import replace
-from typing import TYPE_CHECKING, ClassVar
+from collections.abc import Sequence
+from typing import Any, ClassVar
 
 from reslens.core.options import Options
-from reslens.tasks.methods.method import Answer, Example, Method
+from reslens.tasks.methods.answer import Answer
+from reslens.tasks.methods.method import Method, request_for
+from reslens.tasks.methods.reader import Completion, Reader
+from reslens.tasks.prompts.encoded import Encoded
 
-if TYPE_CHECKING:
-    from reslens.tasks.methods.reader import Reader
+GREEDY = {"temperature": 0.0, "top_p": 1.0, "seed": None}
 
 
 class Reply(Method):
@@ -17,28 +18,35 @@ class Reply(Method):
         "The model wrote each reply, always taking its likeliest token. The layers are read at "
         "every token, and an answer's score is the mean over its tokens."
     )
-    records: ClassVar[tuple[str, ...]] = (*Method.records, "max_new_tokens")
     writes = True
+    default_match = "text"
+    uses: ClassVar[tuple[str, ...]] = (*Method.uses, "max_new_tokens")
     named_in_settings = False
 
     @classmethod
-    def wanted(cls, options: Options) -> bool:
-        return options.match not in (None, "exact") or bool(options.extract) or options.thinking
+    def wanted(cls, options: Options, has_responses: bool) -> bool:
+        grades_a_text = options.match not in (None, "exact") or options.extract or options.grader
+        return bool(grades_a_text) or options.thinking
 
-    @classmethod
-    def settle(cls, options: Options, context_length: int | None = None) -> Options:
-        return super().settle(replace(options, match=options.match or "text"), context_length)
+    def answer(self, reader: Reader, examples: Sequence[Encoded]) -> list[Answer]:
+        written = reader.write([request_for(encoded) for encoded in examples], self.decoding)
+        return [
+            Answer(
+                encoded,
+                trace,
+                reply.text,
+                finish_reason=reply.finish_reason,
+                thinking=reply.thinking,
+                thought_ids=reply.thought_ids,
+                n_closing=reply.n_closing,
+                samples=samples,
+            )
+            for encoded, (trace, reply, samples) in zip(examples, written, strict=True)
+        ]
 
-    @property
-    def new_tokens(self) -> int:
-        return self.settings.max_new_tokens or 0
-
-    def read(self, reader: "Reader", examples: list[Example]) -> list[Answer]:
-        from reslens.tasks.methods.drafts import write
-
-        answers = [Answer(example) for example in examples]
-        write(reader, self, answers, own=True)
-        return answers
+    def draw(self, reader: Reader, answers: Sequence[Answer]) -> Sequence[Sequence[Completion]]:
+        """They were written beside the reply, so that the prompt runs once."""
+        return [answer.samples for answer in answers]
 
 
 class Generate(Reply):
@@ -48,18 +56,15 @@ class Generate(Reply):
     )
     kind = command = "generate"
     free_text = True
-    records = ("temperature", "top_p", "seed", "text", "max_new_tokens")
+    uses = ("temperature", "top_p", "seed", "text", "max_new_tokens")
 
     @classmethod
-    def wanted(cls, options: Options) -> bool:
+    def wanted(cls, options: Options, has_responses: bool) -> bool:
         return True
 
     @classmethod
-    def settle(cls, options: Options, context_length: int | None = None) -> Options:
-        """A sample gets a seed, so that it can be repeated."""
-        options = super().settle(options, context_length)
+    def defaults(cls, options: Options, context_length: int | None) -> dict[str, Any]:
+        defaults = super().defaults(options, context_length)
         if not options.samples_text:
-            return replace(options, temperature=0.0, top_p=1.0, seed=None)
-        seed = secrets.randbelow(2**31) if options.seed is None else options.seed
-        temperature, top_p = options.temperature or 1.0, options.top_p or 1.0
-        return replace(options, temperature=temperature, top_p=top_p, seed=seed)
+            return defaults | GREEDY
+        return defaults | {"temperature": options.temperature or 1.0, "top_p": options.top_p or 1.0}

@@ -108,6 +108,10 @@ class Chat:
             raise ChatError(f"the chat template fails: {first_line(error)}") from error
 
 
+def user_turn(text: str) -> dict[str, str]:
+    return {"role": "user", "content": text}
+
+
 def said(text: str) -> dict[str, str]:
     return {"role": "assistant", "content": text}
 

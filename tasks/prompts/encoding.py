@@ -1,18 +1,18 @@
 """The one place where a prompt and its answers become token ids."""
 
+import copy
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 from reslens.core.errors import InputError
 from reslens.core.options import Settings
+from reslens.tasks.data.example import Example
 from reslens.tasks.grading.text import UNSPACED
 from reslens.tasks.prompts.chat import Chat, ChatError, Turns, plain_thought, said, split_thought
+from reslens.tasks.prompts.encoded import Encoded, PassCost, Skipped, Tokens, shared_length
 from reslens.tasks.prompts.template import Template, UnfilledError
-
-Tokens = tuple[int, ...]
-Example = Mapping[str, Any]  # a row of records.EXAMPLES
 
 _ATTACHED = re.compile(rf"\s|[,.;:!?)\]]+(\s|$)|['’]s\b|[{UNSPACED}]")
 # A text that the next word joins: "(", an opening quote, "$" before its amount, "state-of-the-".
@@ -20,7 +20,6 @@ _OPEN_END = re.compile(
     rf"([\s{UNSPACED}\u3000-\u303f\uff01-\uff1f]|[(\[]|(^|[\s(\[])[\"'“‘„]"
     r"|(?<!\d)(?<!\d )[$€£¥]|\w[-/])\Z"
 )
-_IS_IT_TRUE = "Is the answer above true? Answer True or False."
 
 
 class Demands(Protocol):
@@ -33,32 +32,9 @@ class Demands(Protocol):
     @property
     def new_tokens(self) -> int: ...
     @property
-    def sample_tokens(self) -> int: ...
-    @property
     def positions(self) -> int: ...
     def continuations(self, example: Example) -> list[str]: ...
     def response(self, example: Example) -> str | None: ...
-
-
-class Cues(NamedTuple):
-    """What a replica needs to know of the prompts' form."""
-
-    turn_end: str = ""
-    is_it_true: Tokens = ()  # follows an answer, under --p-true
-    true: Tokens = ()
-
-
-class Encoded(NamedTuple):
-    """An example as the model sees it, or the reason why it cannot."""
-
-    context: Tokens = ()
-    answer_ids: Sequence[Tokens] = ()  # each accepted answer, then their other spellings
-    answer_of: Sequence[int] = ()  # for each of those, which accepted answer it spells
-    continuation_ids: Sequence[Tokens] = ()
-    said: str | None = None  # a given response, without its thinking and its end of turn
-    thinking: str | None = None  # of that response; it is part of the context
-    asking: Tokens | None = None  # what its samples follow, where that is not the context
-    reason: str | None = None
 
 
 class Shot(NamedTuple):
@@ -85,14 +61,6 @@ class _Texts(NamedTuple):
         return [*(answer for _, answer in self.answers), *self.continuations]
 
 
-def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
-    """How many leading tokens two sequences have in common."""
-    shortest = min(len(first), len(second))
-    if first[:shortest] == second[:shortest]:
-        return shortest
-    return next((at for at in range(shortest) if first[at] != second[at]), shortest)
-
-
 class PromptEncoder:
     """Applies the template, the shots, the chat template and the start token.
 
@@ -117,16 +85,27 @@ class PromptEncoder:
         if self._settings.chat:
             turns = [turn for shot in shots for turn in (*shot.turns, said(shot.answer))]
             self.chat = Chat(tokenizer, self._settings, turns)
-        self.cues = Cues(self.chat.turn_end if self.chat else _next_question(template, shots))
-        if self._settings.p_true:
-            after = self.chat.follow_up(_IS_IT_TRUE) if self.chat else f"\n{_IS_IT_TRUE}\nAnswer:"
-            question, whole = (
-                self._alone(after + end) for end in ("", self._joined(after, "True"))
-            )
-            split = shared_length(question, whole)
-            self.cues = self.cues._replace(is_it_true=whole[:split], true=whole[split:])
+        self.turn_end = self.chat.turn_end if self.chat else _next_question(template, shots)
+        self.pass_costs: Sequence[PassCost] = ()
 
-    def encode(self, examples: Sequence[Example]) -> list[Encoded]:
+    @property
+    def identities(self) -> dict[str, Any]:
+        """For the run's id: what we decide for the chat template."""
+        return self.chat.recorded if self.chat else {}
+
+    def leaving_room_for(self, pass_costs: Sequence[PassCost]) -> "PromptEncoder":
+        encoder = copy.copy(self)
+        encoder.pass_costs = pass_costs
+        return encoder
+
+    def follow_up(self, question: str, reply: str) -> tuple[Tokens, Tokens]:
+        """The tokens that put a further question after an answer, and those of a reply to it."""
+        text = self.chat.follow_up(question) if self.chat else f"\n{question}\nAnswer:"
+        with_reply = self._alone(text + self._joined(text, reply))
+        joint = shared_length(self._alone(text), with_reply)
+        return with_reply[:joint], with_reply[joint:]
+
+    def encode(self, examples: Sequence[Example]) -> list[Encoded | Skipped]:
         texts = [self._texts(example) for example in examples]
         contexts = self._ids([own.context for own in texts])
         wholes = iter(self._ids([own.context + end for own in texts for end in own.endings]))
@@ -136,6 +115,8 @@ class PromptEncoder:
         ]
 
     def _texts(self, example: Example) -> _Texts:
+        if example.skip_reason:
+            return _Texts("", [], [], reason=example.skip_reason)
         try:
             turns = turns_of(example, self._template)
             if any(shot.repeats_in(turns, example) for shot in self._shots):
@@ -146,7 +127,7 @@ class PromptEncoder:
         except (UnfilledError, ChatError) as error:
             return _Texts("", [], [], reason=str(error))
         text = found.context
-        answers = [self._joined(text, answer.strip(" \t")) for answer in example["answers"]]
+        answers = [self._joined(text, answer.strip(" \t")) for answer in example.answers]
         # Where writing has no space before the answer, a model may still put one.
         spaced = [(at, f" {a}") for at, a in enumerate(answers) if a and not a[0].isspace()]
         others = [self._joined(text, ending) for ending in self.method.continuations(example)]
@@ -169,26 +150,27 @@ class PromptEncoder:
 
     def _encoded(
         self, example: Example, texts: _Texts, context: Tokens, wholes: list[Tokens]
-    ) -> Encoded:
+    ) -> Encoded | Skipped:
         if texts.reason:
-            return Encoded(reason=texts.reason)
+            return Skipped(example, texts.reason)
         if self.chat and texts.said:  # the tokens are the template's own
             context = context[: shared_length(context, wholes[-1])]
         ids = [self._ending_ids(context, *pair) for pair in zip(wholes, texts.endings, strict=True)]
-        context, count = self._started(context), len(example["answers"])
+        context, count = self._started(context), len(example.answers)
         answers, given = ids[: len(texts.answers)], ids[len(texts.answers) :]
-        if reason := self._problem(example["prompt"], context, answers[:count], given):
-            return Encoded(reason=reason)
+        if reason := self._problem(example.prompt, context, answers[:count], given):
+            return Skipped(example, reason)
         room = (self._context_length or 2**31) - len(context) + 1
         kept = [at for at, own in enumerate(answers) if at < count or len(own) <= room]
         return Encoded(
+            example,
             context,
             [answers[at] for at in kept],
             [texts.answers[at][0] for at in kept],
             given,
             texts.said,
             plain_thought(texts.thought) if texts.thought else None,
-            self._started(*self._ids([texts.asking])) if texts.asking else None,
+            self._started(*self._ids([texts.asking])) if texts.asking else (),
         )
 
     def _ids(self, texts: list[str]) -> list[Tokens]:
@@ -239,9 +221,10 @@ class PromptEncoder:
         if settings.single_token and min(map(len, answers or given), default=1) > 1:
             return "the answer is not one token"
         following = method.new_tokens or max(map(len, given or answers), default=1)
-        following += len(self.cues.is_it_true + self.cues.true) or settings.probe
+        after_answer = max((cost.after_answer for cost in self.pass_costs), default=0)
+        after_prompt = max((cost.after_prompt for cost in self.pass_costs), default=0)
         # The last token is predicted, never read.
-        needed = len(context) + max(following, method.sample_tokens if settings.samples else 0) - 1
+        needed = len(context) + max(following + after_answer, after_prompt) - 1
         if self._context_length and needed > self._context_length:
             rest = "--max-new-tokens" if method.new_tokens else "answer"
             return (
@@ -253,11 +236,11 @@ class PromptEncoder:
 
 def turns_of(example: Example, template: Template | None) -> Turns:
     """The example as a conversation, with the template around the user's last turn."""
-    if not example.get("messages"):
+    if not example.messages:
         # Tokenizers attach a space to the word after it, so a trailing one derails the model.
-        text = template.fill(example) if template else example["prompt"]
+        text = template.fill(example) if template else example.prompt
         return [{"role": "user", "content": text.rstrip(" \t")}]
-    turns: list[dict[str, str]] = json.loads(example["messages"])
+    turns: list[dict[str, str]] = json.loads(example.messages)
     if template:
         last = next(turn for turn in reversed(turns) if turn["role"] == "user")
         last["content"] = template.fill(example).rstrip(" \t")
@@ -268,10 +251,10 @@ def shots_of(rows: Sequence[Example], template: Template | None) -> list[Shot]:
     """Each row's question, with its first accepted answer or else its response."""
     shots = []
     for row in rows:
-        response = row["response"] if row["label"] is not False else None
-        answer = next(iter(row["answers"]), response) or ""
-        if not row["prompt"].strip() or not answer.strip():
-            raise InputError(f"example {row['example_id']} lacks a prompt or a correct answer")
+        response = row.response if row.label is not False else None
+        answer = next(iter(row.answers), response) or ""
+        if not row.prompt.strip() or not answer.strip():
+            raise InputError(f"example {row.example_id} lacks a prompt or a correct answer")
         turns = turns_of(row, template)
         shots.append(Shot(_without_system(turns), answer.strip(" \t"), _setting(turns, row)))
     return shots
@@ -283,7 +266,7 @@ def _without_system(turns: Turns) -> Turns:
 
 def _setting(turns: Turns, example: Example) -> list[str]:
     system = [turn["content"] for turn in turns if turn["role"] == "system"]
-    return [*system, *(example.get("choices") or ())]
+    return [*system, *example.choices]
 
 
 def _next_question(template: Template | None, shots: Sequence[Shot]) -> str:

@@ -2,27 +2,34 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from reslens.storage.records import EXAMPLES, SKIPPED, table_of
-from reslens.tasks.prompts.encoding import PromptEncoder, Tokens, shared_length
+from reslens.storage.records import SKIPPED, table_of
+from reslens.tasks.data.example import examples_of, examples_table
+from reslens.tasks.prompts.encoded import Encoded, Skipped, Tokens, shared_length
+from reslens.tasks.prompts.encoding import PromptEncoder
 
-_IDS = pa.list_(pa.int32())
-_ENCODED = pa.schema(
-    [
-        *EXAMPLES,
-        *[(name, pa.string()) for name in ("said", "thinking")],
-        *[(name, _IDS) for name in ("context", "asking", "answer_of")],
-        *[(name, pa.list_(_IDS)) for name in ("answer_ids", "continuation_ids")],
-    ]
-)
-_PART_ROWS = 5_000
-_BATCH_ROWS = 256
+# Reasons for skipping that lie in the hardware, and not in the example.
+OUT_OF_MEMORY = "the model runs out of memory on this example alone"
+KILLS_REPLICA = "it kept killing its replica"
 # Reading one position at every layer costs about as much as running this many tokens.
 LENS_TOKENS = 4
+
+_IDS = pa.list_(pa.int32())
+# How the fields of `Encoded` travel, beside those of its example.
+_ENCODED_COLUMNS = {
+    "prompt_ids": _IDS,
+    "answer_ids": pa.list_(_IDS),
+    "answer_of": _IDS,
+    "continuation_ids": pa.list_(_IDS),
+    "given_text": pa.string(),
+    "thinking": pa.string(),
+    "open_prompt_ids": _IDS,
+}
+_PART_ROWS = 5_000
+_BATCH_ROWS = 256
 
 
 def common_prefix(sequences: Collection[Tokens]) -> Tokens:
@@ -34,24 +41,46 @@ def common_prefix(sequences: Collection[Tokens]) -> Tokens:
 
 @dataclass(frozen=True)
 class Shard:
-    """One unit of a replica's work."""
+    """One unit of a replica's work, as it travels."""
 
-    table: pa.Table  # its `context` column leaves out the prefix
+    table: pa.Table  # its `prompt_ids` leave out the prefix
     prefix: Tokens
     preamble: int = 0  # leading tokens that the whole run shares, which a replica computes once
+
+    @staticmethod
+    def of(examples: Sequence[Encoded], prefix: Tokens = ()) -> "Shard":
+        """Every prompt starts with `prefix`."""
+        table = examples_table(encoded.example for encoded in examples)
+        for name, kind in _ENCODED_COLUMNS.items():
+            values = [getattr(encoded, name) for encoded in examples]
+            if name == "prompt_ids":
+                values = [token_ids[len(prefix) :] for token_ids in values]
+            table = table.append_column(name, pa.array(values, kind))
+        return Shard(table, prefix, len(prefix))
+
+    def examples(self) -> list[Encoded]:
+        rows = self.table.select(list(_ENCODED_COLUMNS)).to_pylist()
+        return [
+            Encoded(
+                example,
+                prompt_ids=(*self.prefix, *row["prompt_ids"]),
+                answer_ids=[tuple(token_ids) for token_ids in row["answer_ids"]],
+                answer_of=row["answer_of"],
+                continuation_ids=[tuple(token_ids) for token_ids in row["continuation_ids"]],
+                given_text=row["given_text"],
+                thinking=row["thinking"],
+                open_prompt_ids=tuple(row["open_prompt_ids"]),
+            )
+            for example, row in zip(examples_of(self.table), rows, strict=True)
+        ]
 
     def __len__(self) -> int:
         return len(self.table)
 
     @property
     def example_ids(self) -> list[int]:
-        ids: list[int] = self.table["example_id"].to_pylist()
-        return ids
-
-    def examples(self) -> list[dict[str, Any]]:
-        return [
-            row | {"context": (*self.prefix, *row["context"])} for row in self.table.to_pylist()
-        ]
+        example_ids: list[int] = self.table["example_id"].to_pylist()
+        return example_ids
 
     def take(self, rows: Sequence[int]) -> "Shard":
         return replace(self, table=self.table.take(pa.array(rows, pa.int64())))
@@ -68,17 +97,19 @@ class Shard:
 class Sharded:
     shards: list[Shard]
     skipped: pa.Table
-    tokens: int  # in all prompts
-    nodes: int  # the same, with each prefix that a shard shares counted once
+    prompt_tokens: int
+    distinct_tokens: int  # the same, with each prefix that a shard shares counted once
+    answer_tokens: int  # given, offered as choices, or at most written
     positions: int  # that the lens reads, at most
 
     def without(self, done: Collection[int]) -> "Sharded":
         """What is left for a run that resumes."""
         if not done:
             return self
-        shards = [left for shard in self.shards if len(left := shard.without(done))]
-        new = [id_ not in done for id_ in self.skipped["example_id"].to_pylist()]
-        return replace(self, shards=shards, skipped=self.skipped.filter(pa.array(new, pa.bool_())))
+        remaining = (shard.without(done) for shard in self.shards)
+        is_new = [id_ not in done for id_ in self.skipped["example_id"].to_pylist()]
+        skipped = self.skipped.filter(pa.array(is_new, pa.bool_()))
+        return replace(self, shards=[shard for shard in remaining if len(shard)], skipped=skipped)
 
     @staticmethod
     def join(parts: Sequence["Sharded"]) -> "Sharded":
@@ -87,8 +118,9 @@ class Sharded:
         return Sharded(
             [replace(shard, preamble=preamble) for shard in shards],
             pa.concat_tables([SKIPPED.empty_table(), *(part.skipped for part in parts)]),
-            sum(part.tokens for part in parts),
-            sum(part.nodes for part in parts),
+            sum(part.prompt_tokens for part in parts),
+            sum(part.distinct_tokens for part in parts),
+            sum(part.answer_tokens for part in parts),
             sum(part.positions for part in parts),
         )
 
@@ -102,32 +134,49 @@ def split_for_sharding(examples: pa.Table) -> Iterator[pa.Table]:
 
 def make_shards(examples: pa.Table, encoder: PromptEncoder, shard_tokens: float) -> Sharded:
     """Cut into shards of about `shard_tokens` of work."""
-    rows: list[dict[str, Any]] = []
-    skipped: list[dict[str, Any]] = []
-    for start in range(0, len(examples), _BATCH_ROWS):
-        batch = examples.slice(start, _BATCH_ROWS).to_pylist()
-        for row, encoded in zip(batch, encoder.encode(batch), strict=True):
-            (skipped if encoded.reason else rows).append(row | encoded._asdict())
-    rows.sort(key=lambda row: (row["context"], row["example_id"]))
+    usable, skipped = _encode(examples, encoder)
+    usable.sort(key=lambda encoded: (encoded.prompt_ids, encoded.example.example_id))
     # Every prompt keeps its last token, where it is read, out of the prefix.
-    prefix = common_prefix([row["context"][:-1] for row in rows])
+    prefix = common_prefix([encoded.prompt_ids[:-1] for encoded in usable])
+    # Most samples end well before their limit.
+    pass_work = sum(cost.tokens for cost in encoder.pass_costs) // 2
 
-    drawn = encoder.method.settings.samples * encoder.method.sample_tokens // 2
-    groups: list[list[dict[str, Any]]] = []
-    work, nodes, read, before = 0, len(prefix), 0, prefix
-    for row in rows:
-        context = row["context"]
+    groups: list[list[Encoded]] = []
+    work, previous_ids = 0, prefix
+    distinct_tokens, answer_tokens, positions = len(prefix), 0, 0
+    for encoded in usable:
         if not groups or work >= shard_tokens:
             groups.append([])
-            work, before = 0, prefix
-        groups[-1].append(row | {"context": context[len(prefix) :]})
-        new = len(context) - shared_length(before, context)
-        given = [len(ids) for ids in row["continuation_ids"]]
-        positions = max(given, default=encoder.method.positions)
-        work += new + sum(given) + positions * LENS_TOKENS + drawn
-        read += positions
-        nodes += new
-        before = context
-    shards = [Shard(table_of(_ENCODED, group), prefix, len(prefix)) for group in groups]
-    tokens = sum(len(row["context"]) for row in rows)
-    return Sharded(shards, table_of(SKIPPED, skipped), tokens, nodes, read)
+            work, previous_ids = 0, prefix
+        groups[-1].append(encoded)
+        n_new = len(encoded.prompt_ids) - shared_length(previous_ids, encoded.prompt_ids)
+        lengths = [len(token_ids) for token_ids in encoded.continuation_ids]
+        n_read = max(lengths, default=encoder.method.positions)
+        work += n_new + sum(lengths) + n_read * LENS_TOKENS + pass_work
+        distinct_tokens += n_new
+        answer_tokens += sum(lengths) + encoder.method.new_tokens
+        positions += n_read
+        previous_ids = encoded.prompt_ids
+    return Sharded(
+        [Shard.of(group, prefix) for group in groups],
+        skipped,
+        sum(len(encoded.prompt_ids) for encoded in usable),
+        distinct_tokens,
+        answer_tokens,
+        positions,
+    )
+
+
+def _encode(examples: pa.Table, encoder: PromptEncoder) -> tuple[list[Encoded], pa.Table]:
+    """Those that can be scored, and the others as rows of `skipped`."""
+    usable, skipped = [], []
+    for batch in examples.to_batches(_BATCH_ROWS):
+        for result in encoder.encode(examples_of(batch)):
+            if isinstance(result, Skipped):
+                example_id, prompt = result.example.example_id, result.example.prompt
+                skipped.append(
+                    {"example_id": example_id, "prompt": prompt, "reason": result.reason}
+                )
+            else:
+                usable.append(result)
+    return usable, table_of(SKIPPED, skipped)

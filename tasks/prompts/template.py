@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from reslens.core.errors import InputError
+from reslens.tasks.data.example import Example
 from reslens.tasks.data.values import CellError, spelled
 
 _FIELD = re.compile(r"\{\{([^{}]+)\}\}|\{([^{}]+)\}")
@@ -72,7 +73,7 @@ class Template:
             return []
         return [found[1], *(key or index for key, index in _STEP.findall(found[2]))]
 
-    def fill(self, example: Mapping[str, Any]) -> str:
+    def fill(self, example: Example) -> str:
         def value(found: re.Match[str]) -> str:
             escaped, field = found.groups()
             if escaped:
@@ -93,18 +94,18 @@ class Template:
         formatted = re.split("[!:]", field)[0] in self.roles  # {prompt!r}, {prompt:>10}
         return field in self.roles or formatted or bool(_PLACEHOLDER.fullmatch(field))
 
-    def _cell(self, example: Mapping[str, Any], name: str, *steps: str) -> Any:
+    def _cell(self, example: Example, name: str, *steps: str) -> Any:
         match role := _CELLS.get(self.roles[name], self.roles[name]):
             case "extra":
-                cell = json.loads(example["extra"]).get(name)
+                cell = json.loads(example.extra).get(name)
             case "answer":
-                cell = example["answers"] if steps else next(iter(example["answers"]), "")
+                cell = list(example.answers) if steps else next(iter(example.answers), "")
             case "prompt":
-                cell = example["prompt"].rstrip(" \t")
+                cell = example.prompt.rstrip(" \t")
             case "choices":  # they are a list of texts by now, whatever held them
-                cell, steps = example["choices"], tuple(step for step in steps if step != "text")
+                cell, steps = list(example.choices), tuple(step for step in steps if step != "text")
             case _:
-                cell = example[role]
+                cell = getattr(example, role)
         for step in steps:
             cell = spelled(cell, name, "") if isinstance(cell, str) else cell  # as in a CSV cell
             cell = cell[int(step)] if isinstance(cell, list) else cell[step]

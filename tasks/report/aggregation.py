@@ -1,15 +1,15 @@
 """A run's last step: tables in, metrics and files out. It never sees the database."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import pyarrow as pa
 
 from reslens.storage.records import METRICS, SCORES, StoredRun
 from reslens.tasks.detector.detector import Detector
+from reslens.tasks.methods.diagnosis import diagnose
 from reslens.tasks.methods.registry import method_of
-from reslens.tasks.methods.troubles import troubles
 from reslens.tasks.report.wording import shareable
 
 
@@ -31,23 +31,32 @@ def aggregate(run: StoredRun, detector: Detector | None = None) -> Aggregated:
     if detector and len(rows.predictions):
         detect = detector.score_tokens if free_text else detector.score_answers
         run = detected_by(detector, replace(run, detections=detect(rows)))
-    source = run.summary.get("detector_source")
-    if not free_text:
-        from reslens.tasks.analysis.analyse import analyse
-
-        analysis = analyse(run, source and source["max_error"])
-        metrics, scores, summary = analysis.metrics, analysis.scores, analysis.summary()
-        files = run_report(run, analysis)
-    else:
-        metrics, scores = METRICS.empty_table(), SCORES.empty_table()
+    if free_text:
+        counts = {"scored": len(rows.predictions), "skipped": len(rows.skipped)}
+        summary = counts | {"tokens": len(rows.tokens)} | _common_summary(run)
         files = generation_report(run)
-        summary = {"scored": len(rows.predictions), "skipped": len(rows.skipped)}
-        summary["tokens"] = len(rows.tokens)
-    reasons = Counter(reason.partition(":")[0] for reason in rows.skipped["reason"].to_pylist())
-    summary["skip_reasons"] = dict(reasons.most_common())
+        return Aggregated(
+            METRICS.empty_table(), summary, run.detections, files, SCORES.empty_table()
+        )
+
+    from reslens.tasks.analysis.analyse import analyse
+
+    source = run.summary.get("detector_source")
+    analysis = analyse(run, source["max_error"] if source else None)
+    summary = analysis.summary() | _common_summary(run)
+    files = run_report(run, analysis)
+    return Aggregated(analysis.metrics, summary, run.detections, files, analysis.scores)
+
+
+def _common_summary(run: StoredRun) -> dict[str, Any]:
+    reasons = Counter(reason.partition(":")[0] for reason in run.rows.skipped["reason"].to_pylist())
     flags = run.detections["flagged"].drop_null().to_pylist()
-    summary["flagged"], summary["detector_source"] = sum(flags) if flags else None, source
-    return Aggregated(metrics, summary | troubles(run), run.detections, files, scores)
+    return {
+        "skip_reasons": dict(reasons.most_common()),
+        "flagged": sum(flags) if flags else None,
+        "detector_source": run.summary.get("detector_source"),
+        **asdict(diagnose(run)),
+    }
 
 
 def detected_by(detector: Detector, run: StoredRun) -> StoredRun:

@@ -6,7 +6,8 @@ from contextlib import suppress
 from typing import Any
 
 from reslens.storage.records import RunInfo
-from reslens.tasks.prompts.chat import Turns
+from reslens.tasks.data.example import Example
+from reslens.tasks.prompts.chat import Turns, user_turn
 from reslens.tasks.prompts.encoding import turns_of
 from reslens.tasks.prompts.template import Template, UnfilledError
 
@@ -17,15 +18,26 @@ def as_asked(info: RunInfo, row: Mapping[str, Any]) -> Turns:
     Format 1 did not record which column a placeholder names, and may get its bare prompt.
     """
     settings = info.settings
-    turns = turns_of(row, None) if row["messages"] else [{"role": "user", "content": row["prompt"]}]
-    if text := settings.get("template"):
+    example = Example(
+        example_id=row["example_id"],
+        prompt=row["prompt"],
+        answers=row["answers"] or (),
+        group_id=row["group_id"],
+        extra=row["extra"],
+        messages=row["messages"],
+        response=row["emitted"],
+        label=row["correct"],
+        choices=row.get("choices") or (),
+    )
+    turns = turns_of(example, None) if example.messages else [user_turn(example.prompt)]
+    if settings.get("template"):
+        extra_columns = list(json.loads(example.extra))
         template = Template.of(
-            text, settings.get("template_columns"), list(json.loads(row["extra"]))
+            settings["template"], settings.get("template_columns"), extra_columns
         )
         if all(map(template.path, template.placeholders())):
             with suppress(UnfilledError):
-                more = {"response": row["emitted"], "label": row["correct"]}
-                turns = turns_of({**more, **row}, template)
+                turns = turns_of(example, template)
     if system := settings.get("system"):
         others = (turn for turn in turns if turn["role"] != "system")
         return [{"role": "system", "content": system}, *others]

@@ -15,7 +15,7 @@ from reslens.core.errors import InputError
 from reslens.core.escaping import visible
 from reslens.tasks.lens.positions import Grid
 from reslens.tasks.report import wording
-from reslens.tasks.report.figures.palette import BANDS, GRID, INK, shade
+from reslens.tasks.report.palette import BANDS, GRID, INK, shade
 
 ROWS = 24  # positions in one view
 # In columns of a terminal. A line starts with a position and its token.

@@ -27,7 +27,7 @@ MAX_FIGURE_TOKENS = 600  # more would not be legible on one sheet
 _TITLE_CHARACTERS = 60  # of a prompt
 
 
-def run_report(run: StoredRun, analysis: Analysis, spread: object = None) -> dict[str, bytes]:
+def run_report(run: StoredRun, analysis: Analysis) -> dict[str, bytes]:
     """The four figures and the page."""
     run = replace(run, info=for_sharing(run.info))
     figures = {

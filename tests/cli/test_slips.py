@@ -157,3 +157,10 @@ def test_a_slow_reader_gets_every_row_unless_a_run_is_waiting(database, monkeypa
     with pytest.raises(ReslensError, match="cut short"):
         list(stalled)
     assert "reslens-query" not in [thread.name for thread in threading.enumerate()]
+
+
+def test_an_option_that_is_given_twice_is_named_with_the_value_in_use(cli, database):
+    done = cli("sql", "SELECT 1 AS n", "--format", "json", "--format=csv")
+    assert done.out == "n\n1\n" and "--format is given 2 times, and only 'csv' is used" in done.err
+    done = cli("run", "--model", "./a", "--model", "./b", "--shots", 10**21)
+    assert done.code == 2 and "--shots" in done.err and "times" not in done.err

@@ -5,9 +5,10 @@ from types import SimpleNamespace
 import pytest
 
 from reslens.core.errors import InputError
-from reslens.tasks.grading.graders import GRADERS, Rules, describe_grading
+from reslens.tasks.grading.graders import describe_grading
+from reslens.tasks.grading.rules import RuleGrader
 
-TEXT, NUMBER = Rules.of("text"), Rules.of("number")
+TEXT, NUMBER = RuleGrader.of("text"), RuleGrader.of("number")
 
 # expected answer: the replies that give it, and those that do not
 UNDER_TEXT = {
@@ -144,12 +145,12 @@ def test_number_never_matches_an_answer_without_one():
 
 
 def test_extract_picks_the_part_to_grade():
-    rules = Rules.of("exact", r"answer is (\w+)|Answer: (\w+)")
+    rules = RuleGrader.of("exact", r"answer is (\w+)|Answer: (\w+)")
     assert rules.multiline
     assert rules.match("Not Rome.\nThe answer is Paris.", ["Rome", "Paris"]) == 1
     assert rules.match("Answer: Rome", ["Rome", "Paris"]) == 0
     assert rules.match("Paris", ["Paris"]) is None
-    assert Rules.of("number", r"#### \d+").match("#### 18\nQ: 5 more", ["18"]) == 0
+    assert RuleGrader.of("number", r"#### \d+").match("#### 18\nQ: 5 more", ["18"]) == 0
 
 
 @pytest.mark.parametrize(
@@ -158,24 +159,14 @@ def test_extract_picks_the_part_to_grade():
 )
 def test_bad_rules_are_refused(match, extract, cause):
     with pytest.raises(InputError, match=cause):
-        Rules.of(match, extract)
-
-
-def test_sameness_is_symmetric_and_follows_the_rules():
-    replies = ["Paris", " Paris", "It is Paris.", "Rome", "", "18", "So $18.00", "-18"]
-    pairs = [(a, b) for a in replies for b in replies]
-    for rules in map(Rules.of, GRADERS):
-        assert all(rules.same(a, b) == rules.same(b, a) for a, b in pairs)
-        assert all(rules.same(a, a) for a in replies)
-    assert [b for b in replies if TEXT.same("Paris", b)] == replies[:3]
-    assert [b for b in replies if NUMBER.same("18", b)] == ["18", "So $18.00"]
+        RuleGrader.of(match, extract)
 
 
 def test_a_stored_run_is_described_by_its_own_rules():
     def described(grading, **settings):
         return describe_grading(SimpleNamespace(grading=grading, settings=settings))
 
-    assert described("text 2", extract="is (.+)") == Rules.of("text", "is (.+)").description
+    assert described("text 2", extract="is (.+)") == RuleGrader.of("text", "is (.+)").description
     assert "earlier rules" in described("text 1")
     assert "label" in described("labels")
     assert "text 99" in described("text 99")

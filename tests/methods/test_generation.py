@@ -7,9 +7,16 @@ import torch
 from reslens import InputError, Lens
 from reslens.storage.records import Rows
 from reslens.tasks.forward.sampling import choose_tokens
-from reslens.tasks.methods.replica import Replica
-from tests.here import method
-from tests.methods.test_scoring import MODEL, PROMPTS, REPLICA, TOKENIZER, by_example, shards_of
+from reslens.tasks.replica.replica import Replica
+from tests.methods.test_scoring import (
+    MODEL,
+    PROMPTS,
+    REPLICA,
+    TOKENIZER,
+    by_example,
+    scored,
+    shards_of,
+)
 from tests.tiny import tiny_model
 from tests.twin import assert_layers_match, greedy, layer_logits, measures
 
@@ -68,12 +75,12 @@ def test_samples_follow_temperature_and_top_p():
 @pytest.mark.parametrize("family", ["llama", "bloom", "mamba"])
 def test_a_seeded_text_does_not_depend_on_the_sharding(family):
     replica = Replica(tiny_model(family), TOKENIZER)
-    replica.end_tokens = set(range(0, 400, 7))  # so that rows leave the batch at different times
+    replica.end_tokens.update(range(0, 400, 7))  # so that rows leave the batch at different times
     options = {"kind": "generate", "seed": 5, "max_new_tokens": 10}
     texts = []
     for size in (1, 10**6):
         shards = shards_of([*PROMPTS, "the cat"], size=size, **options)
-        rows = Rows.concat([replica.score(shard, method(**options)) for shard in shards])
+        rows = Rows.concat([scored(replica, shard, **options) for shard in shards])
         texts.append(by_example(rows.predictions)["emitted"].to_pylist())
     assert texts[0] == texts[1]
     assert len(set(texts[0])) == 5
@@ -100,7 +107,7 @@ def test_a_given_text_is_scored_as_if_it_had_been_emitted(text, as_written):
 def test_a_reply_ends_at_a_newline_the_end_of_text_or_the_limit(said, emitted, correct, tokens):
     options = {"match": "text", "max_new_tokens": 12}
     (shard,) = shards_of(["the"], [["fox", "dog"]], **options)
-    rows = reciting(said).score(shard, method(**options))
+    rows = scored(reciting(said), shard, **options)
     (prediction,), scores = rows.predictions.to_pylist(), rows.tokens["cross_entropy"].to_pylist()
     cut = TOKENIZER.decode(TOKENIZER.encode(said)[:12])
     assert (prediction["emitted"], prediction["correct"]) == (
@@ -114,7 +121,7 @@ def test_a_reply_ends_at_a_newline_the_end_of_text_or_the_limit(said, emitted, c
 
 def test_batched_replies_are_each_prompts_greedy_text():
     options = {"match": "text", "max_new_tokens": 3}
-    rows = REPLICA.score(shards_of(PROMPTS, **options)[0], method(**options))
+    rows = scored(REPLICA, shards_of(PROMPTS, **options)[0], **options)
     for at, prompt in enumerate(PROMPTS):
         found = [row["token_id"] for row in rows.tokens.to_pylist() if row["example_id"] == at]
         assert found == greedy(MODEL, [0, *TOKENIZER.encode(prompt)], len(found))
@@ -154,9 +161,9 @@ def test_numpys_numbers_count_as_pythons():
 
 
 def test_a_reply_is_read_against_the_answer_that_it_matched():
-    replica, settings = reciting(" dog and"), method(match="text", max_new_tokens=2)
+    replica = reciting(" dog and")
     (shard,) = shards_of(["the", "the"], [["cat", "dog"], ["cat", "fox"]])
-    found = replica.score(shard, settings)
+    found = scored(replica, shard, match="text", max_new_tokens=2)
     assert found.predictions["expected"].to_pylist() == ["dog", "cat"]
     final = [row for row in found.layers.to_pylist() if (row["position"], row["layer"]) == (0, 3)]
     logits, _ = layer_logits(replica.model, [0, *TOKENIZER.encode("the")])

@@ -5,20 +5,16 @@ import math
 import numpy as np
 import pandas as pd
 import pytest
-import torch
-from transformers import AutoConfig, AutoModelForSequenceClassification
 
 from reslens import InputError, Lens
 from reslens.core.options import Options
 from reslens.storage.records import matrix_of
-from reslens.tasks.grading.graders import Rules
-from reslens.tasks.methods.meaning import Entailment, by_rules, clusters
-from reslens.tasks.models.model_files import locate_model
-from reslens.workflows.local import data_of
+from reslens.workflows.given_data import given_data
+from tests import here
 from tests.methods.scripted import surprise
 from tests.methods.test_generation import twins_along
 from tests.methods.test_scoring import MODEL, TOKENIZER
-from tests.tiny import VOCABULARY, tiny_model, tiny_tokenizer
+from tests.tiny import tiny_model
 from tests.twin import assert_layers_match, layer_logits
 
 LENS = Lens(MODEL, TOKENIZER)
@@ -31,7 +27,8 @@ def ids(text):
 
 def rows_of(examples, lens=LENS, **options):
     executor = lens._executor
-    return executor.collect(executor.job("score", data_of(examples), Options(**options)))
+    job = executor.job("score", given_data(here.examples(examples)), Options(**options))
+    return executor.collect(job, pytest.fail)
 
 
 def test_a_given_answer_has_every_layer_at_every_token_and_is_graded():
@@ -112,39 +109,6 @@ def test_p_true_is_the_surprise_at_true_after_the_answer_and_the_question():
     asked = ids("\nIs the answer above true? Answer True or False.\nAnswer:")
     expected = surprise(MODEL, [0, *ids("the cat sat"), *asked], ids(" True"))
     assert (row["p_true"], row["p_true_tokens"]) == (pytest.approx(expected, 1e-4), len(asked))
-
-
-def test_samples_cluster_by_the_graders_meaning():
-    samples = ["Paris.", " Lyon", "paris", "It is Lyon", "Rome"]
-    found = clusters("?", " Paris", samples, by_rules(Rules.of("text")))
-    assert found == [(0, True, 1), (1, False, 0), (0, True, 1), (1, False, 0), (2, False, 0)]
-
-
-def test_an_entailment_model_must_hold_both_ways(tmp_path):
-    labels = {0: "ENTAILMENT", 1: "other"}
-    sizes = {"hidden_size": 16, "num_attention_heads": 2, "intermediate_size": 16}
-    config = AutoConfig.for_model("bert", vocab_size=VOCABULARY, id2label=labels, **sizes)
-    config.num_hidden_layers, config.initializer_range = 1, 1.0
-    torch.manual_seed(0)
-    (model := AutoModelForSequenceClassification.from_config(config).eval()).save_pretrained(
-        tmp_path
-    )
-    (tokenizer := tiny_tokenizer(pad_token="</s>")).save_pretrained(tmp_path)
-
-    def entails(a, b):
-        logits = model(**tokenizer(f"q {a}", f"q {b}", return_tensors="pt")).logits
-        return logits.softmax(1)[0, 0].item()
-
-    texts = ["the cat", "zq xv 7", "a dog", "city", "x", "the quick brown fox"]
-    pairs = [(a, b) for a in texts for b in texts if a < b]
-    ways = [(entails(a, b), entails(b, a)) for a, b in pairs]
-    assert any(min(two) < 0.5 < max(two) for two in ways)
-    with torch.inference_mode():
-        found = Entailment(locate_model(tmp_path), "cpu")("q", pairs)
-    assert found == [(min(two) > 0.5, pytest.approx(sum(two) / 2, abs=1e-4)) for two in ways]
-    with pytest.raises(InputError, match="no label 'entailment'"):
-        MODEL.config.save_pretrained(tmp_path)
-        LENS.score("the", samples=2, entailment_model=tmp_path)
 
 
 @pytest.mark.parametrize(

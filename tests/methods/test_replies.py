@@ -6,10 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from reslens.tasks.forward.stepping import TreeSteps
-from reslens.tasks.methods.replica import Replica
-from tests.here import method
+from reslens.tasks.replica.replica import Replica
 from tests.methods.scripted import ALWAYS_THINKS, CHAT, chat_tokenizer, reciting, surprise
-from tests.methods.test_scoring import MODEL, PROMPTS, REPLICA, TOKENIZER, shards_of
+from tests.methods.test_scoring import MODEL, PROMPTS, REPLICA, TOKENIZER, scored, shards_of
 from tests.tiny import tiny_model
 from tests.twin import greedy
 
@@ -101,13 +100,11 @@ def test_replies_read_their_preamble_once_for_all_shards():
     model, options = tiny_model(), {"match": "text", "max_new_tokens": 3}
     replica = Replica(model, TOKENIZER)
     shards = shards_of(["zq xv " * 40 + prompt for prompt in PROMPTS], size=1, **options)
-    found, count = count_tokens(
-        model, lambda: [replica.score(s, method(**options)) for s in shards]
-    )
+    found, count = count_tokens(model, lambda: [scored(replica, s, **options) for s in shards])
     assert shards[0].preamble > 200 and count < shards[0].preamble + 40
     for shard, rows in zip(shards, found, strict=True):
         tokens = rows.tokens["token_id"].to_pylist()
-        assert tokens == greedy(model, shard.examples()[0]["context"], len(tokens))
+        assert tokens == greedy(model, shard.examples()[0].prompt_ids, len(tokens))
 
 
 @pytest.mark.parametrize("family", ["llama", "bloom"])
@@ -117,22 +114,22 @@ def test_samples_share_their_prompt_and_do_not_depend_on_the_sharding(family):
     with replica.evaluating():
         assert replica.engine.steps  # its check runs the model too
     (shard,) = shards_of(prompts, **options)
-    rows, count = count_tokens(model, lambda: replica.score(shard, method(**options)))
-    assert count <= 2 * max(len(e["context"]) for e in shard.examples()) + 2 * 7 * 2
-    alone = [replica.score(s, method(**options)) for s in shards_of(prompts, size=1, **options)]
+    rows, count = count_tokens(model, lambda: scored(replica, shard, **options))
+    assert count <= 2 * max(len(e.prompt_ids) for e in shard.examples()) + 2 * 7 * 2
+    alone = [scored(replica, s, **options) for s in shards_of(prompts, size=1, **options)]
     assert rows.samples["text"].to_pylist() == [
         t for r in alone for t in r.samples["text"].to_pylist()
     ]
     assert len(set(rows.samples["text"].to_pylist())) > 6
     first = rows.tokens["token_id"].to_pylist()[0]
-    assert [first] == greedy(model, shard.examples()[0]["context"], 1)
+    assert [first] == greedy(model, shard.examples()[0].prompt_ids, 1)
 
 
 def test_a_samples_cross_entropy_is_the_models_own_at_any_temperature():
     options = {"samples": 30, "sample_temperature": 0.5}
     (shard,) = shards_of(["the cat"], **options)
-    context, checked = shard.examples()[0]["context"], 0
-    for row in REPLICA.score(shard, method(**options)).samples.to_pylist():
+    context, checked = shard.examples()[0].prompt_ids, 0
+    for row in scored(REPLICA, shard, **options).samples.to_pylist():
         if len(ids := TOKENIZER.encode(row["text"])) == 1:
             assert row["sequence_cross_entropy"] == pytest.approx(
                 surprise(MODEL, context, ids), 1e-4

@@ -6,13 +6,18 @@ import pytest
 import torch
 
 from reslens import InputError, Lens
-from reslens.storage.records import EXAMPLES, LAYERS, table_of
+from reslens.storage.records import LAYERS
+from reslens.tasks.data.example import Example
 from reslens.tasks.forward.sizes import MEGABYTE
-from reslens.tasks.methods.replica import Replica
+from reslens.tasks.grading.stage import grade_shard
+from reslens.tasks.passes.samples import Samples
+from reslens.tasks.prompts.encoded import Encoded
 from reslens.tasks.prompts.encoding import PromptEncoder
 from reslens.tasks.prompts.sharding import Shard, make_shards
 from reslens.tasks.prompts.token_text import TokenText
-from tests.here import method
+from reslens.tasks.replica.replica import Replica
+from reslens.workflows.given_data import given_data
+from tests.here import examples, method
 from tests.tiny import VOCABULARY, tiny_model, tiny_tokenizer
 from tests.twin import assert_layers_match, greedy, layer_logits, measures, twin_trace
 
@@ -25,11 +30,17 @@ PROMPTS = ["the cat", "the dog sat", "a stitch in time", "zq"]
 def shards_of(prompts, answers=None, size=math.inf, **options):
     answers = answers or [["x"]] * len(prompts)
     rows = [
-        {"example_id": at, "prompt": prompt, "answers": own}
-        for at, (prompt, own) in enumerate(zip(prompts, answers, strict=True))
+        {"prompt": p, "answers": accepted} for p, accepted in zip(prompts, answers, strict=True)
     ]
     encoder = PromptEncoder(TOKENIZER, method(**options), 512, VOCABULARY)
-    return make_shards(table_of(EXAMPLES, rows), encoder, size).shards
+    return make_shards(given_data(examples(rows)).table, encoder, size).shards
+
+
+def scored(replica, shard, **options):
+    """Read and then graded, as in a run."""
+    chosen = method(**options)
+    passes = [Samples(chosen, None)] if options.get("samples") else []
+    return grade_shard(replica.score(shard, chosen, passes), chosen.rules, keep_labels=False).rows
 
 
 def by_example(table):
@@ -41,13 +52,11 @@ def test_an_answer_is_correct_only_if_greedy_decoding_spells_all_of_it():
     said = greedy(MODEL, context, 3)
     other = [(token + 1) % VOCABULARY for token in said]
     cases = [[said], [said[:1]], [[*said[:2], other[2]]], [[other[0], *said[1:]]], [other, said]]
-    rows = [
-        {"example_id": at, "answers": [f"a{n}" for n in range(len(ids))], "answer_ids": ids}
-        | {"context": context, "answer_of": range(len(ids))}
-        for at, ids in enumerate(cases)
-    ]
-    schema = shards_of(["x"])[0].table.schema
-    found = REPLICA.score(Shard(table_of(schema, rows), ()), method())
+    encoded = []
+    for at, ids in enumerate(cases):
+        example = Example(example_id=at, prompt="", answers=[f"a{n}" for n in range(len(ids))])
+        encoded.append(Encoded(example, tuple(context), ids, range(len(ids))))
+    found = scored(REPLICA, Shard.of(encoded))
     assert found.predictions["correct"].to_pylist() == [True, True, False, False, True]
     assert found.predictions["expected"].to_pylist() == ["a0", "a0", "a0", "a0", "a1"]
     logits, vectors = (t[:, -1] for t in layer_logits(MODEL, context))
@@ -61,27 +70,27 @@ def test_a_preamble_runs_once_for_all_shards():
     prompts = ["zq xv " * 40 + prompt for prompt in PROMPTS]
     shards = shards_of(prompts, [["the"]] * 4, size=1)
     with model.transformer.wte.register_forward_hook(lambda _, a, o: tokens.append(a[0].numel())):
-        layers = [replica.score(shard, method()).layers for shard in shards]
+        layers = [scored(replica, shard).layers for shard in shards]
     assert len(shards) == 4 and shards[0].preamble > 200
     assert sum(tokens) < shards[0].preamble + 30
     for shard, found in zip(shards, layers, strict=True):
-        assert_layers_match(found, twin_trace(model, [shard.examples()[0]["context"]]))
+        assert_layers_match(found, twin_trace(model, [shard.examples()[0].prompt_ids]))
 
 
 def test_out_of_memory_halves_the_batch_and_loses_nothing():
     model = tiny_model("bloom")
     replica, prompts = Replica(model, TOKENIZER), [f"{n} " + "zq " * 20 for n in range(40)]
     (shard,) = shards_of([*prompts, "zq " * 150])
-    expected = by_example(replica.score(shard, method()).predictions)
+    expected = by_example(scored(replica, shard).predictions)
 
     def allocate(_, args):
         if args[0].numel() > 300:
             torch.empty(2**50)  # a real failure of the allocator
 
     model.transformer.word_embeddings.register_forward_pre_hook(allocate)
-    assert len(replica.score(shard.without({40}), method()).predictions) == 40
+    assert len(scored(replica, shard.without({40})).predictions) == 40
     assert replica.engine.work_memory < 8 * MEGABYTE
-    rows = replica.score(shard, method())
+    rows = scored(replica, shard)
     found = by_example(rows.predictions)["cross_entropy"].to_pylist()
     assert found == pytest.approx(expected["cross_entropy"].to_pylist()[:40], abs=1e-4)
     assert [(r["example_id"], "memory" in r["reason"]) for r in rows.skipped.to_pylist()] == [
@@ -97,7 +106,7 @@ def test_an_overflow_is_skipped_and_spoils_no_other_prompt(match):
         model.model.embed_tokens.weight[TOKENIZER.encode("~")[0]] = 1e6
     options = {"match": match, "max_new_tokens": 2}
     (shard,) = shards_of(["the ~ cat", *PROMPTS], **options)
-    rows = replica.score(shard, method(**options))
+    rows = scored(replica, shard, **options)
     assert sorted(rows.predictions["example_id"].to_pylist()) == [1, 2, 3, 4]
     assert all(math.isfinite(value) for value in rows.layers["cross_entropy"].to_pylist())
     assert "--dtype bfloat16" in rows.skipped["reason"][0].as_py()

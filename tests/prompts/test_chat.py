@@ -6,6 +6,8 @@ import pytest
 from transformers import AutoTokenizer
 
 from reslens import InputError
+from reslens.tasks.data.example import Example
+from reslens.tasks.prompts.encoded import Encoded
 from reslens.tasks.prompts.encoding import PromptEncoder, Shot
 from reslens.tasks.prompts.template import Template
 from tests.here import method
@@ -34,7 +36,7 @@ def encoder(tokenizer, shots=(), template=None, **options):
 
 def encode(encoder, messages, response=None):
     row = {"prompt": messages[-1]["content"], "messages": json.dumps(messages), "answers": []}
-    return encoder.encode([row | {"response": response}])[0]
+    return encoder.encode([Example(example_id=0, response=response, **row)])[0]
 
 
 def own_tokens(tokenizer, messages, asking=True):
@@ -43,13 +45,13 @@ def own_tokens(tokenizer, messages, asking=True):
 
 def test_a_conversation_has_the_templates_own_tokens(tokenizer):
     messages = system("Be brief.") + turns("the cat ", "sat\n", "東京?")
-    assert list(encode(encoder(tokenizer), messages).context) == own_tokens(tokenizer, messages)
+    assert list(encode(encoder(tokenizer), messages).prompt_ids) == own_tokens(tokenizer, messages)
 
 
 @pytest.mark.parametrize("response", ["the mat", "\n\nthe mat ", " a. b\nc", "."])
 def test_a_closing_turn_has_them_too_up_to_the_end_of_its_turn(tokenizer, response):
     found = encode(encoder(tokenizer, response_column="r"), turns("a", "b", "c"), response)
-    ours = [*found.context, *found.continuation_ids[0]]
+    ours = [*found.prompt_ids, *found.continuation_ids[0]]
     own = own_tokens(tokenizer, turns("a", "b", "c", response), asking=False)
     assert ours == own[: len(ours)] and own[len(ours)] in tokenizer.get_added_vocab().values()
     assert tokenizer.decode(found.continuation_ids[0]).strip() == response.strip()
@@ -61,9 +63,9 @@ def test_system_and_shots_are_turns_before_the_templated_question(tokenizer):
     )
     expected = system("Count.") + turns("Q: 1", "one", "a", "b", "Q: 2")
     found = encode(made, system("Replaced.") + turns("a", "b", "2"))
-    assert list(found.context) == own_tokens(tokenizer, expected)
+    assert list(found.prompt_ids) == own_tokens(tokenizer, expected)
     assert encode(made, turns("1")).reason == "it is one of the shots"
-    assert encode(made, turns("a", "b", "1")).reason is None
+    assert isinstance(encode(made, turns("a", "b", "1")), Encoded)
 
 
 def test_todays_date_is_fixed_and_recorded():
@@ -89,7 +91,7 @@ def test_a_logged_responses_thinking_is_context_and_not_answer():
     made = encoder(tokenizer, response_column="r")
     found = encode(made, turns("a"), "<think>\nthe dog\n</think>\n\nthe cat")
     assert (found.thinking, tokenizer.decode(found.continuation_ids[0])) == ("the dog", "the cat")
-    assert tokenizer.decode(found.context).endswith("the dog\n</think>\n\n")
+    assert tokenizer.decode(found.prompt_ids).endswith("the dog\n</think>\n\n")
 
 
 def test_what_the_template_rejects_is_named():
@@ -113,17 +115,17 @@ def test_what_the_template_rejects_is_named():
 def test_a_logs_marks_are_not_part_of_the_answer(response, said):
     tokenizer = chat_tokenizer()
     found = encode(encoder(tokenizer, response_column="r"), turns("a"), response)
-    assert found.said == tokenizer.decode(found.continuation_ids[0]) == (said or response)
+    assert found.given_text == tokenizer.decode(found.continuation_ids[0]) == (said or response)
 
 
 def test_the_space_after_thinking_belongs_to_the_answers_first_token():
     tokenizer = chat_tokenizer()
     found = encode(encoder(tokenizer, response_column="r"), turns("a"), "a dog\n</think> fox")
-    assert (found.thinking, found.said) == ("a dog", "fox")
+    assert (found.thinking, found.given_text) == ("a dog", "fox")
     assert tokenizer.decode(found.continuation_ids[0]) == " fox"
 
 
 def test_a_given_answers_samples_follow_the_open_question():
     tokenizer = chat_tokenizer(ALWAYS_THINKS)
     found = encode(encoder(tokenizer, response_column="r", samples=1), turns("a"), "fox")
-    assert tokenizer.decode(found.asking).endswith("assistant\n<think>\n\n</think>\n\n")
+    assert tokenizer.decode(found.question_ids).endswith("assistant\n<think>\n\n</think>\n\n")

@@ -15,9 +15,9 @@ from reslens.tasks.report.figures import fonts
 from reslens.tasks.report.figures.canvas import label, panels, render
 from reslens.tasks.report.figures.comparison_figure import comparison
 from reslens.tasks.report.figures.layer_figures import cross_entropy_by_layer, final_distribution
-from reslens.tasks.report.figures.palette import LEGEND, shade
 from reslens.tasks.report.figures.signal_figures import diagnostics, roc_curve
 from reslens.tasks.report.figures.token_figures import heat_map, token_bars
+from reslens.tasks.report.palette import LEGEND, shade
 from reslens.tasks.report.pieces import read_texts
 from tests.report.runs import AWKWARD, as_shown, compared, generation, with_info, with_user_signals
 from tests.synthetic import synthetic_run

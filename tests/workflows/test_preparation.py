@@ -3,6 +3,7 @@
 import pytest
 
 from reslens import InputError
+from reslens.tasks.data.example import examples_of
 from reslens.tasks.prompts.sharding import make_shards
 from tests.here import job_here
 from tests.methods.scripted import chat_model, chat_tokenizer
@@ -24,8 +25,8 @@ def turn(role, content):
 
 
 def last_prompt(job):
-    (found,) = job.encoder.encode(job.data.table.to_pylist()[-1:])
-    return chat_tokenizer().decode(found.context, skip_special_tokens=True)
+    (found,) = job.encoder.encode(examples_of(job.data.table)[-1:])
+    return chat_tokenizer().decode(found.prompt_ids, skip_special_tokens=True)
 
 
 def skipped(job):

@@ -61,7 +61,7 @@ class OnRay(RaySession):
 
     def placement(self, job: Workload) -> Placement:
         jobs = [job, *self._sharing(job)]
-        shards = max(math.ceil(own.tokens / self.shard_tokens(own)) for own in jobs)
+        shards = max(math.ceil(other.tokens / self.shard_tokens(other)) for other in jobs)
         weights = job.model.facts.weight_bytes(str(job.options.dtype), self._on_gpus)
         return place(weights + job.extra_bytes, self.hardware, self._asked, shards)
 
@@ -119,7 +119,9 @@ class OnRay(RaySession):
         """With `keep`, the replicas stay for another call."""
         self.start(job)
         assert self._pool
-        keep = keep or any(own is job for own in self._sharing(job)[:-1])
+        keep = keep or any(
+            other is job for other in self._sharing(job)[:-1]
+        )  # a later job needs them
         try:
             yield from self._pool.map(task, shards, keep)
         except BaseException:
@@ -135,7 +137,7 @@ class OnRay(RaySession):
         return result
 
     def _sharing(self, job: Workload) -> list[Workload]:
-        return [own for own in self.expected if own.model.files == job.model.files]
+        return [other for other in self.expected if other.model.files == job.model.files]
 
     def _connect(self) -> None:
         if not self.connected:

@@ -13,13 +13,14 @@ import pyarrow as pa
 
 from reslens.core.errors import InputError, ReslensError
 from reslens.storage.records import Rows, ShardRows
+from reslens.tasks.grading.stage import UngradedShard
 from reslens.tasks.lens.fitted_file import LensFile
 from reslens.tasks.models.model_files import ModelFiles
 from reslens.tasks.prompts.sharding import Shard
 from reslens.workflows.cluster.placement import Seat
 
 if TYPE_CHECKING:
-    from reslens.tasks.methods.replica import Replica
+    from reslens.tasks.replica.replica import Replica
 
 
 @dataclass(frozen=True)
@@ -60,8 +61,8 @@ class ReplicaActor:
         import torch
 
         from reslens.tasks.lens.fitted import load_lens
-        from reslens.tasks.methods.replica import Replica
         from reslens.tasks.models import devices, loading
+        from reslens.tasks.replica.replica import Replica
 
         torch.set_num_threads(spec.threads)
         tokenizer = loading.load_tokenizer(spec.files)
@@ -117,10 +118,14 @@ def _send_shard(shard: Shard) -> tuple[Any, ...]:
     return partial(Shard, **sent), ()
 
 
-def _send_rows(done: ShardRows) -> tuple[Any, ...]:
-    rows = Rows(**{name: _Streamed(table) for name, table in done.rows.tables().items()})
-    return ShardRows, (rows, done.forward_paths)
+def _send_rows(shard: ShardRows) -> tuple[Any, ...]:
+    rows = Rows(**{name: _Streamed(table) for name, table in shard.rows.tables().items()})
+    sent: dict[str, Any] = vars(shard) | {"rows": rows}
+    if isinstance(shard, UngradedShard):
+        sent["accepted"] = _Streamed(shard.accepted)
+    return partial(type(shard), **sent), ()
 
 
 copyreg.pickle(Shard, _send_shard)
 copyreg.pickle(ShardRows, _send_rows)
+copyreg.pickle(UngradedShard, _send_rows)

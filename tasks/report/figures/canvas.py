@@ -14,7 +14,7 @@ from matplotlib.ticker import FixedLocator, LogLocator, MaxNLocator, NullLocator
 from matplotlib.transforms import Bbox, TransformedBbox
 
 from reslens.tasks.report.figures import fonts
-from reslens.tasks.report.figures.palette import GRID, INK, MUTED
+from reslens.tasks.report.palette import GRID, INK, MUTED
 from reslens.tasks.report.wording import size_label
 
 DPI = 200

@@ -13,7 +13,7 @@ from matplotlib.ticker import MaxNLocator
 from reslens.tasks.report.compared import Compared, count_models, have_one_size, run_labels
 from reslens.tasks.report.figures import fonts
 from reslens.tasks.report.figures.canvas import QUARTERS, label, log_axis, note, panels, place
-from reslens.tasks.report.figures.palette import MUTED, SERIES
+from reslens.tasks.report.palette import MUTED, SERIES
 from reslens.tasks.report.signal_metrics import auc_by_layer
 
 DashPattern = Literal["-", "--", ":", "-."]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from matplotlib.figure import Figure
 
 from reslens.tasks.report.figures.canvas import label, layer_axis, nats_axis, panels
-from reslens.tasks.report.figures.palette import CORRECT, MUTED
+from reslens.tasks.report.palette import CORRECT, MUTED
 
 
 def kl_by_layer(before: Sequence[float], after: Sequence[float]) -> Figure:

@@ -15,7 +15,7 @@ from reslens.tasks.lens.positions import Grid
 from reslens.tasks.report.cells import Shading, colours, label_of, summary, tracked_labels
 from reslens.tasks.report.figures import fonts
 from reslens.tasks.report.figures.canvas import heading, label, layer_axis, place
-from reslens.tasks.report.figures.palette import BANDS, MUTED, SERIES
+from reslens.tasks.report.palette import BANDS, MUTED, SERIES
 
 MAX_LABELLED_ROWS = 60  # with more, a cell has no room for its token
 # Lengths are in inches.

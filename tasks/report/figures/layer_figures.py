@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from reslens.tasks.analysis.results import Analysis, Band, Bands
 from reslens.tasks.report.figures.canvas import QUARTERS, label, layer_axis, nats_axis, note, panels
-from reslens.tasks.report.figures.palette import CORRECT, INK, MUTED, SERIES, WRONG
+from reslens.tasks.report.palette import CORRECT, INK, MUTED, SERIES, WRONG
 from reslens.tasks.report.signal_metrics import auc_by_layer
 
 

@@ -13,7 +13,7 @@ from reslens.tasks.lens.positions import Grid
 from reslens.tasks.report.cells import label_of, tracked_labels
 from reslens.tasks.report.figures import fonts
 from reslens.tasks.report.figures.canvas import heading, label, place
-from reslens.tasks.report.figures.palette import MUTED, SERIES
+from reslens.tasks.report.palette import MUTED, SERIES
 from reslens.tasks.report.wording import short_names
 
 MOST_WORDS = 12  # a row each

@@ -22,7 +22,7 @@ from reslens.tasks.report.figures.canvas import (
     note,
     panels,
 )
-from reslens.tasks.report.figures.palette import CORRECT, INK, MUTED, WRONG
+from reslens.tasks.report.palette import CORRECT, INK, MUTED, WRONG
 from reslens.tasks.report.signal_metrics import SignalMetrics, ranked_signals
 from reslens.tasks.report.wording import interval, number
 

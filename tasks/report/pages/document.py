@@ -13,8 +13,8 @@ from markupsafe import Markup
 
 from reslens.core.escaping import visible
 from reslens.tasks.report import wording
-from reslens.tasks.report.figures.palette import BANDS
 from reslens.tasks.report.pages import explanations
+from reslens.tasks.report.palette import BANDS
 
 _COMMON_SCRIPTS = ("elements.js", "numbers.js", "address.js")
 _NO_LIMIT = 1e9  # JSON has no infinity

@@ -11,7 +11,6 @@ from markupsafe import Markup
 from reslens.core.escaping import visible
 from reslens.storage.records import StoredRun
 from reslens.tasks.methods.registry import method_of
-from reslens.tasks.report.figures.palette import shade
 from reslens.tasks.report.pages.detector_facts import detector_facts
 from reslens.tasks.report.pages.document import embed, fill, fragment, page
 from reslens.tasks.report.pages.packing import (
@@ -21,6 +20,7 @@ from reslens.tasks.report.pages.packing import (
     TokenPacker,
     shrunk_to_fit,
 )
+from reslens.tasks.report.palette import shade
 from reslens.tasks.report.pieces import GeneratedText, Piece, read_texts
 from reslens.tasks.report.wording import nats, percent
 

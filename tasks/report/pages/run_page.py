@@ -6,8 +6,8 @@ from reslens.storage.records import StoredRun
 from reslens.tasks.analysis.results import Analysis
 from reslens.tasks.analysis.signals import MEANINGS
 from reslens.tasks.grading.graders import describe_grading
+from reslens.tasks.methods.diagnosis import diagnose
 from reslens.tasks.methods.registry import method_of
-from reslens.tasks.methods.troubles import troubles
 from reslens.tasks.report.figures.layer_figures import count_layer_panels
 from reslens.tasks.report.figures.signal_figures import MAX_USER_CURVES
 from reslens.tasks.report.pages.detector_facts import answer_detections, detector_facts
@@ -39,7 +39,7 @@ def run_page(run: StoredRun, analysis: Analysis, figures: Mapping[str, bytes]) -
         first_example=describe_first_example(run),
         method=method_of(run.info).description,
         grading=describe_grading(run.info),
-        troubles=troubles(run),
+        diagnosis=diagnose(run),
         favourite_answer=describe_favourite_answer(run),
         detector=detector_facts(run, answer_detections(run)),
         n_with_tokens=n_with_tokens,

@@ -1,8 +1,9 @@
 """Signs that a run's grades measure its settings, and not the model."""
 
 import re
-from typing import Any
+from dataclasses import dataclass
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from reslens.storage.records import StoredRun
@@ -11,31 +12,42 @@ from reslens.tasks.methods.registry import method_of
 _MANY = 0.1  # of the answers
 
 
-def troubles(run: StoredRun) -> dict[str, Any]:
-    """For the summary: `cut_off`, `empty`, and `warnings` that name the likely causes."""
+@dataclass(frozen=True)
+class Diagnosis:
+    cut_off: int  # replies that reached their limit
+    empty: int
+    warnings: list[str]  # which name the likely causes
+
+
+def diagnose(run: StoredRun) -> Diagnosis:
     predictions, settings = run.rows.predictions, run.info.settings
     replies = predictions.filter(predictions["finish_reason"].is_valid())
-    cut_off = pc.sum(pc.equal(replies["finish_reason"], "length")).as_py() or 0
-    empty = pc.sum(pc.equal(pc.utf8_trim_whitespace(replies["emitted"]), "")).as_py() or 0
-    thinking = pc.sum(pc.equal(replies["n_tokens"], 0)).as_py() or 0
+    n_cut_off = _count(replies["finish_reason"], "length")
+    n_empty = _count(pc.utf8_trim_whitespace(replies["emitted"]), "")
+    n_cut_while_thinking = _count(replies["n_tokens"], 0)
+    n_left_empty = n_empty - n_cut_while_thinking
     warnings = []
-    if cut_off > _MANY * len(replies) and not method_of(run.info).free_text:
-        early = f", {thinking:,} of them while thinking" if thinking else ""
+    if n_cut_off > _MANY * len(replies) and not method_of(run.info).free_text:
+        early = f", {n_cut_while_thinking:,} of them while thinking" if n_cut_while_thinking else ""
         warnings.append(
-            f"{cut_off:,} of {len(replies):,} replies were cut off at "
+            f"{n_cut_off:,} of {len(replies):,} replies were cut off at "
             f"{settings['max_new_tokens']:,} tokens{early}, and may lack their answer; raise "
             "--max-new-tokens."
         )
-    if empty - thinking > _MANY * len(replies):
+    if n_left_empty > _MANY * len(replies):
         remedy = "ask for the answer in --template or --shots" if settings["chat"] else "try --chat"
         warnings.append(
-            f"{empty - thinking:,} of {len(replies):,} replies are empty: the model takes the "
+            f"{n_left_empty:,} of {len(replies):,} replies are empty: the model takes the "
             f"prompt as finished; {remedy}."
         )
     grades = predictions["correct"].drop_null()
     if len(grades) and not pc.any(grades).as_py():
         warnings.append(f"No answer is correct. {_why_none_is_correct(run, bool(warnings))}")
-    return {"cut_off": cut_off, "empty": empty, "warnings": warnings}
+    return Diagnosis(n_cut_off, n_empty, warnings)
+
+
+def _count(column: pa.ChunkedArray, value: object) -> int:
+    return pc.sum(pc.equal(column, value)).as_py() or 0
 
 
 def _why_none_is_correct(run: StoredRun, explained: bool) -> str:
@@ -48,6 +60,8 @@ def _why_none_is_correct(run: StoredRun, explained: bool) -> str:
 
     if rules == "labels":
         return "Every label says wrong; check --label-column and --label-means."
+    if rules == "grader":
+        return "--grader calls every answer wrong."
     if rules != "number" and most(r"####|\\boxed"):
         return "The answers are worked solutions; --match number grades by their last number."
     if rules == "number" and not most(r"\d"):

@@ -1,0 +1,144 @@
+"""The rules that `--match` names."""
+
+import re
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+
+from reslens.core.errors import InputError
+from reslens.tasks.grading.meaning import Meaning, meanings_by_key, text_keys
+from reslens.tasks.grading.numbers import last_number
+from reslens.tasks.grading.submission import Grade, Submission
+from reslens.tasks.grading.text import holds
+
+
+@dataclass(frozen=True)
+class MatchRule:
+    version: int  # raised whenever a grade could change, so that stored runs tell their rules
+    correct_if: str  # completes "An answer is correct if"
+    matches: Callable[[str, str], bool]  # (reply, accepted answer)
+    multiline: bool = False  # whether a reply may run past its first line
+    # For a question's answers: keys that are equal where the answers mean the same.
+    meaning_keys: Callable[[Sequence[str]], Sequence[Hashable]] = text_keys
+
+
+def _spells(reply: str, answer: str) -> bool:
+    return answer in (reply, reply.strip())
+
+
+def _exact_keys(texts: Sequence[str]) -> list[str]:
+    return [text.strip() for text in texts]
+
+
+def _same_last_number(reply: str, answer: str) -> bool:
+    expected = last_number(answer)
+    return expected is not None and last_number(reply) == expected
+
+
+def _number_keys(texts: Sequence[str]) -> list[Hashable]:
+    numbers = [last_number(text) for text in texts]
+    return [
+        text.strip() if number is None else number
+        for text, number in zip(texts, numbers, strict=True)
+    ]
+
+
+MATCH_RULES = {
+    "exact": MatchRule(
+        2, "it spells an accepted answer exactly", _spells, meaning_keys=_exact_keys
+    ),
+    "text": MatchRule(
+        2,
+        "it holds an accepted answer's words in a row, whatever their case, accents, punctuation "
+        "and articles, with numbers compared by value",
+        holds,
+    ),
+    "number": MatchRule(
+        1,
+        "its last number has the value of an accepted answer's last number",
+        _same_last_number,
+        multiline=True,
+        meaning_keys=_number_keys,
+    ),
+}
+_EARLIER_RULES = {
+    "exact 1": "it spells an accepted answer's tokens exactly",
+    "text 1": "it holds an accepted answer's words in a row, whatever their case, punctuation and "
+    "articles. These earlier rules ignore a number's sign; `reslens grade` applies today's",
+}
+
+
+@dataclass(frozen=True)
+class RuleGrader:
+    """A rule, and the pattern that picks the part of a reply for it."""
+
+    name: str  # as `runs.grading` holds it
+    rule: MatchRule
+    extract: re.Pattern[str] | None = None
+
+    @staticmethod
+    def of(match: str, extract: str | None = None) -> "RuleGrader":
+        if match not in MATCH_RULES:
+            raise InputError(f"--match {match} is not one of {', '.join(MATCH_RULES)}")
+        if extract == "":
+            raise InputError("--extract is empty: give a pattern such as 'answer is (.+)'")
+        try:
+            pattern = None if extract is None else re.compile(extract)
+        except (re.error, OverflowError, RecursionError) as error:
+            raise InputError(f"--extract {extract} is no regular expression: {error}") from None
+        rule = MATCH_RULES[match]
+        return RuleGrader(f"{match} {rule.version}", rule, pattern)
+
+    @property
+    def description(self) -> str:
+        return describe_rules(self.name, self.extract.pattern if self.extract else None)
+
+    @property
+    def multiline(self) -> bool:
+        return self.rule.multiline or self.extract is not None
+
+    def part(self, reply: str) -> str | None:
+        """What is graded: the first match of `extract`, or its first group. None without one."""
+        if self.extract is None:
+            return reply
+        match = self.extract.search(reply)
+        if match is None:
+            return None
+        return next((group for group in match.groups() if group is not None), match[0])
+
+    def match(self, reply: str, answers: Sequence[str]) -> int | None:
+        """The index of the first accepted answer that `reply` gives."""
+        part = self.part(reply)
+        if part is None:
+            return None
+        for index, answer in enumerate(answers):
+            if self.rule.matches(part, answer):
+                return index
+        return None
+
+    def grade(self, submissions: Sequence[Submission]) -> list[Grade]:
+        return [self._grade(submission) for submission in submissions]
+
+    def meanings(self, answer: str, samples: Sequence[str]) -> list[Meaning]:
+        """Which samples mean the same as each other, and as the answer."""
+        parts = {text: self.part(text) for text in (answer, *samples)}
+        picked = {text: part for text, part in parts.items() if part is not None}
+        keys = dict(zip(picked, self.rule.meaning_keys(list(picked.values())), strict=True))
+        for text in parts.keys() - picked.keys():
+            keys[text] = ("nothing to extract", text.strip())
+        return meanings_by_key(keys[answer], [keys[sample] for sample in samples])
+
+    def _grade(self, submission: Submission) -> Grade:
+        if not submission.answers:
+            return Grade(None)
+        index = self.match(submission.reply, submission.answers)
+        return Grade(False) if index is None else Grade(True, index)
+
+
+def describe_rules(name: str, extract: str | None) -> str:
+    """`name` is a value of `runs.grading`, which may be from another version."""
+    today = {f"{match} {rule.version}": rule.correct_if for match, rule in MATCH_RULES.items()}
+    correct_if = (_EARLIER_RULES | today).get(name)
+    if correct_if is None:
+        return f"The answers were graded by the rules “{name}” of another version of reslens."
+    picked = f" Only the part that the pattern {extract} picks is graded." if extract else ""
+    return f"An answer is correct if {correct_if}.{picked}"

@@ -1,0 +1,71 @@
+"""What a pass is: more work that a replica does on answers that it has."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Self
+
+import pyarrow as pa
+
+from reslens.core.options import Options
+from reslens.tasks.methods.answer import Answer
+from reslens.tasks.methods.method import Method
+from reslens.tasks.methods.reader import Reader
+from reslens.tasks.models.facts import ModelFacts
+from reslens.tasks.prompts.encoded import PassCost
+from reslens.tasks.prompts.encoding import PromptEncoder
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What is known of a run before any weights load."""
+
+    options: Options
+    method: Method
+    encoder: PromptEncoder
+    facts: ModelFacts
+
+
+@dataclass(frozen=True)
+class PassResult:
+    """What a pass stores."""
+
+    tables: Mapping[str, pa.Table] = field(default_factory=dict)  # by their names in `Rows`
+    # Columns of `predictions`, each with a value for every answer.
+    columns: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    # Counts are summed over the run, and each sentence is then shown once, with {count} filled in.
+    warnings: Counter[str] = field(default_factory=Counter)
+
+
+@dataclass(frozen=True)
+class Pass:
+    """Subclass it, and list the subclass in registry.py. It travels to each replica."""
+
+    option: ClassVar[str]  # the one that asks for it
+
+    @classmethod
+    def wanted(cls, setup: Setup) -> bool:
+        return bool(setup.options.changed(cls.option))
+
+    @classmethod
+    def prepare(cls, setup: Setup) -> Self:
+        """Runs once, on the driver: tokenise, find files, and refuse what cannot work."""
+        return cls()
+
+    @property
+    def cost(self) -> PassCost:
+        return PassCost()
+
+    @property
+    def identities(self) -> Mapping[str, Any]:
+        """For the run's id: what decides its numbers and no option's value shows."""
+        return {}
+
+    @property
+    def corrections(self) -> Mapping[str, str]:
+        """By name, the faults of earlier releases that changed its numbers under the same id."""
+        return {}
+
+    def run(self, reader: Reader, answers: Sequence[Answer]) -> PassResult:
+        """There is at least one answer, and each has a token."""
+        raise NotImplementedError

@@ -1,0 +1,177 @@
+"""From a shard's answers, and what the lens and the passes read of them, to the stored rows."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from torch import Tensor
+
+from reslens.storage.records import CHOICES, LAYERS, PREDICTIONS, TOKENS, Rows, table_of
+from reslens.tasks.grading.stage import ACCEPTED, UngradedShard
+from reslens.tasks.lens.reading import MEASURES, Reading
+from reslens.tasks.methods.answer import Answer
+from reslens.tasks.passes.further_pass import PassResult
+from reslens.tasks.prompts.token_text import TokenText
+
+Integers = NDArray[np.int64]
+_STEP_MEASURES = ("step_size", "step_angle")  # layer 0 has no step
+
+
+def shard_rows(
+    answers: Sequence[Answer], results: Sequence[PassResult], text: TokenText
+) -> UngradedShard:
+    """`results` are of the answers that have tokens. Grading fills in what is expected."""
+    with_tokens = [answer for answer in answers if answer.trace.token_ids]
+    predictions = {answer.example_id: _prediction(answer) for answer in answers}
+    tables = {"choices": _choices_table(answers)}
+    if with_tokens:
+        reading = _reading_of(with_tokens)
+        lengths = [len(answer.trace.token_ids) for answer in with_tokens]
+        example_ids = np.repeat([answer.example_id for answer in with_tokens], lengths)
+        positions = np.concatenate([np.arange(length) for length in lengths])
+        pieces = [
+            piece for answer in with_tokens for piece in text.pieces(list(answer.trace.token_ids))
+        ]
+        tables["tokens"] = tokens_table(reading, example_ids, positions, pieces, text)
+        tables["layers"] = layers_table(reading, example_ids, positions, text)
+        by_answer = np.split(reading.cross_entropy[:, -1].numpy(), np.cumsum(lengths)[:-1])
+        for answer, cross_entropies in zip(with_tokens, by_answer, strict=True):
+            predictions[answer.example_id] |= _final_scores(cross_entropies)
+
+    warnings: Counter[str] = Counter()
+    for result in results:
+        tables |= result.tables
+        warnings += result.warnings
+        for column, values in result.columns.items():
+            for answer, value in zip(with_tokens, values, strict=True):
+                predictions[answer.example_id][column] = value
+    rows = Rows(predictions=table_of(PREDICTIONS, predictions.values()), **tables)
+    return UngradedShard(rows, accepted=_accepted_table(answers), warnings=warnings)
+
+
+def tokens_table(
+    reading: Reading,
+    example_ids: Integers,
+    positions: Integers,
+    pieces: Sequence[str],
+    text: TokenText,
+) -> pa.Table:
+    """All arguments have one entry for each token."""
+    alternatives = pa.StructArray.from_arrays(
+        [_spelled(reading.alternative_ids, text), _flat(reading.alternative_probabilities)],
+        ["token", "probability"],
+    )
+    offsets = np.arange(len(pieces) + 1) * reading.alternative_ids.shape[1]
+    columns = {
+        "example_id": example_ids,
+        "position": positions,
+        "token_id": _flat(reading.token_id),
+        "token": pieces,
+        "cross_entropy": _flat(reading.cross_entropy[:, -1]),
+        "margin": _flat(reading.margin),
+        "total_step_size": _flat(reading.step_size[:, 0]),
+        "total_step_angle": _flat(reading.step_angle[:, 0]),
+        "alternatives": pa.ListArray.from_arrays(offsets, alternatives),
+    }
+    return pa.table(columns, TOKENS)
+
+
+def layers_table(
+    reading: Reading, example_ids: Integers, positions: Integers, text: TokenText
+) -> pa.Table:
+    n_tokens, n_layers = reading.cross_entropy.shape
+    layers = np.tile(np.arange(n_layers), n_tokens)
+    columns = {
+        "example_id": example_ids.repeat(n_layers),
+        "position": positions.repeat(n_layers),
+        "layer": layers,
+        "top_token": _spelled(reading.top_token_id, text),
+        "expected_cross_entropy": pa.nulls(len(layers), pa.float32()),
+    }
+    for name in MEASURES:
+        nulls = layers == 0 if name in _STEP_MEASURES else None
+        columns[name] = _flat(getattr(reading, name), nulls)
+    return pa.table(columns, LAYERS)
+
+
+def _reading_of(answers: Sequence[Answer]) -> Reading:
+    """One row for each of their tokens. The traces of one call to a reader share their reading."""
+    reading = answers[0].trace.reading
+    if reading is None or any(answer.trace.reading is not reading for answer in answers):
+        raise ValueError("a method must get all its traces from one call to the reader")
+    return reading.take([row for answer in answers for row in answer.trace.rows])
+
+
+def _prediction(answer: Answer) -> dict[str, Any]:
+    example = answer.encoded.example
+    return {
+        "example_id": example.example_id,
+        "prompt": example.prompt,
+        "answers": example.answers,
+        "group_id": example.group_id,
+        "extra": example.extra,
+        "messages": example.messages,
+        "correct": example.label,
+        "emitted": answer.text,
+        "finish_reason": answer.finish_reason,
+        "thinking": answer.thinking,
+        "prompt_tokens": len(answer.encoded.prompt_ids),
+        "n_tokens": len(answer.trace.token_ids),
+    }
+
+
+def _final_scores(cross_entropies: NDArray[np.float32]) -> dict[str, float]:
+    total = float(cross_entropies.sum(dtype=np.float64))
+    return {
+        "sequence_cross_entropy": total,
+        "cross_entropy": total / len(cross_entropies),
+        "max_cross_entropy": float(cross_entropies.max()),
+    }
+
+
+def _accepted_table(answers: Sequence[Answer]) -> pa.Table:
+    rows = []
+    for answer in answers:
+        encoded = answer.encoded
+        for index, token_ids in enumerate(encoded.answer_ids):
+            accepted = encoded.example.answers[encoded.answer_of[index]]
+            spellings = answer.accepted_spellings
+            rows.append(
+                {
+                    "example_id": answer.example_id,
+                    "answer": accepted,
+                    "spelling": spellings[index] if spellings else accepted,
+                    "cross_entropy": answer.trace.tracked.get(token_ids[0], []),
+                }
+            )
+    return table_of(ACCEPTED, rows)
+
+
+def _choices_table(answers: Sequence[Answer]) -> pa.Table:
+    rows = []
+    for answer in answers:
+        example, expected = answer.encoded.example, answer.encoded.example.expected_choice
+        for index, choice in enumerate(answer.choices):
+            rows.append(
+                {
+                    "example_id": example.example_id,
+                    "choice": index,
+                    "text": example.choices[index],
+                    "n_tokens": len(answer.encoded.continuation_ids[index]),
+                    "expected": None if expected is None else index == expected,
+                    **choice._asdict(),
+                }
+            )
+    return table_of(CHOICES, rows)
+
+
+def _flat(values: Tensor, nulls: NDArray[np.bool_] | None = None) -> pa.Array:
+    return pa.array(values.reshape(-1).numpy(), mask=nulls)
+
+
+def _spelled(token_ids: Tensor, text: TokenText) -> pa.Array:
+    distinct, places = np.unique(token_ids.reshape(-1).numpy(), return_inverse=True)
+    return pa.array([text(token) for token in distinct.tolist()], pa.string()).take(places)

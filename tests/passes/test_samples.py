@@ -1,0 +1,83 @@
+"""Samples that an entailment model clusters."""
+
+from types import SimpleNamespace
+
+import pytest
+import torch
+from transformers import AutoConfig, AutoModelForSequenceClassification
+
+from reslens import InputError
+from reslens.tasks.data.example import Example
+from reslens.tasks.methods.answer import Answer
+from reslens.tasks.methods.reader import Completion
+from reslens.tasks.models.entailment import Entailed, EntailmentModel
+from reslens.tasks.models.model_files import locate_model
+from reslens.tasks.passes.samples import Samples
+from reslens.tasks.prompts.encoded import Encoded
+from tests.here import method
+from tests.methods.test_given_and_choices import LENS, MODEL
+from tests.tiny import VOCABULARY, tiny_tokenizer
+
+
+@pytest.fixture(scope="module")
+def classifier(tmp_path_factory):
+    folder, labels = tmp_path_factory.mktemp("entailment"), {0: "ENTAILMENT", 1: "other"}
+    sizes = {"hidden_size": 16, "num_attention_heads": 2, "intermediate_size": 16}
+    config = AutoConfig.for_model("bert", vocab_size=VOCABULARY, id2label=labels, **sizes)
+    config.num_hidden_layers, config.initializer_range = 1, 1.0
+    torch.manual_seed(0)
+    model = AutoModelForSequenceClassification.from_config(config).eval()
+    tokenizer = tiny_tokenizer(pad_token="</s>")
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return SimpleNamespace(folder=folder, model=model, tokenizer=tokenizer)
+
+
+@torch.inference_mode()
+def clustered(entails, text, samples):
+    drawn = [Completion((1,), sample) for sample in samples]
+    answer = Answer(Encoded(Example(example_id=0, prompt="q"), (0,)), None, text, samples=drawn)
+    reader = SimpleNamespace(entails=lambda _, pairs: entails(pairs))
+    result = Samples(method(match="text"), "a model").run(reader, [answer])
+    return result.tables["samples"].to_pylist()
+
+
+def test_an_entailment_model_must_hold_both_ways(classifier):
+    def entails(a, b):
+        inputs = classifier.tokenizer(f"q {a}", f"q {b}", return_tensors="pt")
+        return classifier.model(**inputs).logits.softmax(1)[0, 0].item()
+
+    ours, one_way_only = EntailmentModel(locate_model(classifier.folder), "cpu"), 0
+    texts = ["the cat", "zq xv 7", "a dog", "city", "x", "the quick brown fox"]
+    for text in texts:
+        others = [other for other in texts if other != text]
+        for row in clustered(ours, text, others):
+            ways = entails(text, row["text"]), entails(row["text"], text)
+            assert row["agrees"] == (min(ways) > 0.5)
+            assert row["similarity"] == pytest.approx(sum(ways) / 2, abs=1e-4)
+            one_way_only += min(ways) < 0.5 < max(ways)
+    assert one_way_only
+
+
+def test_order_does_not_matter_where_entailment_is_not_transitive():
+    def neighbours(pairs):
+        return [Entailed(abs(int(a[2:]) - int(b[2:])) < 2, 0.5, False) for a, b in pairs]
+
+    for samples in (["1", "2", "3", "4"], ["3", "2", "4", "1"]):
+        clusters = {}
+        for row in clustered(neighbours, "0", samples):
+            clusters.setdefault((row["cluster"], row["agrees"]), []).append(row["text"])
+        found = sorted((sorted(texts), agrees) for (_, agrees), texts in clusters.items())
+        assert found == [(["1"], True), (["2", "3"], False), (["4"], False)]
+
+
+def test_pairs_that_the_model_cuts_are_counted(classifier):
+    options = {"samples": 2, "max_new_tokens": 2, "entailment_model": classifier.folder}
+    with pytest.warns(UserWarning, match="^2 pairs of answers were longer"):
+        LENS.score(["zq " * 50, "the"], ["zq " * 90, "cat"], **options)
+
+
+def test_a_model_that_is_no_such_classifier_is_refused(tmp_path):
+    MODEL.config.save_pretrained(tmp_path)
+    with pytest.raises(InputError, match="no label 'entailment'"):
+        LENS.score("the", samples=2, entailment_model=tmp_path)
