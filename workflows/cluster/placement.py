@@ -29,8 +29,8 @@ class Placement:
     memory: int  # for each replica
     cpus: float
     gpus: float
-    least: int
-    most: int
+    least: int = 1  # replicas
+    most: int = 1
     accelerator: str = ""  # set where the cluster has several, to get the one that was sized for
     reserve_memory: bool = False
     seats: tuple[Seat, ...] = ()  # in the order in which they are taken
@@ -50,186 +50,249 @@ class Placement:
         return options
 
     def describe(self) -> str:
+        memory = gigabytes(self.memory)
         if not self.gpus:
-            return f"{self.cpus:g} CPU{'s' * (self.cpus != 1)} and {gigabytes(self.memory)}"
-        kind = f" {self.accelerator}" if self.accelerator else ""
+            unit = "CPU" if self.cpus == 1 else "CPUs"
+            return f"{self.cpus:g} {unit} and {memory}"
         count = f"{self.gpus:.2g} of one" if self.gpus < 1 else f"{self.gpus:g}"
-        return f"{count}{kind} GPU{'s' * (self.gpus > 1)} and {gigabytes(self.memory)} there"
+        unit = "GPUs" if self.gpus > 1 else "GPU"
+        if self.accelerator:
+            unit = f"{self.accelerator} {unit}"
+        return f"{count} {unit} and {memory} there"
 
 
 def gigabytes(size: float) -> str:
     return f"{size / GIGABYTE:.1f} GB"
 
 
-def uses_gpus(hardware: Hardware, asked: Resources) -> bool:
-    if asked.device:
-        return asked.device == "cuda"
-    return bool(asked.gpus_per_replica or asked.gpu_memory or any(n.gpus for n in hardware.kinds))
+def uses_gpus(hardware: Hardware, resources: Resources) -> bool:
+    if resources.device:
+        return resources.device == "cuda"
+    if resources.gpus_per_replica or resources.gpu_memory:
+        return True
+    return any(node.gpus for node in hardware.kinds)
 
 
-def place(weights: int, hardware: Hardware, asked: Resources, shards: int) -> Placement:
+def place(weights: int, hardware: Hardware, resources: Resources, shards: int) -> Placement:
     """`weights` is in bytes. `shards`, an estimate, keeps a small job's replicas few and large."""
-    overhead = _PROCESS_MEMORY + (asked.work_bytes or _GPU_WORK_MEMORY)
-    if not uses_gpus(hardware, asked):
-        placement, capacity = _on_cpus(weights, hardware, asked, shards)
+    overhead = _PROCESS_MEMORY + (resources.work_bytes or _GPU_WORK_MEMORY)  # on each GPU
+    if not uses_gpus(hardware, resources):
+        placement, capacity = _on_cpus(weights, hardware, resources, shards)
     elif hardware.cards:
-        placement, capacity = _on_cards(weights, overhead, hardware, asked)
+        placement, capacity = _on_cards(weights, overhead, hardware, resources)
     else:
-        placement, capacity = _on_gpu_nodes(weights, overhead, hardware, asked, shards)
-    least, most = asked.worker_range()
+        placement, capacity = _on_gpu_nodes(weights, overhead, hardware, resources, shards)
+    least, most = resources.worker_range()
     if hardware.local and least > capacity and not placement.problem:
         problem = (
             f"--workers asks for {least} replicas, each with {placement.describe()}, "
             f"but this machine has room for {capacity}"
         )
         placement = replace(placement, problem=problem)
-    # A cluster may grow past what is known of it, so there an explicit maximum stands.
-    most = min(most, capacity) if most and hardware.local else most or capacity
+    if most is None:
+        most = capacity
+    elif hardware.local:  # a cluster may grow past what is known of it, so there `most` stands
+        most = min(most, capacity)
     return replace(placement, least=least, most=max(least, most))
 
 
 def _capacity(hardware: Hardware, per_node: Callable[[Node], int]) -> int:
-    return max(
-        sum(per_node(node) * count for node, count in nodes.items())
-        for nodes in (hardware.running, hardware.startable)
-    )
+    """How many replicas fit on the nodes that run, or on those that may be started."""
+    running = sum(per_node(node) * count for node, count in hardware.running.items())
+    startable = sum(per_node(node) * count for node, count in hardware.startable.items())
+    return max(running, startable)
 
 
 def _on_cpus(
-    weights: int, hardware: Hardware, asked: Resources, shards: int
+    weights: int, hardware: Hardware, resources: Resources, shards: int
 ) -> tuple[Placement, int]:
-    memory = weights + _PROCESS_MEMORY + (asked.work_bytes or DEFAULT_WORK_MEMORY)
+    """A replica's size, and how many of that size fit."""
+    memory = weights + _PROCESS_MEMORY + (resources.work_bytes or DEFAULT_WORK_MEMORY)
 
-    def fit(node: Node, cpus: int) -> int:
-        return min(node.cpus // cpus, node.memory // memory if node.memory else node.cpus)
+    def replicas_on(node: Node, cpus: int) -> int:
+        by_cores = node.cpus // cpus
+        return min(by_cores, node.memory // memory) if node.memory else by_cores
 
-    least, most = asked.worker_range()
-    nodes = [node for node in hardware.kinds if fit(node, 1)]
+    def replicas_by_default(node: Node) -> int:
+        return replicas_on(node, max(1, min(node.cpus, _THREADS)))
+
+    def capacity(cpus: int) -> int:
+        return _capacity(hardware, lambda node: replicas_on(node, cpus))
+
+    nodes = [node for node in hardware.kinds if replicas_on(node, 1)]
     if not nodes:
-        room = max((node.memory for node in hardware.kinds if node.cpus), default=0)
+        free = max((node.memory for node in hardware.kinds if node.cpus), default=0)
         problem = (
-            f"a replica needs {gigabytes(memory)} of memory, and {gigabytes(room)} is free; "
+            f"a replica needs {gigabytes(memory)} of memory, and {gigabytes(free)} is free; "
             "use --dtype bfloat16, a smaller model or GPUs"
         )
-        return Placement(memory, 1, 0, 1, 1, problem=problem if room else None), 0
+        return Placement(memory, cpus=1, gpus=0, problem=problem if free else None), 0
 
-    # The most threads with which the wanted number of replicas still fits.
-    by_default = _capacity(hardware, lambda node: fit(node, max(1, min(node.cpus, _THREADS))))
-    wanted = min(
-        max(least, min(most or by_default, shards)), _capacity(hardware, lambda n: fit(n, 1))
-    )
-    cpus = next(
-        cpus
-        for cpus in range(min(node.cpus for node in nodes), 0, -1)
-        if _capacity(hardware, lambda node: fit(node, cpus)) >= wanted  # noqa: B023
-    )
+    least, most = resources.worker_range()
+    useful = min(most or _capacity(hardware, replicas_by_default), shards)
+    wanted = min(max(least, useful), capacity(1))
+    # The most threads with which that many replicas still fit.
+    cpus = min(node.cpus for node in nodes)
+    while capacity(cpus) < wanted:
+        cpus -= 1
     reserve = not hardware.local and all(node.memory for node in nodes)
-    placement = Placement(memory, cpus, 0, 1, 1, reserve_memory=reserve)
-    return placement, _capacity(hardware, lambda node: fit(node, cpus))
+    return Placement(memory, cpus, gpus=0, reserve_memory=reserve), capacity(cpus)
 
 
 def _on_cards(
-    weights: int, overhead: int, hardware: Hardware, asked: Resources
+    weights: int, overhead: int, hardware: Hardware, resources: Resources
 ) -> tuple[Placement, int]:
-    """Each card that has room gets a replica before any gets a second."""
-
-    def room(card: Card) -> float:
-        if asked.gpu_memory:
-            return usable_gpu_memory(asked.gpu_memory)
-        return card.free if card.total else math.inf
-
-    def holds(card: Card) -> int:
-        if share := asked.gpus_per_replica:
-            return int(1 / share) if room(card) >= weights else 0
-        if math.isinf(room(card)):
-            return 1
-        return min(_MOST_ON_A_CARD, int(room(card) // (weights + overhead)))
-
-    cards = sorted(hardware.cards, key=room, reverse=True)
-    turns = range(max(map(holds, cards)))
-    groups = [[card] for turn in turns for card in cards if holds(card) > turn]
-    if not groups:  # several cards for each replica
-        group: list[Card] = []
-        for card in (card for card in cards if room(card) > overhead):
-            group.append(card)
-            fits = sum(room(own) - overhead for own in group) >= weights * _UNEVEN
-            if len(group) == asked.gpus_per_replica if asked.gpus_per_replica else fits:
-                groups.append(group)
-                group = []
+    """On this machine's GPUs. A group is the cards of one replica."""
+    room = {card: _room_on(card, resources) for card in hardware.cards}
+    cards = sorted(hardware.cards, key=lambda card: room[card], reverse=True)
+    gpus_asked = resources.gpus_per_replica
+    groups = _one_card_each(cards, room, weights, overhead, gpus_asked)
     if not groups:
-        free = ", ".join(gigabytes(room(card)) for card in cards)
-        wanted = f" on {asked.gpus_per_replica:g} GPUs" if asked.gpus_per_replica else ""
+        groups = _several_cards_each(cards, room, weights, overhead, gpus_asked)
+    if not groups:
+        free = ", ".join(gigabytes(room[card]) for card in cards)
+        where = f" on {gpus_asked:g} GPUs" if gpus_asked else ""
         problem = (
-            f"a replica needs {gigabytes(weights + overhead)}{wanted}, and the GPUs here have "
+            f"a replica needs {gigabytes(weights + overhead)}{where}, and the GPUs here have "
             f"{free} free; end what else uses them, or use a narrower --dtype or --device cpu"
         )
-        return Placement(weights + overhead, 1, 1, 1, 1, problem=problem), 0
+        return Placement(weights + overhead, cpus=1, gpus=1, problem=problem), 0
 
-    least, most = asked.worker_range()
-    # Replicas beyond the first on each card are there to hide each other's work on the host.
-    cores = max(least, hardware.kinds[0].cpus, len({group[0] for group in groups}))
-    groups = groups[: min(most or cores, len(groups))]
+    least, most = resources.worker_range()
+    if most is None:
+        # Replicas beyond the first on each card only hide each other's work on the host, so they
+        # are of no use without a core each.
+        first_cards = {group[0] for group in groups}
+        most = max(least, hardware.kinds[0].cpus, len(first_cards))
+    groups = groups[:most]
 
-    def seat(group: list[Card]) -> Seat:
-        free = group[0].free / group[0].total if len(group) == 1 and group[0].total else 1
-        return Seat(tuple(card.name for card in group), free / groups.count(group))
-
+    seats = tuple(_seat(group, sharers=groups.count(group)) for group in groups)
+    memory = weights + overhead * len(groups[0])
     gpus = len(groups[0]) / groups.count(groups[0])
-    memory, seats = weights + overhead * len(groups[0]), tuple(map(seat, groups))
-    return Placement(memory, 1, gpus, 1, 1, seats=seats), len(seats)
+    return Placement(memory, cpus=1, gpus=gpus, seats=seats), len(seats)
+
+
+def _room_on(card: Card, resources: Resources) -> float:
+    if resources.gpu_memory:
+        return usable_gpu_memory(resources.gpu_memory)
+    return card.free if card.total else math.inf
+
+
+def _one_card_each(
+    cards: list[Card], room: dict[Card, float], weights: int, overhead: int, share: float | None
+) -> list[list[Card]]:
+    """Each card that has room gets a replica before any gets a second."""
+
+    def replicas_on(card: Card) -> int:
+        if share:
+            return int(1 / share) if room[card] >= weights else 0
+        if math.isinf(room[card]):
+            return 1
+        return min(_MOST_ON_A_CARD, int(room[card] // (weights + overhead)))
+
+    groups = []
+    for turn in range(max(map(replicas_on, cards))):
+        groups += [[card] for card in cards if replicas_on(card) > turn]
+    return groups
+
+
+def _several_cards_each(
+    cards: list[Card], room: dict[Card, float], weights: int, overhead: int, count: float | None
+) -> list[list[Card]]:
+    groups = []
+    group: list[Card] = []
+    for card in cards:
+        if room[card] <= overhead:
+            continue
+        group.append(card)
+        if count:
+            is_complete = len(group) == count
+        else:
+            is_complete = sum(room[member] - overhead for member in group) >= weights * _UNEVEN
+        if is_complete:
+            groups.append(group)
+            group = []
+    return groups
+
+
+def _seat(group: list[Card], sharers: int) -> Seat:
+    free_share = 1.0
+    if len(group) == 1 and group[0].total:
+        free_share = group[0].free / group[0].total
+    return Seat(tuple(card.name for card in group), free_share / sharers)
 
 
 def _on_gpu_nodes(
-    weights: int, overhead: int, hardware: Hardware, asked: Resources, shards: int
+    weights: int, overhead: int, hardware: Hardware, resources: Resources, shards: int
 ) -> tuple[Placement, int]:
-    def size(node: Node) -> int:
-        return usable_gpu_memory(asked.gpu_memory) if asked.gpu_memory else node.gpu_memory
+    """On a cluster's GPUs, of which only the type is known."""
 
-    def needed(node: Node) -> float:
-        if asked.gpus_per_replica or not size(node):
-            return asked.gpus_per_replica or 1
-        share = (weights + overhead) / size(node)
-        if share <= 1:
-            return next(step for step in (0.25, 0.5, 1) if share <= step)
-        return math.ceil(weights * _UNEVEN / max(size(node) - overhead, 1))
+    def card_memory(node: Node) -> int:
+        return usable_gpu_memory(resources.gpu_memory) if resources.gpu_memory else node.gpu_memory
 
-    def placed(node: Node, **more: Any) -> Placement:
-        gpus = needed(node)
-        return Placement(weights + overhead * math.ceil(gpus), min(gpus, 1), gpus, 1, 1, **more)
+    def gpus_needed(node: Node) -> float:
+        if resources.gpus_per_replica:
+            return resources.gpus_per_replica
+        if not card_memory(node):
+            return 1
+        for share in (0.25, 0.5, 1):
+            if weights + overhead <= share * card_memory(node):
+                return share
+        return math.ceil(weights * _UNEVEN / max(card_memory(node) - overhead, 1))
+
+    def sized_for(node: Node) -> Placement:
+        gpus = gpus_needed(node)
+        return Placement(weights + overhead * math.ceil(gpus), cpus=min(gpus, 1), gpus=gpus)
+
+    def preference(node: Node) -> tuple[bool, int, float]:
+        """Nodes that run already cost nothing more; after them, the smallest that will do."""
+        return node not in hardware.running, node.gpus * card_memory(node), -gpus_needed(node)
 
     kinds = [node for node in hardware.kinds if node.gpus]
     if not kinds:  # on a cluster, such nodes may yet join
         problem = "GPUs were asked for, and this machine has none" if hardware.local else None
-        return placed(Node(0), problem=problem), 0
-    fitting = [node for node in kinds if needed(node) <= node.gpus]
+        return replace(sized_for(Node(cpus=0)), problem=problem), 0
+    fitting = [node for node in kinds if gpus_needed(node) <= node.gpus]
     if not fitting:
-        largest = max(kinds, key=lambda node: node.gpus * (size(node) or 1))
+        largest = max(kinds, key=lambda node: node.gpus * (card_memory(node) or 1))
         problem = (
-            f"a replica needs {placed(largest).describe()}, all on one node, and the largest has "
-            f"{largest.gpus}; use a narrower --dtype, or set --gpu-memory or --gpus-per-replica"
+            f"a replica needs {sized_for(largest).describe()}, all on one node, and the largest "
+            f"has {largest.gpus}; use a narrower --dtype, or set --gpu-memory or --gpus-per-replica"
         )
-        return placed(largest, problem=problem), 0
+        return replace(sized_for(largest), problem=problem), 0
 
-    # Nodes that run already cost nothing more; after them, the smallest that will do.
-    chosen = min(fitting, key=lambda n: (n not in hardware.running, n.gpus * size(n), -needed(n)))
-    mixed = len({node.accelerator for node in kinds}) > 1
-    overridden = asked.gpus_per_replica or asked.gpu_memory
-    placement = placed(chosen, accelerator=chosen.accelerator if mixed and not overridden else "")
+    chosen = min(fitting, key=preference)
+    placement = sized_for(chosen)
+    has_several_types = len({node.accelerator for node in kinds}) > 1
+    if has_several_types and not resources.gpus_per_replica and not resources.gpu_memory:
+        placement = replace(placement, accelerator=chosen.accelerator)
+    if not resources.gpus_per_replica:
+        placement = _with_largest_share(placement, hardware, resources, shards)
+    return placement, _gpu_capacity(hardware, placement.accelerator, placement.gpus)
 
-    def capacity(nodes: Hardware, gpus: float) -> int:
-        def fit(node: Node) -> int:
-            suits = placement.accelerator in ("", node.accelerator)
-            return suits * int(min(node.gpus / gpus, (node.cpus or math.inf) / min(gpus, 1)))
 
-        return _capacity(nodes, fit)
-
-    # Ray fills one card before it uses the next, so shares are as large as leaves none idle.
-    least, most = asked.worker_range()
-    wanted, running = max(least, min(most or shards, shards)), replace(hardware, startable={})
+def _with_largest_share(
+    placement: Placement, hardware: Hardware, resources: Resources, shards: int
+) -> Placement:
+    """Ray fills one card before it uses the next, so shares are as large as leaves none idle."""
+    least, most = resources.worker_range()
+    wanted = max(least, min(most or shards, shards))
+    running = replace(hardware, startable={})
     gpus = placement.gpus
-    while not asked.gpus_per_replica and gpus < 1 and wanted < capacity(running, gpus):
-        if capacity(running, 2 * gpus) < least:
-            break
+    while (
+        gpus < 1
+        and _gpu_capacity(running, placement.accelerator, gpus) > wanted
+        and _gpu_capacity(running, placement.accelerator, 2 * gpus) >= least
+    ):
         gpus *= 2
-    placement = replace(placement, gpus=gpus, cpus=min(gpus, 1))
-    return placement, capacity(hardware, gpus)
+    return replace(placement, gpus=gpus, cpus=min(gpus, 1))
+
+
+def _gpu_capacity(hardware: Hardware, accelerator: str, gpus: float) -> int:
+    def replicas_on(node: Node) -> int:
+        if accelerator and node.accelerator != accelerator:
+            return 0
+        by_cores = node.cpus / min(gpus, 1) if node.cpus else math.inf
+        return int(min(node.gpus / gpus, by_cores))
+
+    return _capacity(hardware, replicas_on)

@@ -6,7 +6,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import ray
 from ray import exceptions
@@ -21,19 +21,26 @@ _MOST_TRIES_TO_LOAD = 3
 _NOTICE_SECONDS = 30
 
 
+@dataclass(frozen=True)
+class _ActorCall:
+    result: Any  # Ray's reference to it
+    purpose: Work | Literal["place", "load", "begin"]
+
+
 @dataclass(eq=False)
 class _Slot:
+    """One replica, from the request for it until its release."""
+
     actor: Any
     seat: int
-    # The actor answers in order: "placed", "loaded", then "begun" and each piece of work.
-    calls: deque[tuple[Any, Work | str]] = field(default_factory=deque)
+    calls: deque[_ActorCall] = field(default_factory=deque)  # which the actor answers in order
     placed: bool = False
     ready: bool = False
     task: Any = None  # the last that it was sent
 
     @property
     def work(self) -> list[Work]:
-        return [what for _, what in self.calls if isinstance(what, Work)]
+        return [call.purpose for call in self.calls if isinstance(call.purpose, Work)]
 
 
 class Pool:
@@ -45,7 +52,8 @@ class Pool:
         # Those that could not load, and why. They stay, or Ray would put the next in their place.
         self._failed: dict[_Slot, str] = {}
         self._deaths_while_loading = 0
-        self._enough_at = self._noticed_at = time.monotonic()
+        self._enough_at = time.monotonic()  # when it last had enough replicas
+        self._noticed_at = self._enough_at  # when it last said that it waits
 
     def __enter__(self) -> "Pool":
         self._add()
@@ -74,19 +82,28 @@ class Pool:
             self._dispatch(queue, task, keep)
             yield finished
             self._check_deadline(queue)
-            oldest = {slot.calls[0][0]: slot for slot in self._slots if slot.calls}
-            ray.wait(list(oldest), timeout=1)
-            answered, _ = ray.wait(list(oldest), num_returns=len(oldest), timeout=0)
-            finished = [done for call in answered for done in self._receive(oldest[call], queue)]
+            finished = []
+            for slot in self._wait_for_answers():
+                finished += self._receive(slot, queue)
         if not keep:
             self.__exit__()
         yield finished + queue.leftovers()
+
+    def _wait_for_answers(self) -> list[_Slot]:
+        """Those whose oldest call is answered, after at most a second."""
+        slots = {slot.calls[0].result: slot for slot in self._slots if slot.calls}
+        ray.wait(list(slots), timeout=1)
+        answered, _ = ray.wait(list(slots), num_returns=len(slots), timeout=0)
+        return [slots[result] for result in answered]
 
     def _add(self) -> None:
         taken = {slot.seat for slot in (*self._slots, *self._failed)}
         seat = next(seat for seat in itertools.count() if seat not in taken)
         actor = self._spawn(seat)
-        calls = [(actor.placed.remote(), "placed"), (actor.load.remote(), "loaded")]
+        calls = [
+            _ActorCall(actor.placed.remote(), "place"),
+            _ActorCall(actor.load.remote(), "load"),
+        ]
         self._slots.append(_Slot(actor, seat, deque(calls)))
 
     def _release(self, slot: _Slot) -> None:
@@ -105,39 +122,45 @@ class Pool:
 
     def _dispatch(self, queue: ShardQueue, task: Any, keep: bool) -> None:
         for slot in [slot for slot in self._slots if slot.ready]:
-            held = slot.work
-            # The next shard waits at the replica, unless another replica could start it sooner.
-            depth = 2 if queue.waiting > len(self._slots) else 1
-            if not any(work.closed for work in held):  # or others have overtaken it
-                while len(held) < depth and (work := queue.take()):
-                    if slot.task is not task:
-                        slot.task = task
-                        slot.calls.append((slot.actor.begin.remote(task), "begun"))
-                    slot.calls.append((slot.actor.score.remote(work.shard), work))
-                    held.append(work)
-            if not keep and not queue.waiting and all(work.closed for work in held):
+            is_overtaken = any(work.closed for work in slot.work)  # another replica finished it
+            if not is_overtaken:
+                self._feed(slot, queue, task)
+            if not keep and not queue.waiting and all(work.closed for work in slot.work):
                 self._release(slot)
 
+    def _feed(self, slot: _Slot, queue: ShardQueue, task: Any) -> None:
+        # The next shard waits at the replica, unless another replica could start it sooner.
+        depth = 2 if queue.waiting > len(self._slots) else 1
+        for _ in range(depth - len(slot.work)):
+            work = queue.take()
+            if work is None:
+                return
+            if slot.task is not task:
+                slot.task = task
+                slot.calls.append(_ActorCall(slot.actor.begin.remote(task), "begin"))
+            slot.calls.append(_ActorCall(slot.actor.score.remote(work.shard), work))
+
     def _receive(self, slot: _Slot, queue: ShardQueue) -> list[Any]:
-        call, what = slot.calls[0]
+        call = slot.calls[0]
         try:
-            answer = ray.get(call)
+            answer = ray.get(call.result)
         except exceptions.RayTaskError as error:  # our own exception: a retry would only repeat it
             if not isinstance(error.cause, ReslensError):
                 raise
-            if what != "loaded" or isinstance(error.cause, InputError):
+            if call.purpose != "load" or isinstance(error.cause, InputError):
                 raise error.cause from None
             self._give_up(slot, str(error.cause))  # the fault may be its card's, or its node's
             return []
         except _LOST as error:
-            self._bury(slot, queue, error)
+            self._handle_death(slot, queue, error)
             return []
         slot.calls.popleft()
-        if isinstance(what, Work):
-            return queue.finish(what, answer)
+        if isinstance(call.purpose, Work):
+            return queue.finish(call.purpose, answer)
         slot.placed = True
-        if what == "loaded":
-            slot.ready, self._deaths_while_loading = True, 0
+        if call.purpose == "load":
+            slot.ready = True
+            self._deaths_while_loading = 0
         return []
 
     def _give_up(self, slot: _Slot, cause: str) -> None:
@@ -148,7 +171,7 @@ class Pool:
             raise ReslensError(cause)
         _log.warning("going on without one replica: %s", cause)
 
-    def _bury(self, slot: _Slot, queue: ShardQueue, error: Exception) -> None:
+    def _handle_death(self, slot: _Slot, queue: ShardQueue, error: Exception) -> None:
         _log.debug("%s", first_line(error), exc_info=error)
         if getattr(error, "actor_init_failed", False):
             cause = str(error).strip().splitlines()[-1]
@@ -156,20 +179,25 @@ class Pool:
             return
         out_of_memory = isinstance(error, exceptions.OutOfMemoryError)
         cause = "its node ran out of memory" if out_of_memory else "its process or node died"
-        self._deaths_while_loading += not slot.ready
-        if not slot.ready and (out_of_memory or self._deaths_while_loading >= _MOST_TRIES_TO_LOAD):
-            self._give_up(slot, f"a replica cannot load the model: {cause}")
-            return
+        if not slot.ready:
+            self._deaths_while_loading += 1
+            if out_of_memory or self._deaths_while_loading >= _MOST_TRIES_TO_LOAD:
+                self._give_up(slot, f"a replica cannot load the model: {cause}")
+                return
         self._release(slot)
         _log.warning("lost a replica, as %s; its work goes to another", cause)
-        for at, work in enumerate(slot.work):
-            queue.lose(work, cause if at == 0 else None)
+        for position, work in enumerate(slot.work):
+            was_running = position == 0
+            queue.lose(work, cause if was_running else None)
 
     def _check_deadline(self, queue: ShardQueue) -> None:
         """Ray cannot tell "never" from "not yet", so a request gets a time limit."""
-        now, placed = time.monotonic(), sum(slot.placed for slot in self._slots)
-        needed = min(self._placement.least - len(self._failed), queue.open) if queue.waiting else 1
-        if placed >= (needed := max(needed, 1)):
+        now = time.monotonic()
+        placed = sum(slot.placed for slot in self._slots)
+        needed = 1
+        if queue.waiting:
+            needed = max(1, min(self._placement.least - len(self._failed), queue.open))
+        if placed >= needed:
             self._enough_at = self._noticed_at = now
             return
         state = f"room for {placed} of {needed} replicas, each with {self._placement.describe()}"

@@ -16,12 +16,12 @@ from reslens.workflows.cluster.hardware import Hardware, cluster_hardware, local
 
 
 class RaySession(ExitStack):
-    def __init__(self, asked: Resources) -> None:
+    def __init__(self, resources: Resources) -> None:
         super().__init__()
-        self._asked = asked
+        self._asked = resources
         # A caller who has started Ray keeps it.
         self.connected: bool = "ray" in sys.modules and sys.modules["ray"].is_initialized()
-        self._local = not self.connected and asked.cluster_address is None
+        self._local = not self.connected and resources.cluster_address is None
 
     @cached_property
     def hardware(self) -> Hardware:
@@ -71,8 +71,9 @@ def beside_driver(function: Any) -> Any:
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=True)
-    return ray.remote(function).options(num_cpus=0, scheduling_strategy=here)
+    node_id = ray.get_runtime_context().get_node_id()
+    on_this_node = NodeAffinitySchedulingStrategy(node_id, soft=True)
+    return ray.remote(function).options(num_cpus=0, scheduling_strategy=on_this_node)
 
 
 def _check_reachable(address: str) -> None:

@@ -27,7 +27,7 @@ class ShardQueue:
 
     def __init__(self, shards: Iterable[Any]) -> None:
         self._waiting = deque(Work(shard) for shard in shards)
-        self._out: list[Work] = []
+        self._in_flight: list[Work] = []
         # Listed as skipped only once another example has shown that replicas can work at all.
         self._isolated: list[ShardRows] = []
 
@@ -37,17 +37,19 @@ class ShardQueue:
 
     @property
     def open(self) -> int:
-        return len(self._waiting) + len(self._out)
+        return len(self._waiting) + len(self._in_flight)
 
     def take(self) -> Work | None:
         """The next shard or, at the end, a second copy of one that may be with a slow replica."""
         if self._waiting:
-            self._out.append(self._waiting.popleft())
-            work: Work | None = self._out[-1]
+            work = self._waiting.popleft()
+            self._in_flight.append(work)
         else:
-            work = next((w for w in self._out if w.copies == 1 and not w.strikes), None)
-        if work:
-            work.copies += 1
+            repeatable = [work for work in self._in_flight if work.copies == 1 and not work.strikes]
+            if not repeatable:
+                return None
+            work = repeatable[0]
+        work.copies += 1
         return work
 
     def finish(self, work: Work, result: Any) -> list[Any]:
@@ -65,11 +67,12 @@ class ShardQueue:
     def lose(self, work: Work, cause: str | None) -> None:
         """Its replica is gone. `cause` is given if the replica was working on it."""
         work.copies -= 1
-        work.strikes += cause is not None
+        if cause is not None:
+            work.strikes += 1
         if work.closed or work.copies:
             return
         if work.strikes < _STRIKES:
-            self._out.remove(work)
+            self._in_flight.remove(work)
             self._waiting.appendleft(work)
             return
         if not isinstance(work.shard, Shard):
@@ -87,4 +90,4 @@ class ShardQueue:
 
     def _close(self, work: Work) -> None:
         work.closed = True
-        self._out.remove(work)
+        self._in_flight.remove(work)
