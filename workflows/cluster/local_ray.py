@@ -67,7 +67,10 @@ def _quiet_start(home: Path, verbose: bool) -> Iterator[None]:
         "XDG_CONFIG_HOME": str(real / ".config"),
         "XDG_DATA_HOME": str(real / ".local" / "share"),
         "HF_HOME": str(cache / "huggingface"),
+        "TRITON_HOME": str(real),
         "PYTHONUSERBASE": site.getuserbase(),
+        # On a slow disk, a first worker can miss Ray's 60 s, and then `ray.init` never returns.
+        "RAY_worker_register_timeout_seconds": "600",
     }
     if len(os.fsencode(os.environ.get("TMPDIR", ""))) > _LONGEST_TMPDIR:
         kept["RAY_TMPDIR"] = "/tmp"

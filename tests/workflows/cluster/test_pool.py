@@ -3,6 +3,7 @@
 import itertools
 import os
 import time
+from pathlib import Path
 
 import pytest
 import ray
@@ -107,6 +108,17 @@ def test_kept_replicas_take_the_next_task_and_never_wait_for_a_busy_driver(on_ra
     assert len(ends) == 6 and {pid for pid, _ in ends} == set(first)
     assert ends[1][1] < woke  # the second was there when the first ended
     assert_all_released()
+
+
+def test_workers_keep_compiled_kernels_in_the_users_home(on_ray):
+    def triton_cache():
+        from triton import knobs
+
+        return knobs.cache.dir
+
+    pytest.importorskip("triton")
+    assert ray.get(ray.remote(triton_cache).remote()) == triton_cache()
+    assert Path(ray.get(ray.remote(lambda: os.environ["HOME"]).remote())) != Path.home()
 
 
 def test_work_that_is_not_examples_is_never_skipped():
