@@ -21,11 +21,22 @@ export RAY_ADDRESS=${nodes[0]}:$port RAY_TMPDIR=/tmp/reslens-$SLURM_JOB_ID
 
 # Ray would count the whole node's cores and memory, and not the job's.
 bytes=$((${SLURM_MEM_PER_NODE:?give sbatch --mem} * 1024 * 1024))
+declare -A node_of_process
 start() {
   srun --overlap --nodes=1 --ntasks=1 --nodelist="$1" ray start --block "${@:2}" \
     --num-cpus="$SLURM_CPUS_PER_TASK" --num-gpus="${SLURM_GPUS_ON_NODE:-0}" \
     --memory=$((bytes * 7 / 10)) --object-store-memory=$((bytes / 5)) \
     --dashboard-agent-listen-port=0 --min-worker-port=0 --max-worker-port=0 &
+  node_of_process[$!]=$1
+}
+stop_if_a_start_failed() {
+  for process in "${!node_of_process[@]}"; do
+    if ! kill -0 "$process" 2>/dev/null && ! wait "$process"; then
+      echo "Ray did not start on ${node_of_process[$process]}; its messages are above" >&2
+      kill "$waiting"
+      exit 1
+    fi
+  done
 }
 wait_for_nodes() {
   timeout 600 python -c '
@@ -36,7 +47,13 @@ while not ray.is_initialized():
     except ConnectionError:
         time.sleep(1)
 while len(ray.nodes()) < int(sys.argv[1]):
-    time.sleep(1)' "$1"
+    time.sleep(1)' "$1" &
+  waiting=$!
+  while kill -0 "$waiting" 2>/dev/null; do
+    stop_if_a_start_failed
+    sleep 0.2
+  done
+  wait "$waiting"
 }
 
 start "${nodes[0]}" --head --port="$port" --ray-client-server-port=$((port - 10000)) \

@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import pytest
+import ray
 import yaml
 from packaging.specifiers import SpecifierSet
+from packaging.version import Version
 from ray.autoscaler._private.kuberay.autoscaling_config import (
     _derive_autoscaling_config_from_ray_cr,
 )
@@ -60,12 +62,18 @@ def only_match(pattern: str, text: str) -> str:
     return match
 
 
+def pinned_ray() -> str:
+    return only_match(r"^ray==(\S+)$", (ROOT / "constraints.txt").read_text())
+
+
 def package_sources() -> set[str]:
     folders = PROJECT["tool"]["setuptools"]["package-dir"].values()
     return {"pyproject.toml", "constraints.txt", PROJECT["project"]["readme"], *folders}
 
 
 def test_cluster_passes_rays_schema(cluster: Config) -> None:
+    if "auth_mode" in cluster and Version(ray.__version__) < Version(pinned_ray()):
+        pytest.skip("`ray up` needs the pinned Ray, since an older one refuses auth_mode")
     validate_config(cluster)
 
 
@@ -180,7 +188,7 @@ def test_image_holds_the_package_sources_and_nothing_else() -> None:
 
 
 def test_ray_is_pinned_to_the_tested_version(aws: Config) -> None:
-    tested = only_match(r"^ray==(\S+)$", (ROOT / "constraints.txt").read_text())
+    tested = pinned_ray()
     setup = "\n".join(aws["head_setup_commands"])
     assert only_match(r"ray==([\d.]+)", setup) == tested
     assert only_match(r"ray==([\d.]+)", DOCKERFILE) == tested
@@ -194,21 +202,36 @@ def test_python_is_pinned_to_one_supported_release(aws: Config) -> None:
     assert version in SpecifierSet(PROJECT["project"]["requires-python"])
 
 
-def test_the_slurm_script_gives_each_node_the_jobs_limits_and_then_runs(tmp_path) -> None:
+def run_slurm_script(folder: Path, **bodies: str) -> subprocess.CompletedProcess[str]:
+    """Against stand-ins, which are shell scripts with these bodies."""
     programs = {
         "scontrol": "echo gpu1; echo gpu2",
         "srun": 'echo "$*"',
         "python": 'echo "python $3"',
         "reslens": 'echo "$RAY_ADDRESS $RAY_AUTH_MODE $# $*"',
     }
-    for name, body in programs.items():
-        (tmp_path / name).write_text(f"#!/bin/sh\n{body}\n")
-        (tmp_path / name).chmod(0o755)
+    for name, body in (programs | bodies).items():
+        (folder / name).write_text(f"#!/bin/sh\n{body}\n")
+        (folder / name).chmod(0o755)
     job = {"JOB_ID": "7", "JOB_NODELIST": "gpu[1-2]", "MEM_PER_NODE": "10", "CPUS_PER_TASK": "6"}
     env = {f"SLURM_{name}": value for name, value in job.items()} | {"SLURM_GPUS_ON_NODE": "2"}
-    env["PATH"] = f"{tmp_path}:{os.environ['PATH']}"
+    env["PATH"] = f"{folder}:{os.environ['PATH']}"
     command = [ROOT / "deploy/slurm.sh", "run", "--dataset", "my prompts.csv"]
-    lines = subprocess.check_output(command, env=env, text=True).splitlines()
+    return subprocess.run(command, env=env, text=True, capture_output=True, timeout=120)
+
+
+def test_the_slurm_script_stops_once_a_worker_fails_to_start(tmp_path) -> None:
+    fails_on_the_worker = 'case "$*" in *gpu2*) exit 1;; esac'
+    waits_for_the_worker = 'if [ "$3" = 2 ]; then exec sleep 500; fi'
+    ended = run_slurm_script(tmp_path, srun=fails_on_the_worker, python=waits_for_the_worker)
+    assert (ended.returncode, ended.stdout) == (1, "")
+    assert "Ray did not start on gpu2" in ended.stderr
+
+
+def test_the_slurm_script_gives_each_node_the_jobs_limits_and_then_runs(tmp_path) -> None:
+    ended = run_slurm_script(tmp_path)
+    assert ended.returncode == 0, ended.stderr
+    lines = ended.stdout.splitlines()
     head, worker = sorted(line for line in lines if "ray start" in line)
     assert "gpu1 ray start --block --head --port=20007" in head
     assert "gpu2 ray start --block --address=gpu1:20007" in worker
