@@ -47,7 +47,8 @@ def make_job(kind: str, model: Model, data: Data, given: Options, dataset: Any =
         encoder = PromptEncoder(model.tokenizer, method, *limits, template, shots)
     except InputError as error:
         raise InputError(f"{model.files.name}: {error}") from error
-    method = replace(method, turn_end=encoder.turn_end)
+    encoder.check(data.table)
+    method = encoder.informing(method)
     passes = prepare_passes(Setup(options, method, encoder, model.facts))
     encoder = encoder.leaving_room_for([further.cost for further in passes])
     if given.max_new_tokens and method.new_tokens:

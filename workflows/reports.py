@@ -1,6 +1,7 @@
 """Reports beside the database, made from it alone."""
 
 import hashlib
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +12,12 @@ from reslens.storage.database import Database
 from reslens.storage.reads import info_of, read_run, read_table
 from reslens.storage.records import StoredRun
 from reslens.storage.runs import find_runs, list_runs
+from reslens.tasks.analysis.stored import outdated
 from reslens.tasks.methods.registry import method_of
 from reslens.tasks.report.aggregation import Aggregated, aggregate
 from reslens.tasks.report.compared import Compared, with_links
+
+_log = logging.getLogger(__name__)
 
 
 def report_page(database: Database, run_id: str) -> Path:
@@ -65,6 +69,8 @@ def redraw(database: Database, given: list[str]) -> Path:
         return compare_runs(database, run_ids)
     run = load_run(database, next(iter(run_ids), None))
     claim_report(database, run.info.run_id)
+    for warning in outdated(run.info, run.summary):
+        _log.warning("%s", warning)
     return _write_report(database, run.info.run_id, aggregate(run).files)
 
 

@@ -21,6 +21,7 @@ from reslens.storage.reads import (
 from reslens.storage.records import Rows, ShardRows, StoredRun
 from reslens.storage.writes import Writer
 from reslens.tasks.analysis.plugin_signals import with_plugin_scores
+from reslens.tasks.analysis.stored import outdated
 from reslens.tasks.data.example import Example, examples_table
 from reslens.tasks.detector.detector import Detector
 from reslens.tasks.prompts.sharding import KILLS_REPLICA, OUT_OF_MEMORY, Shard
@@ -74,6 +75,9 @@ def run_job(
             summary = store_aggregate(database, run_id, aggregate(_read(job, database), detector))
         else:
             summary = entry["summary"]
+        if entry and was_complete:
+            for warning in outdated(job.info, summary):
+                _log.warning("%s", warning)
     return result_of(job, "complete", database, summary=summary, report=page, reused=was_complete)
 
 

@@ -82,6 +82,7 @@ class Prompting(Group):
     )
     chat: bool = option(False, None, "Put the prompt into the model's chat template.")
     bos: bool = option(True, None, "Put no start token before the prompt.")
+    verbatim: bool = option(False, None, "Join a prompt and its answer as they are: add no space.")
     system: str | None = option(None, "TEXT", "The system turn. It implies --chat.", min_length=1)
 
 

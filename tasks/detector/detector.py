@@ -1,7 +1,6 @@
 """A saved probability of error, applied to new rows. It needs no scikit-learn, scipy or torch."""
 
 import os
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -202,12 +201,6 @@ def as_detector(detector: DetectorLike) -> Detector | None:
     if detector is None or isinstance(detector, Detector):
         return detector
     return Detector.load(detector)
-
-
-def check_detector(detector: Detector | None, run: RunInfo, warn: Callable[[str], None]) -> None:
-    if detector:
-        for message in detector.caveats(run):
-            warn(message)
 
 
 def score_table(info: RunInfo, rows: Rows, detector: Detector | None) -> pa.Table:

@@ -9,7 +9,8 @@ from reslens.core.options import Options, Settings
 from reslens.tasks.data.example import Example
 from reslens.tasks.grading.rules import RuleGrader
 from reslens.tasks.methods.answer import Answer
-from reslens.tasks.methods.reader import Completion, Decoding, Reader, Request
+from reslens.tasks.methods.decoding import Decoding
+from reslens.tasks.methods.reader import Completion, Reader, Request
 from reslens.tasks.prompts.encoded import Encoded, Tokens
 
 # Options that only some methods use. A method lists those that it does in `uses`, and they enter

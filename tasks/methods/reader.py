@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from reslens.tasks.methods.decoding import Decoding
 from reslens.tasks.models.entailment import Entailed, TextPair
 from reslens.tasks.models.model_files import ModelFiles
 from reslens.tasks.prompts.encoded import Tokens
@@ -47,21 +48,6 @@ class Selection(NamedTuple):
     trace: Trace  # of the continuation that won
     winner: int
     log_probabilities: Sequence[float]  # of every continuation
-
-
-@dataclass(frozen=True)
-class Decoding:
-    """How tokens are picked, and where a text ends."""
-
-    max_tokens: int
-    one_line: bool
-    turn_end: str  # a text that ends the reply, if any
-    may_think: bool  # whether a thought at the start is set apart from the answer
-    seed: int = 0
-    temperature: float | None = None  # of the reply; None is greedy
-    top_p: float | None = None
-    samples: int = 0
-    sample_temperature: float = 1.0
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,8 @@ import copy
 import json
 import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol
+from dataclasses import replace
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from reslens.core.errors import InputError
 from reslens.core.options import Settings
@@ -13,6 +14,8 @@ from reslens.tasks.grading.text import UNSPACED
 from reslens.tasks.prompts.chat import Chat, ChatError, Turns, plain_thought, said, split_thought
 from reslens.tasks.prompts.encoded import Encoded, PassCost, Skipped, Tokens, shared_length
 from reslens.tasks.prompts.template import Template, UnfilledError
+
+M = TypeVar("M")
 
 _ATTACHED = re.compile(rf"\s|[,.;:!?)\]]+(\s|$)|['’]s\b|[{UNSPACED}]")
 # A text that the next word joins: "(", an opening quote, "$" before its amount, "state-of-the-".
@@ -92,6 +95,14 @@ class PromptEncoder:
     def identities(self) -> dict[str, Any]:
         """For the run's id: what we decide for the chat template."""
         return self.chat.recorded if self.chat else {}
+
+    def informing(self, method: M) -> M:
+        """The method, with what a replica must know of the prompts' form."""
+        changes: Any = {"turn_end": self.turn_end}
+        return replace(method, **changes)  # type: ignore[type-var]
+
+    def check(self, examples: Any) -> None:
+        """Refuse, or warn of, what concerns the whole run."""
 
     def leaving_room_for(self, pass_costs: Sequence[PassCost]) -> "PromptEncoder":
         encoder = copy.copy(self)

@@ -9,7 +9,8 @@ from torch import Tensor
 from reslens.tasks.forward.sampling import choose_tokens
 from reslens.tasks.forward.stepping import RecomputedSteps, Stepper, Steps
 from reslens.tasks.lens.engine import Engine
-from reslens.tasks.methods.reader import Completion, Decoding, Request
+from reslens.tasks.methods.decoding import Decoding
+from reslens.tasks.methods.reader import Completion, Request
 from reslens.tasks.prompts.sharding import common_prefix
 from reslens.tasks.prompts.token_text import TokenText
 from reslens.tasks.replica.draft import Draft, Step

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from reslens.tasks.methods.reader import Completion, Decoding
+from reslens.tasks.methods.decoding import Decoding
+from reslens.tasks.methods.reader import Completion
 from reslens.tasks.prompts.chat import THINK, THOUGHT, plain_thought
 from reslens.tasks.prompts.encoded import Tokens
 from reslens.tasks.prompts.token_text import TokenText
@@ -35,7 +36,7 @@ class _Ending(NamedTuple):
 
 class Draft:
     def __init__(
-        self, prompt_ids: Tokens, decoding: Decoding, text: TokenText, end_tokens: set[int]
+        self, prompt_ids: Tokens, decoding: text: TokenText, end_tokens: set[int]
     ) -> None:
         self._decoding, self._text, self._end_tokens = decoding, text, end_tokens
         self._turn_end = decoding.turn_end.encode()
