@@ -46,8 +46,6 @@ class Quartiles:
 
 
 # The names that the report imports.
-Examples = AnswerScores
-Band = Quartiles
 
 
 @dataclass(frozen=True)

@@ -36,7 +36,7 @@ class _Ending(NamedTuple):
 
 class Draft:
     def __init__(
-        self, prompt_ids: Tokens, decoding: text: TokenText, end_tokens: set[int]
+        self, prompt_ids: Tokens, decoding: Decoding, text: TokenText, end_tokens: set[int]
     ) -> None:
         self._decoding, self._text, self._end_tokens = decoding, text, end_tokens
         self._turn_end = decoding.turn_end.encode()

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from reslens.tasks.analysis.results import Analysis, Band, Bands
+from reslens.tasks.analysis.results import Analysis, Bands, Quartiles
 from reslens.tasks.report.figures.canvas import QUARTERS, label, layer_axis, nats_axis, note, panels
 from reslens.tasks.report.palette import CORRECT, INK, MUTED, SERIES, WRONG
 from reslens.tasks.report.signal_metrics import auc_by_layer
@@ -56,7 +56,7 @@ def _bands_by_title(analysis: Analysis) -> dict[str, Bands]:
     return by_title
 
 
-def _bands_by_class(bands: Bands) -> dict[ClassStyle, Band]:
+def _bands_by_class(bands: Bands) -> dict[ClassStyle, Quartiles]:
     """Of the classes that have examples."""
     by_class = {_CORRECT: bands.correct, _WRONG: bands.wrong, _UNLABELLED: bands.unlabelled}
     return {style: band for style, band in by_class.items() if band}
