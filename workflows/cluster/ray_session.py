@@ -5,6 +5,7 @@ import signal
 import socket
 import sys
 import threading
+import warnings
 from contextlib import ExitStack
 from functools import cached_property
 from typing import Any
@@ -50,6 +51,8 @@ class RaySession(ExitStack):
             # Or workers would import from the working folder first, where any name may stand.
             "job_config": JobConfig(_client_job=True),
         }
+        # Older Rays announce a change to GPU variables that none of our tasks depends on.
+        warnings.filterwarnings("ignore", "Tip: In future versions of Ray", FutureWarning)
         on_sigterm = signal.getsignal(signal.SIGTERM)
         if address := self._asked.cluster_address:
             _check_reachable(address)
