@@ -3,128 +3,149 @@
 import os
 import secrets
 import site
+import subprocess
+import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import psutil
 import ray
-from ray._private import node, ray_constants, services
+from ray._private import ray_constants
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
 from reslens.core.errors import ReslensError, first_line
+from reslens.workflows.cluster import reaper
 from reslens.workflows.cluster.hardware import Node
 
 _LONGEST_TMPDIR = 36  # Ray's sockets go below it, and a socket's path has at most 107 bytes
-# A raylet insists on two agents, for metrics and for runtime environments. We use neither. They
-# are most of Ray's start-up, and outlive a killed driver by a minute. These end with the raylet.
-_NO_AGENT = 'sh -c "read line"'
-_WITHOUT_AGENTS = [
-    *(f"--{agent}_agent_command={_NO_AGENT}" for agent in ("dashboard", "runtime_env")),
-    *("--metrics-agent-port=-1", "--metrics_export_port=-1"),
-    *("--dashboard_agent_listen_port=-1", "--runtime_env_agent_port=-1"),
-]
-_RUNTIME_ENVIRONMENTS = {"RAY_JOB_CONFIG_JSON_ENV_VAR", "RAY_RUNTIME_ENV_HOOK"}
+# These describe a job on another cluster, whose files our Ray does not have.
+_RUNTIME_ENVIRONMENT_VARIABLES = ("RAY_JOB_CONFIG_JSON_ENV_VAR", "RAY_RUNTIME_ENV_HOOK")
 
 
 @contextmanager
 def local_ray(machine: Node, verbose: bool, **options: Any) -> Iterator[None]:
-    me = psutil.Process()
-    before = set(me.children())
-    started: set[psutil.Process] = set()
-    with tempfile.TemporaryDirectory(prefix="reslens-ray-") as home:
+    """`options` are those of `ray.init`."""
+    driver = psutil.Process()
+    earlier_children = set(driver.children())
+    services: set[psutil.Process] = set()
+    with ExitStack() as stack:
+        home = stack.enter_context(tempfile.TemporaryDirectory(prefix="reslens-ray-"))
         try:
             try:
-                with _quiet_start(Path(home), verbose):
-                    ray.init(
-                        address="local",
-                        num_cpus=machine.cpus,
-                        num_gpus=machine.gpus,
-                        include_dashboard=False,
-                        **options,
-                    )
-            except OSError as error:
-                raise ReslensError(
-                    f"cannot start Ray: {first_line(error)}\n"
-                    "Set RAY_TMPDIR to a writable folder with a short path."
-                ) from error
+                _start(machine, Path(home), {"log_to_driver": verbose} | options)
             finally:
-                started = set(me.children()) - before
+                services = set(driver.children()) - earlier_children
+            stack.enter_context(_start_reaper(_with_descendants(services)))
             yield
         finally:
-            _stop(started)
+            _stop(services)
 
 
-@contextmanager
-def _quiet_start(home: Path, verbose: bool) -> Iterator[None]:
-    """The settings that Ray's processes inherit. This process gets its own back afterwards."""
-    real = Path.home()
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or real / ".cache")
-    kept = {
+def _start(machine: Node, home: Path, options: dict[str, Any]) -> None:
+    # Ray asks three clouds' metadata services where it is, unless its HOME has this file.
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    with (
+        _environment(_variables_for_ray(home)),
+        # This process read the variable for loopback when it imported Ray, which is too early.
+        replaced(ray_constants, "ENABLE_RAY_CLUSTER", False),
+    ):
+        AuthenticationTokenLoader.instance().reset_cache()  # it may hold another Ray's token
+        try:
+            ray.init(
+                address="local",
+                num_cpus=machine.cpus,
+                num_gpus=machine.gpus,
+                include_dashboard=False,
+                **options,
+            )
+        except OSError as error:
+            raise ReslensError(
+                f"cannot start Ray: {first_line(error)}\n"
+                "Set RAY_TMPDIR to a writable folder with a short path."
+            ) from error
+        except Exception as error:  # a bare one, if its agents need over 15 s to start
+            raise ReslensError(
+                f"cannot start Ray: {first_line(error)}\n"
+                "If the machine is busy or its disk is slow, try again."
+            ) from error
+
+
+def _variables_for_ray(home: Path) -> dict[str, str]:
+    """Ray's processes get a throwaway HOME, and still find the user's caches and packages."""
+    real_home = Path.home()
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or real_home / ".cache")
+    defaults = {
         "XDG_CACHE_HOME": str(cache),
-        "XDG_CONFIG_HOME": str(real / ".config"),
-        "XDG_DATA_HOME": str(real / ".local" / "share"),
+        "XDG_CONFIG_HOME": str(real_home / ".config"),
+        "XDG_DATA_HOME": str(real_home / ".local" / "share"),
         "HF_HOME": str(cache / "huggingface"),
-        "TRITON_HOME": str(real),
+        "TRITON_HOME": str(real_home),
         "PYTHONUSERBASE": site.getuserbase(),
         # On a slow disk, a first worker can miss Ray's 60 s, and then `ray.init` never returns.
         "RAY_worker_register_timeout_seconds": "600",
     }
     if len(os.fsencode(os.environ.get("TMPDIR", ""))) > _LONGEST_TMPDIR:
-        kept["RAY_TMPDIR"] = "/tmp"
-    # Ray asks three clouds' metadata services where it is, unless its HOME has this file.
-    (home / "ray_bootstrap_config.yaml").write_text("{}")
-    ours = {
+        defaults["RAY_TMPDIR"] = "/tmp"
+    overrides = {
         "HOME": str(home),
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # loopback only
         "RAY_enable_metrics_collection": "0",
-        "RAY_enable_pipe_based_agent_to_parent_health_check": "1",
         "RAY_idle_worker_killing_time_threshold_ms": str(10**9),  # keep what a worker imported
     }
-    start = services.start_ray_process
+    variables = defaults | dict(os.environ) | overrides
+    for name in _RUNTIME_ENVIRONMENT_VARIABLES:
+        variables.pop(name, None)
+    return variables
 
-    def start_without_agents(command: list[str], kind: str, **options: Any) -> Any:
-        return start(command + _WITHOUT_AGENTS * (kind == "raylet"), kind, **options)
 
-    with ExitStack() as changed:
-        changed.callback(_set_environment, dict(os.environ))
-        wanted = kept | dict(os.environ) | ours
-        _set_environment({name: wanted[name] for name in wanted.keys() - _RUNTIME_ENVIRONMENTS})
-        changed.enter_context(replaced(services, "start_ray_process", start_without_agents))
-        changed.enter_context(replaced(ray_constants, "ENABLE_RAY_CLUSTER", False))
-        # Services that one machine has no use for, and that Ray has no switch for.
-        unused = ["start_monitor", "start_api_server", *([] if verbose else ["start_log_monitor"])]
-        for service in unused:
-            changed.enter_context(replaced(node.Node, service, lambda *_, **__: None))
-        AuthenticationTokenLoader.instance().reset_cache()
+@contextmanager
+def _environment(variables: dict[str, str]) -> Iterator[None]:
+    """For the processes that start meanwhile. This one gets its own back afterwards."""
+    original = dict(os.environ)
+    _set_environment(variables)
+    try:
         yield
+    finally:
+        _set_environment(original)
 
 
-def _set_environment(values: dict[str, str]) -> None:
-    for name in os.environ.keys() - values.keys():
+def _set_environment(variables: dict[str, str]) -> None:
+    for name in os.environ.keys() - variables.keys():
         del os.environ[name]
-    os.environ.update(values)
+    os.environ.update(variables)
 
 
 @contextmanager
 def replaced(owner: object, name: str, value: object) -> Iterator[None]:
-    before = getattr(owner, name)
+    original = getattr(owner, name)
     setattr(owner, name, value)
     try:
         yield
     finally:
-        setattr(owner, name, before)
+        setattr(owner, name, original)
 
 
-def _stop(started: set[psutil.Process]) -> None:
-    family = set(started)
-    for process in started:
+def _start_reaper(processes: Iterable[psutil.Process]) -> subprocess.Popen[bytes]:
+    """In a session of its own, where Ctrl-C does not reach it."""
+    command = [sys.executable, "-P", reaper.__file__, *(str(process.pid) for process in processes)]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
+
+
+def _with_descendants(processes: set[psutil.Process]) -> set[psutil.Process]:
+    family = set(processes)
+    for process in processes:
         with suppress(psutil.Error):
             family.update(process.children(recursive=True))
+    return family
+
+
+def _stop(services: set[psutil.Process]) -> None:
+    family = _with_descendants(services)
     try:
         ray.shutdown()
     finally:  # also after a second Ctrl-C, or a start that was cut short
