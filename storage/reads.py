@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from reslens.storage.database import Connection
-from reslens.storage.records import Rows, RunInfo, StoredRun, column_of, schema_of
+from reslens.storage.records import Rows, RunInfo, SentenceResults, StoredRun, column_of, schema_of
 from reslens.storage.runs import done_query, list_runs
 from reslens.storage.schema import literal
 from reslens.storage.tables import HALVES, TABLES
@@ -86,5 +86,8 @@ def read_run(connection: Connection, info: RunInfo) -> StoredRun:
     rows = Rows(**{name: read_table(connection, info.run_id, name) for name in Rows().tables()})
     detections = read_table(connection, info.run_id, "detections")
     scores = read_table(connection, info.run_id, "scores")
+    by_sentence = [read_table(connection, info.run_id, name) for name in SentenceResults().tables()]
     entry = read_entry(connection, info.run_id) or {}
-    return StoredRun(info, rows, detections, scores, entry.get("summary") or {})
+    return StoredRun(
+        info, rows, detections, scores, entry.get("summary") or {}, SentenceResults(*by_sentence)
+    )

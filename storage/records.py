@@ -24,6 +24,8 @@ EXAMPLES = pa.schema(
         ("choices", pa.list_(pa.string())),
         ("expected_choice", pa.int32()),
         ("skip_reason", pa.string()),
+        ("context", pa.string()),
+        ("spans", pa.list_(pa.list_(pa.int32()))),
     ]
 )
 
@@ -54,6 +56,11 @@ SKIPPED = schema_of("skipped")
 CHOICES = schema_of("choices")
 SAMPLES = schema_of("samples")
 STATES = schema_of("states")
+SENTENCES = schema_of("sentences")
+SENTENCE_ATTENTION = schema_of("sentence_attention")
+SENTENCE_STATES = schema_of("sentence_states")
+SENTENCE_SCORES = schema_of("sentence_scores")
+SENTENCE_DETECTIONS = schema_of("sentence_detections")
 EMBEDDINGS = schema_of("embeddings")
 METRICS = schema_of("metrics")
 SCORES = schema_of("scores")
@@ -103,6 +110,9 @@ class Rows:
     choices: pa.Table = field(default_factory=CHOICES.empty_table)
     samples: pa.Table = field(default_factory=SAMPLES.empty_table)
     states: pa.Table = field(default_factory=STATES.empty_table)
+    sentences: pa.Table = field(default_factory=SENTENCES.empty_table)
+    sentence_attention: pa.Table = field(default_factory=SENTENCE_ATTENTION.empty_table)
+    sentence_states: pa.Table = field(default_factory=SENTENCE_STATES.empty_table)
     # Shards may repeat a token, or hold nothing else. The database keeps one row for each.
     embeddings: pa.Table = field(default_factory=EMBEDDINGS.empty_table)
 
@@ -157,6 +167,18 @@ class RunInfo:
 
 
 @dataclass(frozen=True)
+class SentenceResults:
+    """What the analysis of a run's sentences stores, in the tables `sentence_<name>`."""
+
+    metrics: pa.Table = field(default_factory=METRICS.empty_table)
+    scores: pa.Table = field(default_factory=SENTENCE_SCORES.empty_table)
+    detections: pa.Table = field(default_factory=SENTENCE_DETECTIONS.empty_table)
+
+    def tables(self) -> dict[str, pa.Table]:
+        return {f"sentence_{part.name}": getattr(self, part.name) for part in fields(self)}
+
+
+@dataclass(frozen=True)
 class StoredRun:
     """All that a report or a detector is made from."""
 
@@ -166,3 +188,4 @@ class StoredRun:
     # From the run's last analysis, which may hold what a user added.
     scores: pa.Table = field(default_factory=SCORES.empty_table)
     summary: dict[str, Any] = field(default_factory=dict)
+    sentence_results: SentenceResults = field(default_factory=SentenceResults)

@@ -35,9 +35,19 @@ _JOINS = {
         FROM stored_ledger GROUP BY run_id) USING (run_id)""",
     "predictions": _DETECTED.format("run_id, example_id", "NULL"),
     "tokens": _DETECTED.format("run_id, example_id, position", "NOT NULL"),
+    "sentences": """LEFT JOIN (
+        SELECT run_id, example_id, sentence, any_value(error_probability) AS error_probability,
+            any_value(flagged) AS flagged
+        FROM stored_sentence_detections GROUP BY run_id, example_id, sentence
+        ) USING (run_id, example_id, sentence)""",
 }
-# Where format 1 had each view's joined columns, for those who read `SELECT *` by position.
-_JOINED_AFTER = {"runs": "examples", "predictions": "extra", "tokens": "alternatives"}
+# Where each view's joined columns are. They stay there, for those who read `SELECT *` by position.
+_JOINED_AFTER = {
+    "runs": "examples",
+    "predictions": "extra",
+    "tokens": "alternatives",
+    "sentences": "correct",
+}
 # The 16-bit float that `bits` spells: a sign, 5 bits of exponent and 10 of fraction.
 _HALF = """(CASE (bits >> 10) & 31 WHEN 0 THEN (bits & 1023) * pow(2, -24)
     WHEN 31 THEN (CASE bits & 1023 WHEN 0 THEN 'inf' ELSE 'nan' END)::DOUBLE

@@ -23,6 +23,7 @@ class Table:
 
 _EXAMPLE: Columns = {"example_id": ("BIGINT", "Counts the source's non-empty data rows from 0.")}
 _POSITION = _EXAMPLE | {"position": ("INTEGER", "Counts emitted tokens from 0.")}
+_SENTENCE = _EXAMPLE | {"sentence": ("INTEGER", "Counts an answer's sentences from 0.")}
 _PROMPT: Columns = {"prompt": ("VARCHAR", "The text before any template.")}
 _LAYER: Columns = {
     "layer": ("INTEGER", "0 is the input to the first block, k the output of block k.")
@@ -37,6 +38,30 @@ _LENGTH: Columns = {
 _DETECTED: Columns = {
     "error_probability": ("DOUBLE", "From the last --detector that was given; otherwise NULL."),
     "flagged": ("BOOLEAN", "Whether error_probability is over the detector's threshold."),
+}
+_METRICS: Columns = _SIGNAL | {
+    "layer": ("INTEGER", "NULL for a signal of the whole example."),
+    "auc": ("DOUBLE", "Area under the ROC curve; NULL where it is undefined."),
+    "auc_low": ("DOUBLE", "Lower end of its 95% interval, by a bootstrap over groups."),
+    "auc_high": ("DOUBLE", "Upper end."),
+    "auprc": ("DOUBLE", "Average precision."),
+    "aurc": ("DOUBLE", "Area under the risk-coverage curve."),
+    "brier": ("DOUBLE", "Brier score, for a signal that is a probability."),
+    "n_correct": ("BIGINT", "Correct answers."),
+    "n_wrong": ("BIGINT", "Wrong answers."),
+    "prr": ("DOUBLE", "Prediction-rejection ratio: 0 is chance, 1 an oracle."),
+    "ece": ("DOUBLE", "Expected calibration error, for a signal that is a probability."),
+    "cost": ("DOUBLE", "The mean number of tokens computed for an answer's score."),
+}
+_SCORE: Columns = _SIGNAL | {
+    "value": ("DOUBLE", "Rises with doubt. A classifier's is its out-of-fold probability.")
+}
+_SENTENCE_DETECTED: Columns = {
+    "error_probability": (
+        "DOUBLE",
+        "That it is wrong: out of fold, from the run's labels. NULL without labels.",
+    ),
+    "flagged": ("BOOLEAN", "Whether error_probability is over one half."),
 }
 
 TABLES = {
@@ -101,6 +126,8 @@ TABLES = {
             "thinking": ("VARCHAR", "With --thinking, what came before the answer."),
             "p_true": ("FLOAT", "With --p-true, -log p('True') when asked if the answer is true."),
             "p_true_tokens": ("INTEGER", "The tokens that asking took."),
+            "context": ("VARCHAR", "With --context-column, what the answer should rest on."),
+            "spans": ("JSON", "With --spans-column, the wrong parts of emitted: [[start, end]]."),
         },
         _DETECTED,
     ),
@@ -148,6 +175,13 @@ TABLES = {
                 ALTERNATIVES,
                 "The final layer's five likeliest tokens, with their probabilities.",
             ),
+            "start_char": ("INTEGER", "Where it starts in the answer, in code points."),
+            "end_char": ("INTEGER", "Where it ends. One that only ends the answer is empty."),
+            "cross_entropy_without_context": (
+                "FLOAT",
+                "Of the final layer, when the answer is read without its context.",
+            ),
+            "context_kl": ("FLOAT", "KL(with the context || without it), of the final layer."),
         },
         _DETECTED,
     ),
@@ -159,21 +193,7 @@ TABLES = {
     "metrics": Table(
         "One row for each signal, and layer where it has one. Wrong is the positive class.",
         ("signal", "layer"),
-        _SIGNAL
-        | {
-            "layer": ("INTEGER", "NULL for a signal of the whole example."),
-            "auc": ("DOUBLE", "Area under the ROC curve; NULL where it is undefined."),
-            "auc_low": ("DOUBLE", "Lower end of its 95% interval, by a bootstrap over groups."),
-            "auc_high": ("DOUBLE", "Upper end."),
-            "auprc": ("DOUBLE", "Average precision."),
-            "aurc": ("DOUBLE", "Area under the risk-coverage curve."),
-            "brier": ("DOUBLE", "Brier score, for a signal that is a probability."),
-            "n_correct": ("BIGINT", "Correct answers."),
-            "n_wrong": ("BIGINT", "Wrong answers."),
-            "prr": ("DOUBLE", "Prediction-rejection ratio: 0 is chance, 1 an oracle."),
-            "ece": ("DOUBLE", "Expected calibration error, for a signal that is a probability."),
-            "cost": ("DOUBLE", "The mean number of tokens computed for an answer's score."),
-        },
+        _METRICS,
     ),
     "choices": Table(
         "One row for each example and choice, with --choices-column.",
@@ -192,14 +212,7 @@ TABLES = {
     "scores": Table(
         "One row for each example and signal.",
         ("example_id", "signal"),
-        _EXAMPLE
-        | _SIGNAL
-        | {
-            "value": (
-                "DOUBLE",
-                "Rises with doubt. A classifier's is its out-of-fold probability.",
-            )
-        },
+        _EXAMPLE | _SCORE,
     ),
     "samples": Table(
         "One row for each example and draw, with --samples.",
@@ -220,6 +233,51 @@ TABLES = {
         | _LAYER
         | {"state": (HALVES, "The residual vector at the answer's last token, in half precision.")},
     ),
+    "sentences": Table(
+        "One row for each sentence, in runs with long answers, contexts or spans.",
+        ("example_id", "sentence"),
+        _SENTENCE
+        | {
+            "start_char": ("INTEGER", "Where it starts in the answer, in code points."),
+            "end_char": ("INTEGER", "Where it ends."),
+            "text": ("VARCHAR", "The sentence."),
+            "correct": ("BOOLEAN", "False if it touches a marked span; NULL without spans."),
+            "first_position": ("INTEGER", "Of its first token. Every token has one sentence."),
+            "n_tokens": ("INTEGER", "Its number of tokens."),
+            "evidence": ("VARCHAR", "The part of the context that bears most on it."),
+            "evidence_start_char": ("INTEGER", "Where that starts in the context."),
+            "evidence_end_char": ("INTEGER", "Where that ends."),
+            "non_entailment": ("FLOAT", "With --entailment-model, 1 - p(the context entails it)."),
+        },
+        _SENTENCE_DETECTED,
+    ),
+    "sentence_attention": Table(
+        "One row for each sentence, with --context-column, where attention can be read.",
+        ("example_id", "sentence"),
+        _SENTENCE
+        | {
+            "shares": (
+                HALVES,
+                "The mean share of attention on the context: a layer's heads, then the next's.",
+            )
+        },
+    ),
+    "sentence_states": Table(
+        "One row for each sentence and stored layer, with --probe.",
+        ("example_id", "sentence", "layer"),
+        _SENTENCE
+        | _LAYER
+        | {"state": (HALVES, "The mean residual vector of its tokens, in half precision.")},
+    ),
+    "sentence_scores": Table(
+        "One row for each sentence and signal.",
+        ("example_id", "sentence", "signal"),
+        _SENTENCE | _SCORE,
+    ),
+    "sentence_metrics": Table(
+        "As metrics, for sentences that have labels.", ("signal", "layer"), _METRICS
+    ),
+    "sentence_detections": Table(None, ("example_id", "sentence"), _SENTENCE | _SENTENCE_DETECTED),
     "embeddings": Table(
         None,
         ("token_id",),
@@ -241,5 +299,23 @@ TABLES = {
 }
 VIEWS = {name: table for name, table in TABLES.items() if table.comment}
 # What scoring yields for an example, and what is computed from a whole run.
-EXAMPLE_TABLES = ("predictions", "tokens", "layers", "skipped", "choices", "samples", "states")
-DERIVED_TABLES = ("metrics", "scores", "detections")
+EXAMPLE_TABLES = (
+    "predictions",
+    "tokens",
+    "layers",
+    "skipped",
+    "choices",
+    "samples",
+    "states",
+    "sentences",
+    "sentence_attention",
+    "sentence_states",
+)
+DERIVED_TABLES = (
+    "metrics",
+    "scores",
+    "detections",
+    "sentence_metrics",
+    "sentence_scores",
+    "sentence_detections",
+)

@@ -17,8 +17,8 @@ from reslens.storage.tables import DERIVED_TABLES, EXAMPLE_TABLES, TABLES, VIEWS
 from reslens.storage.writes import forget_run
 
 _log = logging.getLogger(__name__)
-# Columns are only ever appended to a view, so an export of format 1 has this many of today's.
-_FORMAT_1_WIDTHS = {"runs": 18, "predictions": 14, "metrics": 11}
+# Columns are only ever appended to a view, so an earlier format's export has this many of today's.
+_EARLIER_WIDTHS = {"runs": [18], "predictions": [14, 21], "tokens": [12], "metrics": [11]}
 
 
 def export_runs(database: Database, runs: list[str], out: Path | None, form: str) -> dict[str, int]:
@@ -65,8 +65,8 @@ def _is_export(path: Path) -> bool:
             footer = pq.ParquetFile(file)
             names = footer.schema_arrow.names if "DuckDB" in footer.metadata.created_by else []
     columns = list(view_columns(path.stem))
-    format_1_width = _FORMAT_1_WIDTHS.get(path.stem, len(columns))
-    return names in (columns, columns[:format_1_width])
+    widths = [len(columns), *_EARLIER_WIDTHS.get(path.stem, [])]
+    return any(names == columns[:width] for width in widths)
 
 
 def _for_spreadsheets(column: str, kind: str) -> str:

@@ -46,6 +46,8 @@ def store_aggregate(database: Database, run_id: str, aggregated: Aggregated) -> 
     with database.writing() as connection:
         writes.replace_table(connection, run_id, "detections", aggregated.detections)
         writes.replace_table(connection, run_id, "scores", aggregated.scores)
+        for name, table in aggregated.sentence_results.tables().items():
+            writes.replace_table(connection, run_id, name, table)
         writes.finish_run(connection, run_id, aggregated.metrics, aggregated.summary)
     _write_report(database, run_id, aggregated.files)
     return aggregated.summary

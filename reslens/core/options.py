@@ -141,6 +141,9 @@ class OwnSignals(Group):
 
 
 class Scoring(Signals, Labelling, Grading, Writing):
+    lens_layers: Literal["all", "final"] = option(
+        "all", None, "`final` leaves out the lens's inner layers, which long answers pay most for."
+    )
     single_token: bool = option(False, None, "Skip answers of more than one token.")
     choice_score: Literal["sum", "per-character", "per-token"] = option(
         "sum", None, "How a choice's log-probability picks it."
@@ -194,6 +197,12 @@ class DataOptions(Labels, Labelling, PromptSource):
     )
     response_column: str | None = option(None, "C", "Read these answers instead of producing any.")
     label_column: str | None = option(None, "C", "Says whether each given answer is correct.")
+    context_column: str | None = option(
+        None, "C", "What the answer should rest on: a text, a list of passages or an object."
+    )
+    spans_column: str | None = option(
+        None, "C", "The wrong parts of each given answer, as offsets or as quotes."
+    )
     choices_column: str | None = option(None, "C", "Lists the choices. Or columns, as in A,B,C,D.")
     answer_separator: str | None = option(
         None, "TEXT", "Parts accepted answers in one cell, such as ;", min_length=1

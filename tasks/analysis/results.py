@@ -11,6 +11,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from reslens.storage.records import SentenceResults
+
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Bools = NDArray[np.bool_]
@@ -142,6 +144,18 @@ class Audit:
 
 
 @dataclass(frozen=True)
+class SentenceAnalysis:
+    """The statistics of a run's sentences. Without sentence labels there are no verdicts."""
+
+    results: SentenceResults
+    n_correct: int
+    n_wrong: int
+    classifier: str | None  # the one that gave `results.detections`; None without any labels
+    verdicts: dict[str, Verdict]  # by classifier, such as "control+attention", against `control`
+    roc: dict[str, Roc]  # by signal, of those that are worth drawing
+
+
+@dataclass(frozen=True)
 class Analysis:
     """The statistics of one run.
 
@@ -172,6 +186,8 @@ class Analysis:
     interval_note: str | None = None  # why an AUC's interval is null, or not to be trusted
     one_pass_scores: frozenset[str] = frozenset()  # those of the user's own that have a cost
     version: int = ANALYSIS_VERSION  # of the method behind the scores and verdicts
+    attention_verdict: Verdict | None = None  # `control+attention` against `control`, by answer
+    sentences: SentenceAnalysis | None = None
     notes: tuple[str, ...] = ()  # how an analysis by an earlier release bears on this one
 
     @property

@@ -24,6 +24,9 @@ class Example:
     choices: Sequence[str] = ()
     expected_choice: int | None = None  # `answers` then holds its text
     skip_reason: str | None = None  # why the source's row cannot be scored
+    context: str | None = None  # what the answer should rest on, as the model is to see it
+    # The wrong parts of `response`, each [start, end) in code points. None is unlabelled.
+    spans: Sequence[Sequence[int]] | None = None
 
 
 def examples_of(table: pa.Table | pa.RecordBatch) -> list[Example]:

@@ -1,12 +1,12 @@
 """A run's last step: tables in, metrics and files out. It never sees the database."""
 
 from collections import Counter
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import pyarrow as pa
 
-from reslens.storage.records import METRICS, SCORES, StoredRun
+from reslens.storage.records import METRICS, SCORES, SentenceResults, StoredRun
 from reslens.tasks.detector.detector import Detector
 from reslens.tasks.methods.diagnosis import diagnose
 from reslens.tasks.methods.registry import method_of
@@ -20,6 +20,7 @@ class Aggregated:
     detections: pa.Table
     files: dict[str, bytes]
     scores: pa.Table
+    sentence_results: SentenceResults = field(default_factory=SentenceResults)
 
 
 def aggregate(run: StoredRun, detector: Detector | None = None) -> Aggregated:
