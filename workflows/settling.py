@@ -26,6 +26,8 @@ def settle(kind: str, given: Options, model: Model, data: Data) -> tuple[type[Me
         raise InputError(f"{flag(min(refused))} does not go with the method {method.name!r}")
 
     values: dict[str, Any] = {"chat": is_chat(given, data)}
+    if given.changed("probe_layers", "probe_at"):
+        values["probe"] = True
     if data.single_token and not given.unlabelled:
         values["single_token"] = True
     if given.samples_text and given.seed is None:

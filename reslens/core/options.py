@@ -55,6 +55,19 @@ def _dtype_name(given: object) -> str | None:
     return None if name == "auto" else _DTYPE_ALIASES.get(name, name)
 
 
+def _layer_list(given: object) -> str:
+    """Sorted, so that the same layers give the same run id."""
+    if isinstance(given, Iterable) and not isinstance(given, str):
+        given = ",".join(map(str, given))
+    text = str(given)
+    if text == "all":
+        return text
+    layers = [layer.strip() for layer in text.split(",")]
+    if not all(re.fullmatch("[0-9]{1,6}", layer) for layer in layers):
+        raise InputError(f"--probe-layers {text:.60}: give `all`, or numbers such as 4,8,11")
+    return ",".join(map(str, sorted(set(map(int, layers)))))
+
+
 def _grader_plugin(given: object) -> Plugin:
     return load_plugin(given, "--grader", ["question", "reply", "answers"])
 
@@ -123,7 +136,15 @@ class Labelling(Group):
 
 
 class Signals(Group):
-    probe: bool = option(False, None, "Store states at the emitted token, and fit probes.")
+    probe: bool = option(False, None, "Store hidden states, and fit probes to them.")
+    probe_layers: str | None = option(
+        None, "4,8,11|all", "Implies --probe. Default: 1/3, 2/3 and 11/12 deep.", _layer_list
+    )
+    probe_at: Literal["last", "prompt", "mean"] = option(
+        "last",
+        None,
+        "Implies --probe. The answer's last token, the prompt's, or the mean over the answer.",
+    )
     samples: int = option(0, "N", "Draw N more answers, for the sampling signals.", ge=0, le=1000)
     sample_temperature: float = option(1.0, "T", "Of those draws.", gt=0, allow_inf_nan=False)
     entailment_model: str | None = option(

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from reslens.tasks.forward.spans import Span
 from reslens.tasks.methods.decoding import Decoding
 from reslens.tasks.models.entailment import Entailed, TextPair
 from reslens.tasks.models.model_files import ModelFiles
@@ -95,8 +96,8 @@ class Reader(Protocol):
     def sample(self, requests: Sequence[Request], decoding: Decoding) -> list[list[Completion]]:
         """Write the samples alone."""
 
-    def states(self, sequences: Sequence[Tokens], layers: Sequence[int]) -> NDArray[np.float16]:
-        """The residual vectors at each sequence's last token: (sequence, layer, width)."""
+    def states(self, spans: Sequence[Span], layers: Sequence[int]) -> NDArray[np.float16]:
+        """The mean of the residual vectors at each span's positions: (span, layer, width)."""
 
     def embeddings(self, token_ids: Sequence[int]) -> NDArray[np.float16]:
         """The input embeddings: (token, width)."""

@@ -1,4 +1,4 @@
-"""`--probe`: hidden states at each answer's last token, one step after it was chosen."""
+"""`--probe`: each answer's hidden states, at the layers and the place that the options pick."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,7 +7,9 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
+from reslens.core.errors import InputError
 from reslens.storage.records import STATES, column_of
+from reslens.tasks.forward.spans import Span
 from reslens.tasks.methods.answer import Answer
 from reslens.tasks.methods.reader import Reader
 from reslens.tasks.passes.further_pass import Pass, PassResult, Setup
@@ -17,28 +19,56 @@ _DEPTHS = (1 / 3, 2 / 3, 11 / 12)
 _BYTES_OF_A_NUMBER = 2
 
 
+def probe_layers(setup: Setup) -> list[int]:
+    """The layers whose states a run stores, in order. Layer 0 is the embedding."""
+    asked, n_layers = setup.options.probe_layers, setup.facts.n_layers
+    if asked is None:
+        return sorted({max(1, round(n_layers * depth)) for depth in _DEPTHS})
+    if asked == "all":
+        return list(range(n_layers + 1))
+    layers = [int(layer) for layer in asked.split(",")]
+    if max(layers) > n_layers:
+        raise InputError(
+            f"--probe-layers {max(layers)}: the model's layers are 0 (the embedding) to {n_layers}"
+        )
+    return layers
+
+
 @dataclass(frozen=True)
 class HiddenStates(Pass):
     option = "probe"
 
     layers: Sequence[int]
     width: int
+    place: str = "last"  # `--probe-at`
 
     @classmethod
     def prepare(cls, setup: Setup) -> Self:
-        layers = {max(1, round(setup.facts.n_layers * depth)) for depth in _DEPTHS}
-        return cls(sorted(layers), setup.facts.width)
+        return cls(probe_layers(setup), setup.facts.width, setup.options.probe_at)
 
     @property
     def cost(self) -> PassCost:
-        size = len(self.layers) * self.width * _BYTES_OF_A_NUMBER
-        return PassCost(rereads=True, after_answer=1, rows=len(self.layers), bytes=size)
+        return PassCost(
+            rereads=True,
+            after_answer=0 if self.place == "prompt" else 1,
+            rows=len(self.layers),
+            bytes=len(self.layers) * self.width * _BYTES_OF_A_NUMBER,
+        )
 
     def run(self, reader: Reader, answers: Sequence[Answer]) -> PassResult:
-        states = reader.states([answer.sequence for answer in answers], self.layers)
+        states = reader.states([self._span(answer) for answer in answers], self.layers)
         columns = {
             "example_id": np.repeat([answer.example_id for answer in answers], len(self.layers)),
             "layer": np.tile(self.layers, len(answers)),
             "state": column_of(states.reshape(-1, states.shape[-1])),
         }
         return PassResult({"states": pa.table(columns, STATES)})
+
+    def _span(self, answer: Answer) -> Span:
+        """An answer's token is read one step after it was chosen, when it is the model's input."""
+        if self.place == "prompt":
+            return Span(answer.encoded.question_ids)
+        if self.place == "mean":
+            n_before = len(answer.encoded.prompt_ids) + len(answer.thought_ids)
+            return Span(answer.sequence, len(answer.sequence) - n_before)
+        return Span(answer.sequence)

@@ -137,7 +137,9 @@ def make_shards(examples: pa.Table, encoder: PromptEncoder, shard_tokens: float)
     usable, skipped = _encode(examples, encoder)
     usable.sort(key=lambda encoded: (encoded.prompt_ids, encoded.example.example_id))
     # Every prompt keeps its last token, where it is read, out of the prefix.
-    prefix = common_prefix([encoded.prompt_ids[:-1] for encoded in usable])
+    prompts = [encoded.prompt_ids for encoded in usable]
+    prompts += [encoded.open_prompt_ids for encoded in usable if encoded.open_prompt_ids]
+    prefix = common_prefix([prompt_ids[:-1] for prompt_ids in prompts])
     # Most samples end well before their limit.
     pass_work = sum(cost.tokens for cost in encoder.pass_costs) // 2
 

@@ -142,10 +142,13 @@ class ModelReader:
     def sample(self, requests: Sequence[Request], decoding: Decoding) -> list[list[Completion]]:
         return self._decoder(decoding).write(requests, self._preamble, queue=None)
 
-    def states(self, sequences: Sequence[Tokens], layers: Sequence[int]) -> NDArray[np.float16]:
-        spans = [Span(sequence) for sequence in sequences]
-        states = {index: vectors[list(layers)] for index, vectors in self._vectors(spans)}
-        return _half_precision(torch.stack([states[index] for index in range(len(spans))]))
+    def states(self, spans: Sequence[Span], layers: Sequence[int]) -> NDArray[np.float16]:
+        sums: dict[int, Tensor] = {}
+        for index, vectors in self._vectors(spans):
+            state = vectors[list(layers)].float()  # (layer, width)
+            sums[index] = sums[index] + state if index in sums else state
+        means = [sums[index] / span.n_positions for index, span in enumerate(spans)]
+        return _half_precision(torch.stack(means))
 
     def embeddings(self, token_ids: Sequence[int]) -> NDArray[np.float16]:
         stack = self._engine.stack
