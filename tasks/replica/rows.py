@@ -76,7 +76,8 @@ def tokens_table(
         "total_step_angle": _flat(reading.step_angle[:, 0]),
         "alternatives": pa.ListArray.from_arrays(offsets, alternatives),
     }
-    return pa.table(columns, TOKENS)
+    unknown = {column.name: pa.nulls(len(pieces), column.type) for column in TOKENS}
+    return pa.table(unknown | columns, TOKENS)
 
 
 def layers_table(
