@@ -7,7 +7,7 @@ are carried from pack to pack.
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -19,6 +19,7 @@ from torch.nn.functional import scaled_dot_product_attention
 from torch.overrides import TorchFunctionMode
 from transformers.cache_utils import Cache, DynamicLayer
 
+from reslens.tasks.forward.attention import AttentionShares
 from reslens.tasks.forward.prefix_tree import Indices, PrefixTree, between
 from reslens.tasks.models.blocks import Stack
 from reslens.tasks.prompts.encoded import Tokens
@@ -31,7 +32,7 @@ class _PathLayer(DynamicLayer):
 
     def __init__(self, past: tuple[Tensor, Tensor] | None, keep: Tensor) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self._keep = keep
+        self.keep = keep
         if past is not None:
             self.lazy_initialization(*past)
             self.keys, self.values = past
@@ -42,7 +43,7 @@ class _PathLayer(DynamicLayer):
         keys, values = key_states, value_states
         if self.get_seq_length():
             keys, values = super().update(keys, values, *args, **kwargs)
-        keep = self._keep.to(keys.device)
+        keep = self.keep.to(keys.device)
         self.keys, self.values = keys[..., keep, :], values[..., keep, :]
         return keys, values
 
@@ -122,34 +123,46 @@ class PackedReader:
         return self.read_nodes(tree, tree.leaves, pack_size, block, preamble)
 
     def read_nodes(
-        self, tree: PrefixTree, wanted: Indices, pack_size: int, block: int, preamble: int = 0
+        self,
+        tree: PrefixTree,
+        wanted: Indices,
+        pack_size: int,
+        block: int,
+        preamble: int = 0,
+        shares: AttentionShares | None = None,
     ) -> Iterator[Tensor]:
         """The vectors at the ascending nodes `wanted`, as (node, layer, width) pieces.
 
         The first `preamble` nodes, which all sequences share and none of which is wanted, are
-        remembered for the next call.
+        remembered for the next call. `shares` watches the pass behind each piece.
         """
-        preamble_ids = tuple(tree.tokens[:preamble].tolist())
-        known_ids, path = self._preamble
-        if known_ids != preamble_ids:
-            path = []
-            for _, path_so_far in self._packs(tree, wanted, range(preamble), [], pack_size, block):
-                path = path_so_far
-            self._preamble = (preamble_ids, path)
+        path = self._preamble_path(tree, preamble, pack_size, block) if preamble else []
+        cache = path_cache(self._stack, path, self._stack.tensor([]))
         rest = range(preamble, len(tree))
-        for residuals, _ in self._packs(tree, wanted, rest, path, pack_size, block):
-            yield residuals
+        yield from self._packs(tree, wanted, rest, cache, pack_size, block, shares)
+
+    def _preamble_path(
+        self, tree: PrefixTree, preamble: int, pack_size: int, block: int
+    ) -> KeyValues:
+        preamble_ids = tuple(tree.tokens[:preamble].tolist())
+        if self._preamble[0] != preamble_ids:
+            cache = path_cache(self._stack, [], self._stack.tensor([]))
+            for _ in self._packs(tree, np.arange(0), range(preamble), cache, pack_size, block):
+                pass  # only the keys and values are wanted
+            self._preamble = (preamble_ids, path_of(cache))
+        return self._preamble[1]
 
     def _packs(
         self,
         tree: PrefixTree,
         wanted: Indices,
         span: range,
-        path: KeyValues,
+        cache: Any,
         pack_size: int,
         block: int,
-    ) -> Iterator[tuple[Tensor, KeyValues]]:
-        """Run the nodes of `span` in packs of even size. All before it are on `path`."""
+        shares: AttentionShares | None = None,
+    ) -> Iterator[Tensor]:
+        """Run the nodes of `span` in packs of even size. All before it are in `cache`."""
         stack = self._stack
         n_packs = math.ceil(len(span) / pack_size)
         bounds = np.linspace(span.start, span.stop, n_packs + 1).round().astype(np.int64)
@@ -158,10 +171,17 @@ class PackedReader:
             nodes = np.arange(start, stop)
             columns = np.concatenate([ancestors, nodes])
             still_needed = np.flatnonzero(tree.ends[columns] > stop)
+            keep = stack.tensor(still_needed)
+            for layer in cache.layers:
+                layer.keep = keep
             attention = TreeAttention(stack, tree, columns, nodes, block)
             rows = between(wanted, start, stop)
-            cache = path_cache(stack, path, stack.tensor(still_needed))
-            with attention, _only_at(self._last_mlp, stack.tensor(np.unique(rows))):
+            with ExitStack() as modes:
+                modes.enter_context(attention)
+                modes.enter_context(_only_at(self._last_mlp, stack.tensor(np.unique(rows))))
+                if shares:  # entered last, so that it sees attention before that is cut in blocks
+                    positions = stack.tensor(tree.depths[columns])
+                    modes.enter_context(shares.watching(positions, len(nodes), stack.tensor(rows)))
                 residuals = stack.read(
                     partial(select_rows, stack.tensor(rows)),
                     cache,
@@ -169,8 +189,8 @@ class PackedReader:
                     position_ids=stack.tensor(tree.depths[None, start:stop]),
                     attention_mask=attention.mask,
                 )
-            ancestors, path = columns[still_needed], path_of(cache)
-            yield residuals, path
+            ancestors = columns[still_needed]
+            yield residuals
 
 
 def select_rows(rows: Tensor, stream: Tensor) -> Tensor:

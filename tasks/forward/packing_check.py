@@ -23,7 +23,7 @@ from reslens.tasks.models.blocks import Stack
 from reslens.tasks.models.devices import is_out_of_memory
 from reslens.tasks.prompts.encoded import Tokens
 
-LONGEST_PACKED = 4096
+LONGEST_PACKED = 4096  # that is tried when a model loads
 _log = logging.getLogger(__name__)
 
 
@@ -63,6 +63,19 @@ def check_packing(
         if _attempt(partial(agrees, reader)):
             return reader, longest
     return None, 0
+
+
+def packs_longer(stack: Stack, length: int) -> bool:
+    """Whether a model that packs `LONGEST_PACKED` tokens does so at `length` too."""
+    return _attempt(lambda: _reach(stack, length)) == length
+
+
+def path_bytes(stack: Stack) -> int:
+    """Of the keys and values that packing carries for each token of a sequence."""
+    first = stack.tensor([0])
+    cache = path_cache(stack, [], first)
+    stack.read(lambda stream: stream[0], cache, input_ids=stack.tensor([stack.probe_tokens(1)]))
+    return sum(keys.nbytes + values.nbytes for keys, values in path_of(cache))
 
 
 def _attempt(check: Callable[[], int]) -> int:

@@ -1,9 +1,11 @@
 """The padded path, right for every causal model: batches of similar length, padded on the right."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 
 from torch import Tensor
 
+from reslens.tasks.forward.attention import AttentionShares
 from reslens.tasks.forward.spans import Span
 from reslens.tasks.models.blocks import Stack
 from reslens.tasks.prompts.encoded import Tokens
@@ -27,13 +29,13 @@ def read_padded(
 
 
 def read_padded_spans(
-    stack: Stack, spans: Sequence[Span], batch_tokens: int
+    stack: Stack, spans: Sequence[Span], batch_tokens: int, shares: AttentionShares | None = None
 ) -> Iterator[tuple[list[int], Tensor]]:
     """(position, layer, width) pieces, each with the index of every position's span."""
     rows = _covering_rows(spans)
     lengths = [len(spans[row[0]].token_ids) for row in rows]
     for batch in batches_by_length(lengths, batch_tokens):
-        yield _read_batch(stack, spans, [rows[index] for index in batch])
+        yield _read_batch(stack, spans, [rows[index] for index in batch], shares)
 
 
 def _covering_rows(spans: Sequence[Span]) -> list[list[int]]:
@@ -51,7 +53,7 @@ def _covering_rows(spans: Sequence[Span]) -> list[list[int]]:
 
 
 def _read_batch(
-    stack: Stack, spans: Sequence[Span], rows: list[list[int]]
+    stack: Stack, spans: Sequence[Span], rows: list[list[int]], shares: AttentionShares | None
 ) -> tuple[list[int], Tensor]:
     width = len(spans[rows[0][0]].token_ids)
     input_ids, attention_mask = [], []
@@ -67,8 +69,11 @@ def _read_batch(
             places += range(end - spans[index].n_positions, end)
             span_indices += [index] * spans[index].n_positions
     wanted = stack.tensor(places)
-    return span_indices, stack.read(
-        lambda stream: stream.flatten(0, 1)[wanted.to(stream.device)],
-        input_ids=stack.tensor(input_ids),
-        attention_mask=stack.tensor(attention_mask),
-    )
+    with ExitStack() as modes:
+        if shares:
+            modes.enter_context(shares.watching(stack.tensor(range(width)), width, wanted))
+        return span_indices, stack.read(
+            lambda stream: stream.flatten(0, 1)[wanted.to(stream.device)],
+            input_ids=stack.tensor(input_ids),
+            attention_mask=stack.tensor(attention_mask),
+        )

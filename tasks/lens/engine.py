@@ -10,7 +10,13 @@ import torch
 from torch import Tensor
 
 from reslens.core.errors import ReslensError, first_line
-from reslens.tasks.forward.packing_check import check_packing
+from reslens.tasks.forward.attention import AttentionShares
+from reslens.tasks.forward.packing_check import (
+    LONGEST_PACKED,
+    check_packing,
+    packs_longer,
+    path_bytes,
+)
 from reslens.tasks.forward.padded import read_padded, read_padded_spans
 from reslens.tasks.forward.prefix_tree import PrefixTree
 from reslens.tasks.forward.sizes import DEFAULT_WORK_MEMORY, Sizes
@@ -33,6 +39,8 @@ from reslens.tasks.prompts.encoded import Tokens
 
 # A shorter shared prefix costs less inside each pack than in a pass of its own.
 _SHORTEST_PREAMBLE = 32
+_MASK_BYTES = 8  # for each query and key of a pack, with what it is made from
+_MOST_FINAL_POSITIONS = 256  # more are no quicker
 
 
 class LayerMaps(Protocol):
@@ -64,6 +72,7 @@ class Engine:
                 raise
             raise UnsupportedModelError(f"a trial run fails: {first_line(error)}") from error
         self._packed, self.longest_packed = packing
+        self._packs_beyond: dict[int, bool] = {}  # by length
         self.trial = Trial("it needs a GPU")
         if self.readout.weight.is_cuda:
             self.trial = try_kernel(self.readout, self.sizes, len(self.stack.blocks))
@@ -73,6 +82,12 @@ class Engine:
         layers = len(self.stack.blocks) + 1
         threads = torch.get_num_threads() if self.readout.weight.is_cpu else None
         return Sizes.within(self.work_memory, layers, self._width, self.readout.vocabulary, threads)
+
+    @property
+    def final_positions(self) -> int:
+        """How many positions the lens takes at once, if it reads their last layer alone."""
+        in_memory = self.work_memory // 4 // (6 * self.readout.vocabulary)
+        return max(self.sizes.lens_positions, min(in_memory, _MOST_FINAL_POSITIONS))
 
     @cached_property
     def steps(self) -> type[CachedSteps | RecomputedSteps]:
@@ -84,21 +99,22 @@ class Engine:
             self._packed.forget()
 
     def read_spans(
-        self, spans: Sequence[Span], preamble: int = 0
+        self, spans: Sequence[Span], preamble: int = 0, shares: AttentionShares | None = None
     ) -> Iterator[tuple[Sequence[int], Tensor]]:
         """(position, layer, width) pieces, each with the index of every position's span.
 
         A span's positions come in order. Prefixes that spans share are run once, and the first
         `preamble` tokens, which all share and none wants, are kept for the next call.
+        `shares` holds the attention of each piece until the next is asked for.
         """
-        limit = self.longest_packed
-        short = {index: span for index, span in enumerate(spans) if len(span.token_ids) <= limit}
+        short = {i: span for i, span in enumerate(spans) if self._packs(len(span.token_ids))}
         long = [index for index in range(len(spans)) if index not in short]
         if short:
             self.paths.add("packed")
-            yield from self._read_packed(short, preamble)
+            yield from self._read_packed(short, preamble, shares)
         long_spans = [spans[index] for index in long]
-        for places, piece in read_padded_spans(self.stack, long_spans, self.sizes.pack_tokens):
+        batch_tokens = self.sizes.pack_tokens
+        for places, piece in read_padded_spans(self.stack, long_spans, batch_tokens, shares):
             self.paths.add("padded")
             yield [long[place] for place in places], piece
 
@@ -123,7 +139,7 @@ class Engine:
     def features(self, residuals: Tensor) -> Tensor:
         """(position, layer, width) -> the head's inputs, (position, layer, feature)."""
         readout = self.readout
-        if not self.fitted:
+        if not self.fitted or residuals.shape[1] == 1:  # the last layer is never fitted
             return readout.features(residuals.flatten(0, 1)).reshape(*residuals.shape[:2], -1)
         last = readout.features(residuals[:, -1])[:, None]
         earlier = self.fitted.features(readout, residuals.to(last.device))
@@ -154,8 +170,23 @@ class Engine:
         features = self.readout.features(vectors)[row_index, None]  # (token, 1, feature)
         return (self.readout.logit_of(features, token_ids)[:, 0] - totals[row_index]).tolist()
 
+    def _packs(self, length: int) -> bool:
+        """Past the length that was tried at first, keys and values must also fit the budget."""
+        if length <= self.longest_packed:
+            return True
+        if self.longest_packed < LONGEST_PACKED or length * self._path_bytes > self.work_memory / 2:
+            return False
+        tried = min(2 ** math.ceil(math.log2(length)), self.context_length or math.inf)
+        if tried not in self._packs_beyond:
+            self._packs_beyond[int(tried)] = packs_longer(self.stack, int(tried))
+        return self._packs_beyond[int(tried)]
+
+    @cached_property
+    def _path_bytes(self) -> int:
+        return path_bytes(self.stack)
+
     def _read_packed(
-        self, spans: dict[int, Span], preamble: int
+        self, spans: dict[int, Span], preamble: int, shares: AttentionShares | None
     ) -> Iterator[tuple[Sequence[int], Tensor]]:
         assert self._packed is not None
         sequences = sorted({span.token_ids for span in spans.values()})
@@ -170,8 +201,11 @@ class Engine:
         sizes, start = self.sizes, 0
         if preamble < _SHORTEST_PREAMBLE:
             preamble = 0
+        pack_tokens, longest = sizes.pack_tokens, max(map(len, sequences))
+        if longest > LONGEST_PACKED:
+            pack_tokens = min(pack_tokens, self.work_memory // 4 // (_MASK_BYTES * longest) + 1)
         for piece in self._packed.read_nodes(
-            tree, np.array(all_nodes), sizes.pack_tokens, sizes.attention_block, preamble
+            tree, np.array(all_nodes), pack_tokens, sizes.attention_block, preamble, shares
         ):
             yield span_indices[start : start + len(piece)], piece
             start += len(piece)

@@ -122,9 +122,11 @@ def read_lens(
     tokens = top if emitted is None else integers(emitted, device)
 
     last = reduce_final(final, top, tokens, sizes)
-    earlier = reduce_earlier(readout, features[:, :-1].contiguous(), tokens, final, sizes, summer)
-    pairs = zip(earlier, last, strict=True)
-    logits = Reduced(*(torch.cat([before, at_end[:, None]], 1) for before, at_end in pairs))
+    logits = Reduced(*(at_end[:, None] for at_end in last))
+    if features.shape[1] > 1:
+        inner = features[:, :-1].contiguous()
+        earlier = reduce_earlier(readout, inner, tokens, final, sizes, summer)
+        logits = Reduced(*(torch.cat(pair, 1) for pair in zip(earlier, logits, strict=True)))
     observed = _Observed(logits, residuals.to(device).float(), tokens[:, None])
     by_position = {name: measure(observed) for name, measure in MEASURES.items()}
     by_position["token_id"] = tokens

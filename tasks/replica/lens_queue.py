@@ -27,11 +27,13 @@ class LensQueue:
         tracked_ids: Sequence[Sequence[int]],
         listener: Listener | None = None,
         n_positions: int | None = None,
+        final_only: bool = False,
     ) -> None:
         """If `n_positions` is known, they are read in batches of even size."""
         self._engine, self._listener = engine, listener
         self._tracked_ids = [list(dict.fromkeys(token_ids)) for token_ids in tracked_ids]
-        self._batch_size = engine.sizes.lens_positions
+        self._layers = slice(-1, None) if final_only else slice(None)
+        self._batch_size = engine.final_positions if final_only else engine.sizes.lens_positions
         if n_positions:
             self._batch_size = math.ceil(n_positions / math.ceil(n_positions / self._batch_size))
         self._rows: list[list[int]] = [[] for _ in tracked_ids]  # of the reading, by answer
@@ -53,7 +55,7 @@ class LensQueue:
         expected = tracked_ids if is_first and tracked_ids else _ANY_TOKEN
         self._rows[answer].append(self._n_rows)
         self._n_rows += len(expected)
-        self._vectors.append(vectors)
+        self._vectors.append(vectors[self._layers])
         self._expected.append(expected)
         if emitted_token is not None:
             self._emitted.append(emitted_token)
