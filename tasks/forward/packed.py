@@ -43,6 +43,8 @@ class _PathLayer(DynamicLayer):
         keys, values = key_states, value_states
         if self.get_seq_length():
             keys, values = super().update(keys, values, *args, **kwargs)
+        else:
+            self.lazy_initialization(keys, values)
         keep = self.keep.to(keys.device)
         self.keys, self.values = keys[..., keep, :], values[..., keep, :]
         return keys, values
