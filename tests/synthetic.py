@@ -112,7 +112,7 @@ def synthetic_run(
     alternatives = pa.StructArray.from_arrays(
         [likeliest, pa.array(probability.ravel(), pa.float32())], ["token", "probability"]
     )
-    tokens = {
+    tokens = {name: [None] * len(owner) for name in TOKENS.names} | {
         "example_id": owner,
         "position": position,
         "token_id": token_id,
