@@ -20,7 +20,7 @@ class Grader(Protocol):
 
     @property
     def name(self) -> str:
-        """For `runs.grading`. It changes whenever a grade could."""
+        """For `runs.grading`."""
 
     def grade(self, submissions: Sequence[Submission]) -> list[Grade]: ...
 
@@ -41,9 +41,9 @@ class PluginGrader:
 
     def _correct(self, submission: Submission) -> bool | None:
         reply = self.rules.part(submission.reply)
-        if reply is None:
+        if reply is None:  # `--extract` picked nothing
             return False
-        answers = list(dict.fromkeys(submission.answers))
+        answers = list(dict.fromkeys(submission.answers))  # two may have one spelling
         correct = self.plugin.call(submission.example_id, submission.question, reply, answers)
         if correct is None:
             return None
@@ -53,7 +53,12 @@ class PluginGrader:
 
 
 def grader_for(rules: RuleGrader, plugin: Plugin | None) -> Grader:
-    return PluginGrader(plugin, rules) if plugin else rules
+    """The user's grader, or else the rules, which are refused if they lack a package."""
+    if plugin:
+        return PluginGrader(plugin, rules)
+    if rules.rule.check_installed:
+        rules.rule.check_installed()
+    return rules
 
 
 def describe_grading(info: RunInfo) -> str:

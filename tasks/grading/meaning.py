@@ -13,6 +13,7 @@ Words = tuple[Word, ...]
 
 _COPULAS = {"is", "are", "was", "were", "its", "thats"}  # the last two have lost an apostrophe
 _NEGATIONS = {"not", "no", "never", "neither", "nor", "dont", "doesnt", "isnt", "wrong", "false"}
+_NEGATIONS |= {"didnt", "wasnt", "arent", "cannot", "cant", "incorrect", "untrue", "unlikely"}
 # The words of "It is", "The correct answer is", "I think that was" and their like.
 _STOCK_WORDS = _COPULAS | {"it", "that", "this", "they", "he", "she", "i", "think", "believe"}
 _STOCK_WORDS |= {"answer", "correct", "right", "final", "my", "so"}
@@ -38,11 +39,11 @@ def text_keys(texts: Sequence[str]) -> list[Hashable]:
     "The capital is Paris" and "Paris is the capital" take the key of "Paris", if that is among the
     texts. "John Adams" does not take that of "John", nor "not Paris" that of "Paris".
     """
-    worded = [_without_stock_opening(content_words(text)) for text in texts]
-    known = set(worded)
+    wordings = [_without_stock_opening(content_words(text)) for text in texts]
+    known = set(wordings)
     return [
         _named_answer(words, known) or text.strip()
-        for text, words in zip(texts, worded, strict=True)
+        for text, words in zip(texts, wordings, strict=True)
     ]
 
 

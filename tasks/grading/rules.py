@@ -1,12 +1,13 @@
 """The rules that `--match` names."""
 
-import re
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
 from reslens.core.errors import InputError
+from reslens.tasks.grading.algebra import formula_keys, is_equivalent, require_math_verify
+from reslens.tasks.grading.extraction import Extraction
 from reslens.tasks.grading.meaning import Meaning, meanings_by_key, text_keys
-from reslens.tasks.grading.numbers import last_number
+from reslens.tasks.grading.numbers import final_number
 from reslens.tasks.grading.submission import Grade, Submission
 from reslens.tasks.grading.text import holds
 
@@ -19,6 +20,8 @@ class MatchRule:
     multiline: bool = False  # whether a reply may run past its first line
     # For a question's answers: keys that are equal where the answers mean the same.
     meaning_keys: Callable[[Sequence[str]], Sequence[Hashable]] = text_keys
+    # Refuses where `matches` lacks a package. Only the driver grades, so only it asks.
+    check_installed: Callable[[], None] | None = None
 
 
 def _spells(reply: str, answer: str) -> bool:
@@ -29,13 +32,13 @@ def _exact_keys(texts: Sequence[str]) -> list[str]:
     return [text.strip() for text in texts]
 
 
-def _same_last_number(reply: str, answer: str) -> bool:
-    expected = last_number(answer)
-    return expected is not None and last_number(reply) == expected
+def _same_final_number(reply: str, answer: str) -> bool:
+    expected = final_number(answer)
+    return expected is not None and final_number(reply) == expected
 
 
 def _number_keys(texts: Sequence[str]) -> list[Hashable]:
-    numbers = [last_number(text) for text in texts]
+    numbers = [final_number(text) for text in texts]
     return [
         text.strip() if number is None else number
         for text, number in zip(texts, numbers, strict=True)
@@ -47,23 +50,38 @@ MATCH_RULES = {
         2, "it spells an accepted answer exactly", _spells, meaning_keys=_exact_keys
     ),
     "text": MatchRule(
-        2,
+        3,
         "it holds an accepted answer's words in a row, whatever their case, accents, punctuation "
         "and articles, with numbers compared by value",
         holds,
     ),
     "number": MatchRule(
-        1,
-        "its last number has the value of an accepted answer's last number",
-        _same_last_number,
+        2,
+        "its final number has the value of an accepted answer's. That is the boxed one, or the one "
+        "after ####, or else the last number",
+        _same_final_number,
         multiline=True,
         meaning_keys=_number_keys,
+    ),
+    "math": MatchRule(
+        1,
+        "Math-Verify finds its final answer equal to an accepted one",
+        is_equivalent,
+        multiline=True,
+        meaning_keys=formula_keys,
+        check_installed=require_math_verify,
     ),
 }
 _EARLIER_RULES = {
     "exact 1": "it spells an accepted answer's tokens exactly",
     "text 1": "it holds an accepted answer's words in a row, whatever their case, punctuation and "
     "articles. These earlier rules ignore a number's sign; `reslens grade` applies today's",
+    "text 2": "it holds an accepted answer's words in a row, whatever their case, accents, "
+    "punctuation and articles, with numbers compared by value. These earlier rules may take a part "
+    "of a formula for a number; `reslens grade` applies today's",
+    "number 1": "its last number has the value of an accepted answer's last number. These earlier "
+    "rules ignore a box, and may take a part of a formula for a number; `reslens grade` applies "
+    "today's",
 }
 
 
@@ -73,20 +91,15 @@ class RuleGrader:
 
     name: str  # as `runs.grading` holds it
     rule: MatchRule
-    extract: re.Pattern[str] | None = None
+    extract: Extraction | None = None
 
     @staticmethod
     def of(match: str, extract: str | None = None) -> "RuleGrader":
         if match not in MATCH_RULES:
             raise InputError(f"--match {match} is not one of {', '.join(MATCH_RULES)}")
-        if extract == "":
-            raise InputError("--extract is empty: give a pattern such as 'answer is (.+)'")
-        try:
-            pattern = None if extract is None else re.compile(extract)
-        except (re.error, OverflowError, RecursionError) as error:
-            raise InputError(f"--extract {extract} is no regular expression: {error}") from None
+        extraction = None if extract is None else Extraction.of(extract)
         rule = MATCH_RULES[match]
-        return RuleGrader(f"{match} {rule.version}", rule, pattern)
+        return RuleGrader(f"{match} {rule.version}", rule, extraction)
 
     @property
     def description(self) -> str:
@@ -97,13 +110,8 @@ class RuleGrader:
         return self.rule.multiline or self.extract is not None
 
     def part(self, reply: str) -> str | None:
-        """What is graded: the first match of `extract`, or its first group. None without one."""
-        if self.extract is None:
-            return reply
-        match = self.extract.search(reply)
-        if match is None:
-            return None
-        return next((group for group in match.groups() if group is not None), match[0])
+        """What is graded. None where `extract` picks nothing."""
+        return self.extract.part(reply) if self.extract else reply
 
     def match(self, reply: str, answers: Sequence[str]) -> int | None:
         """The index of the first accepted answer that `reply` gives."""
@@ -122,9 +130,8 @@ class RuleGrader:
         """Which samples mean the same as each other, and as the answer."""
         parts = {text: self.part(text) for text in (answer, *samples)}
         picked = {text: part for text, part in parts.items() if part is not None}
-        keys = dict(zip(picked, self.rule.meaning_keys(list(picked.values())), strict=True))
-        for text in parts.keys() - picked.keys():
-            keys[text] = ("nothing to extract", text.strip())
+        keys: dict[str, Hashable] = {text: ("nothing to extract", text.strip()) for text in parts}
+        keys.update(zip(picked, self.rule.meaning_keys(list(picked.values())), strict=True))
         return meanings_by_key(keys[answer], [keys[sample] for sample in samples])
 
     def _grade(self, submission: Submission) -> Grade:

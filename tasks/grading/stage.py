@@ -46,11 +46,11 @@ def grade_shard(shard: UngradedShard, grader: Grader, keep_labels: bool) -> Shar
     for row, example_id in enumerate(accepted["example_id"].to_pylist()):
         accepted_rows[example_id].append(row)
     spellings = accepted["spelling"].to_pylist()
-    columns = (predictions[name].to_pylist() for name in ("example_id", "prompt", "emitted"))
-    submissions = [
-        Submission(id_, question, reply, [spellings[row] for row in accepted_rows[id_]])
-        for id_, question, reply in zip(*columns, strict=True)
-    ]
+    submissions = []
+    for prediction in predictions.select(["example_id", "prompt", "emitted"]).to_pylist():
+        example_id, question, reply = prediction.values()
+        answers = [spellings[row] for row in accepted_rows[example_id]]
+        submissions.append(Submission(example_id, question, reply, answers))
     grades = grader.grade(submissions)
 
     expected_rows = []

@@ -38,53 +38,70 @@ _PARTICLES = re.compile(
 def holds(reply: str, answer: str) -> bool:
     if reply.strip() == answer.strip():
         return bool(answer.strip())
-    reply, answer = (_EMPHASIS.sub(r"\2", normalised(text)) for text in (reply, answer))
+    reply, answer = _plain(reply), _plain(answer)
     if not any(char.isalnum() for char in answer):
         return _holds_signs(reply, answer)
-    lone = _words(answer, True)
-    if len(lone) == 1 and lone[0] in _ARTICLES:
-        said = _words(reply, True)
-        if lone == ("a",) and lone[0] in said and _LETTER_A.search(reply):
-            return True
-        return "A" not in answer and lone in (said[:1], said[-1:])
-    # Split at its apostrophe, "I'd" would hold the letter D.
-    is_letter = len(lone) == 1 and isinstance(lone[0], str) and len(lone[0]) == 1
-    reply = _UNIT_LETTER.sub("", reply) if is_letter else reply
-    return any(_in_a_row(reply, answer, joined) for joined in (True, is_letter))
+    answer_words = _words(answer, joined=True)
+    only_word = answer_words[0] if len(answer_words) == 1 else None
+    if only_word in _ARTICLES:
+        return _holds_article(reply, answer)
+    if isinstance(only_word, str) and len(only_word) == 1:
+        # A letter. Split at its apostrophe, "I'd" would hold a D.
+        return _in_a_row(_UNIT_LETTER.sub("", reply), answer, joined=True)
+    return _in_a_row(reply, answer, joined=True) or _in_a_row(reply, answer, joined=False)
 
 
 def content_words(text: str) -> tuple[Word, ...]:
     """Its words and numbers, without articles. A last "a" may be the letter, and stays."""
-    words = _words(_EMPHASIS.sub(r"\2", normalised(text)), True)
+    words = _words(_plain(text), joined=True)
     kept = [word for word in words[:-1] if word not in _ARTICLES]
     return (*kept, *words[-1:])
 
 
+def _plain(text: str) -> str:
+    return _EMPHASIS.sub(r"\2", normalised(text))
+
+
+def _holds_article(reply: str, answer: str) -> bool:
+    """The answer is "a", "an" or "the": the letter A, or a word that opens or ends the reply."""
+    (article,) = _words(answer, joined=True)
+    reply_words = _words(reply, joined=True)
+    if article not in reply_words:
+        return False
+    if article == "a" and _LETTER_A.search(reply):
+        return True
+    return "A" not in answer and article in (reply_words[0], reply_words[-1])
+
+
 def _in_a_row(reply: str, answer: str, joined: bool) -> bool:
-    wanted = _words(answer, joined)
-    ignored = _ARTICLES - {*wanted[-1:], "a" if _has_letter_a(answer, reply) else ""}
-    said, wanted = (
-        tuple(word for word in words if word not in ignored)
-        for words in (_words(reply, joined), wanted)
-    )
-    starts = range(len(said) - len(wanted) + 1)
-    return bool(wanted) and any(
-        all(map(_is_word, said[at : at + len(wanted)], wanted)) for at in starts
-    )
+    answer_words = _words(answer, joined)
+    if not answer_words:
+        return False
+    ignored = _ARTICLES - {answer_words[-1]}  # no article ends a phrase
+    if _has_letter_a(answer, reply):
+        ignored -= {"a"}
+    wanted = [word for word in answer_words if word not in ignored]
+    said = [word for word in _words(reply, joined) if word not in ignored]
+    for start in range(len(said) - len(wanted) + 1):
+        if all(map(_is_word, said[start : start + len(wanted)], wanted)):
+            return True
+    return False
 
 
 def _has_letter_a(answer: str, reply: str) -> bool:
     """That of "A string" could be an article, but not where the reply says "E string"."""
-    if opening := re.match(r"\s*A (\w+)", answer):
-        rival = rf"(?<![\w'’°])[B-HJ-Z] (?i:{opening[1]})\b"
-        if re.search(rival, reply):
+    opening = re.match(r"\s*A (\w+)", answer)
+    if opening:
+        with_another_letter = rf"(?<![\w'’°])[B-HJ-Z] (?i:{opening[1]})\b"
+        if re.search(with_another_letter, reply):
             return True
     return bool(_LETTER_A.search(answer))
 
 
 def _is_word(said: Word, wanted: Word) -> bool:
     if isinstance(said, Number) and isinstance(wanted, Number):
-        return said.value == wanted.value and len({said.unit, wanted.unit} - {None}) < 2
+        units_conflict = said.unit and wanted.unit and said.unit != wanted.unit
+        return said.value == wanted.value and not units_conflict
     if isinstance(said, Number) or isinstance(wanted, Number):
         return False
     return said.startswith(wanted) and bool(_PARTICLES.fullmatch(said, len(wanted)))
@@ -97,26 +114,40 @@ def _holds_signs(reply: str, answer: str) -> bool:
     return bool(signs and re.search(rf"(^|\w[:,.]?\s)\s*{quoted}[.,!]? *($|\w|\n)", reply))
 
 
-@lru_cache(4096)  # a reply meets each accepted answer, and each other sample
+@lru_cache(4096)  # a reply meets each accepted answer
 def _words(text: str, joined: bool) -> tuple[Word, ...]:
     """Words, numbers and symbols. Punctuation parts words, or inside a `joined` one is dropped."""
-    text = _ACCENTS.sub("", unicodedata.normalize("NFD", text.casefold() + " "))
+    text = text.casefold() + " "  # `_SIGNED` looks at what follows a word
+    text = _ACCENTS.sub("", unicodedata.normalize("NFD", text))
     text = unicodedata.normalize("NFC", text).translate(_UNMARKED).replace(" & ", " and ")
     words: list[Word] = []
     for piece in pieces(_JOINT.sub("", text) if joined else text):
         if isinstance(piece, Number):
             words.append(piece)
-            continue
-        for at, part in enumerate(_SIGNED.split(piece)):
-            signed = at % 2
-            words += [part.replace("♯", "#")] if signed else _WORD.findall(_spaced(part))
+        else:
+            words += _words_between_numbers(piece)
     return tuple(words)
+
+
+def _words_between_numbers(text: str) -> list[str]:
+    words = []
+    end = 0
+    for signed in _SIGNED.finditer(text):
+        words += _WORD.findall(_spaced(text[end : signed.start()]))
+        words.append(signed[0].replace("♯", "#"))
+        end = signed.end()
+    return words + _WORD.findall(_spaced(text[end:]))
 
 
 def _spaced(text: str) -> str:
     """Punctuation becomes a space, and a symbol such as + or < a word of its own."""
-    kinds = ("P" if char in "`´" else unicodedata.category(char)[0] for char in text)
-    return "".join(
-        " " if kind == "P" else f" {char} " if kind == "S" else char
-        for char, kind in zip(text, kinds, strict=True)
-    )
+    spaced = []
+    for char in text:
+        category = unicodedata.category(char)
+        if category.startswith("P") or char in "`´":
+            spaced.append(" ")
+        elif category.startswith("S"):
+            spaced.append(f" {char} ")
+        else:
+            spaced.append(char)
+    return "".join(spaced)

@@ -62,9 +62,14 @@ def _why_none_is_correct(run: StoredRun, explained: bool) -> str:
         return "Every label says wrong; check --label-column and --label-means."
     if rules == "grader":
         return "--grader calls every answer wrong."
-    if rules != "number" and most(r"####|\\boxed"):
-        return "The answers are worked solutions; --match number grades by their last number."
-    if rules == "number" and not most(r"\d"):
+    if rules in ("exact", "text") and most(r"####|\\boxed|\\fbox"):
+        return (
+            "The answers are worked solutions; --match number grades by their final number, and "
+            "--match math by their final formula."
+        )
+    if rules != "math" and most(r"\\(?:[dt]?frac|sqrt|pi)"):
+        return "The answers are formulas; --match math compares them by algebra."
+    if rules in ("number", "math") and not most(r"[\d\\^=+]"):
         return "The expected answers hold no number; use --match text."
     if explained:
         return "The warning before is the likely cause."

@@ -166,7 +166,8 @@ def test_a_stored_run_is_described_by_its_own_rules():
     def described(grading, **settings):
         return describe_grading(SimpleNamespace(grading=grading, settings=settings))
 
-    assert described("text 2", extract="is (.+)") == RuleGrader.of("text", "is (.+)").description
-    assert "earlier rules" in described("text 1")
+    assert described("text 3", extract="is (.+)") == RuleGrader.of("text", "is (.+)").description
+    for earlier in ("text 1", "text 2", "number 1"):
+        assert "earlier rules" in described(earlier)
     assert "label" in described("labels")
     assert "text 99" in described("text 99")
