@@ -5,7 +5,7 @@ import json
 import logging
 import os
 import shlex
-from dataclasses import replace
+from dataclasses import asdict, replace
 from itertools import groupby
 from typing import Any
 
@@ -19,8 +19,9 @@ from reslens.storage.database import Database, run_lock
 from reslens.storage.reads import read_entry
 from reslens.storage.records import SAMPLES, Rows, ShardRows, StoredRun, table_of
 from reslens.tasks.analysis.signals import MEANINGS
-from reslens.tasks.analysis.stored import one_pass_scores
+from reslens.tasks.analysis.stored import one_pass_scores, outdated
 from reslens.tasks.data.keyed import read_labels
+from reslens.tasks.grading.agreement import agreement_between
 from reslens.tasks.grading.graders import LABELS, grader_for
 from reslens.tasks.grading.rules import RuleGrader
 from reslens.tasks.grading.stage import with_columns
@@ -31,6 +32,9 @@ from reslens.workflows.job import run_identity
 from reslens.workflows.reports import claim_report, load_run, store_aggregate
 from reslens.workflows.result import RunResult
 
+# A run's id names the rules as they were first released, so that it outlives a version that
+# changes none of its grades. `_with_free_id` sees to a version that does.
+_RULES_IN_IDS = {"exact": "exact 2", "text": "text 2", "number": "number 1", "math": "math 1"}
 _log = logging.getLogger(__name__)
 
 
@@ -52,7 +56,8 @@ def regrade(database: Database, given: str, options: Options, labels: Any = None
     if old.info.status != "complete":
         raise InputError(f"run {old.info.run_id} is {old.info.status}; run its command again first")
     new = _by_grader(old, options) if labels is None else _by_labels(old, labels, options)
-    return _stored(database, new, old.info.run_id)
+    result = _stored(database, _with_free_id(database, new), old.info.run_id)
+    return replace(result, summary=result.summary | {"agreement": _agreement(old, new, result)})
 
 
 def _by_grader(old: StoredRun, options: Options) -> StoredRun:
@@ -166,14 +171,15 @@ def _derived(
     old: StoredRun, rows: Rows, grading: str, flags: list[str], decisive: dict[str, str | None]
 ) -> StoredRun:
     """It keeps what does not depend on the grades: the user's scores, and its detector's."""
-    outdated = {"unlabelled", "labels", "grader", "grader_name", *decisive}
-    settings = {name: value for name, value in old.info.settings.items() if name not in outdated}
+    superseded = {"unlabelled", "labels", "grader", "grader_name", *decisive}
+    settings = {name: value for name, value in old.info.settings.items() if name not in superseded}
     settings |= {name: value for name, value in decisive.items() if value}
     # The method is named, since `match` no longer tells how the answers were read.
     settings |= {"method": method_of(old.info).name, "graded_from": old.info.run_id}
+    name_in_id = _RULES_IN_IDS.get(grading.partition(" ")[0], grading)
     info = replace(
         old.info,
-        run_id=run_identity(old.info.run_id, grading, decisive),
+        run_id=run_identity(old.info.run_id, name_in_id, decisive),
         settings=settings,
         command=shlex.join(["reslens", "grade", old.info.run_id, *flags]),
         grading=grading,
@@ -182,6 +188,48 @@ def _derived(
     summary = {"detector_source": old.summary.get("detector_source")}
     costs = {name: {"one_pass": True} for name in one_pass_scores(old.summary)}
     return StoredRun(info, rows, old.detections, user_scores, summary | {"evaluated": costs})
+
+
+def _with_free_id(database: Database, run: StoredRun) -> StoredRun:
+    """A stored run keeps its rows, so other grades than it has under this id get another id."""
+    run_id = run.info.run_id
+    with database.reading(patience=None) as connection:
+        entry = read_entry(connection, run_id) or {}
+    if entry.get("status") != "complete":
+        return run
+    digest = _digest_of_grades(run.rows)
+    if _digest_of_grades(load_run(database, run_id).rows) == digest:
+        return run
+    new_id = run_identity(run_id, digest, {})
+    _log.warning(
+        "run %s keeps the grades or clusters that this command gave earlier; today's differ, and "
+        "are run %s",
+        run_id,
+        new_id,
+    )
+    return replace(run, info=replace(run.info, run_id=new_id))
+
+
+def _digest_of_grades(rows: Rows) -> str:
+    grades = rows.predictions.select(["correct", "expected"]).to_pydict()
+    clusters = rows.samples.select(["cluster", "agrees"]).to_pydict()
+    return hashlib.sha256(json.dumps([grades, clusters]).encode()).hexdigest()
+
+
+def _agreement(old: StoredRun, new: StoredRun, result: RunResult) -> dict[str, Any] | None:
+    """With the SQL that lists the answers whose grade has changed."""
+    agreement = agreement_between(
+        old.rows.predictions["correct"].to_pylist(), new.rows.predictions["correct"].to_pylist()
+    )
+    if agreement is None:
+        return None
+    query = (
+        "SELECT example_id, a.prompt, a.emitted, a.answers, a.correct AS was_correct, b.correct "
+        "FROM predictions a JOIN predictions b USING (example_id) "
+        f"WHERE a.run_id = '{old.info.run_id}' AND b.run_id = '{result.run_id}' "
+        "AND a.correct <> b.correct ORDER BY example_id"
+    )
+    return {"with_run": old.info.run_id, **asdict(agreement), "disagreements_sql": query}
 
 
 def _stored(database: Database, run: StoredRun, old_id: str) -> RunResult:
@@ -203,4 +251,7 @@ def _stored(database: Database, run: StoredRun, old_id: str) -> RunResult:
                 writes.begin_run(connection, run.info)
                 writes.append_shards(connection, run_id, [ShardRows(run.rows, paths)])
             summary = store_aggregate(database, run_id, aggregated)
+    if reused:
+        for warning in outdated(run.info, summary):
+            _log.warning("%s", warning)
     return RunResult.of(run.info, "complete", database, summary=summary, report=page, reused=reused)

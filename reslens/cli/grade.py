@@ -1,12 +1,14 @@
 """`reslens grade`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from reslens.cli.signature import Db, Json, with_options
+from reslens.core.escaping import visible
 from reslens.core.options import Options
+from reslens.core.terminal import say
 
 
 @with_options("match", "extract", "grader", "label_means")
@@ -20,8 +22,29 @@ def grade(
     json: Json = False,
 ) -> None:
     """Grade a stored run's answers again, into a new run. No model is loaded."""
-    from reslens.cli.summary import show_results
+    from reslens.cli.summary import labelled, show_results
     from reslens.storage.database import Database
     from reslens.workflows.regrade import regrade
 
-    show_results([regrade(Database(db), run, options, labels)], json, is_sweep=False)
+    result = regrade(Database(db), run, options, labels)
+    show_results([result], json, is_sweep=False)
+    if result.summary["agreement"] and not json:
+        say(visible(labelled(_agreement_lines(result.summary["agreement"]))))
+
+
+def _agreement_lines(agreement: dict[str, Any]) -> dict[str, str]:
+    kappa = "none, since every grade is the same"
+    if agreement["kappa"] is not None:
+        kappa = f"{agreement['kappa']:.3f} (Cohen's)"
+    lines = {
+        "agrees": f"with run {agreement['with_run']} on {agreement['agreed']:,} of "
+        f"{agreement['compared']:,} answers ({agreement['share']:.1%})",
+        "kappa": kappa,
+    }
+    if agreement["agreed"] < agreement["compared"]:
+        lines["changed"] = (
+            f"{agreement['newly_correct']:,} to correct, {agreement['newly_wrong']:,} to wrong; "
+            "`reslens sql` lists them with"
+        )
+        lines[""] = f'"{agreement["disagreements_sql"]}"'
+    return lines

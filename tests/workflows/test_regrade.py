@@ -5,9 +5,11 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import reslens
+from reslens.cli.main import app
 from reslens.core.errors import InputError
 from reslens.storage.records import PREDICTIONS, SAMPLES
 from reslens.storage.tables import EXAMPLE_TABLES
+from reslens.tasks.grading.rules import MATCH_RULES
 from reslens.tasks.methods.registry import method_of
 from reslens.tasks.report import contents
 from reslens.workflows.reports import load_run
@@ -64,11 +66,11 @@ def test_new_rules_make_a_new_run_and_leave_the_old_one(tmp_path, caplog):
         column(database, result, "cross_entropy"),
     )
     assert result.summary["auc"] == pytest.approx(roc_auc_score(wrong, score))
-    assert "last number" in result.report.read_text("utf-8")
+    assert "final number" in result.report.read_text("utf-8")
     assert "first newline" in caplog.text
 
     new = load_run(database, result.run_id)
-    assert (new.info.grading, new.info.settings["graded_from"]) == ("number 1", OLD)
+    assert (new.info.grading, new.info.settings["graded_from"]) == ("number 2", OLD)
     assert new.info.command == f"reslens grade {OLD} --match number"
     for name in {*EXAMPLE_TABLES, "embeddings"} - {"predictions", "layers"}:
         assert getattr(new.rows, name) == getattr(before.rows, name)
@@ -88,7 +90,39 @@ def test_extract_alone_keeps_the_runs_grader(tmp_path, undrawn):
     database = stored(tmp_path)
     result = grade(database, extract=r"not (\d+)|\$\S+")
     assert column(database, result, "correct") == [False, True, False, False] * 10
-    assert load_run(database, result.run_id).info.grading == "text 2"
+    assert load_run(database, result.run_id).info.grading == "text 3"
+
+
+def test_the_two_gradings_are_compared(tmp_path, undrawn, capsys):
+    database = stored(tmp_path)
+    result = grade(database, match="text")  # 1 0 1 1 becomes 0 1 1 1, where chance agrees on 5/8
+    agreement = result.summary["agreement"]
+    assert (agreement["compared"], agreement["agreed"], agreement["share"]) == (40, 20, 0.5)
+    assert agreement["kappa"] == pytest.approx((1 / 2 - 5 / 8) / (1 - 5 / 8))
+    listed = select(database.path, agreement["disagreements_sql"])
+    assert [row[0] for row in listed] == [n for n in range(40) if n % 4 < 2]
+
+    app(["grade", OLD, "--db", str(database.path), "--match", "text"], standalone_mode=False)
+    printed = capsys.readouterr().out
+    assert "20 of 40 answers (50.0%)" in printed and "-0.333" in printed
+    assert agreement["disagreements_sql"] in printed
+
+
+def test_an_id_changes_only_where_the_grades_do(tmp_path, undrawn, monkeypatch, caplog):
+    database = stored(tmp_path)
+
+    def grade_by(**changes):
+        monkeypatch.setitem(MATCH_RULES, "number", replace(MATCH_RULES["number"], **changes))
+        return grade(database, match="number")
+
+    first = grade_by(version=1)
+    same = grade_by(version=8)
+    assert (same.run_id, same.reused) == (first.run_id, True)
+    other = grade_by(version=9, matches=lambda reply, answer: True)
+    assert other.run_id != first.run_id and "today's differ" in caplog.text
+    assert column(database, other, "correct") == [True] * 40
+    assert column(database, first, "correct") == [False, True, True, False] * 10
+    assert grade_by().run_id == other.run_id
 
 
 def test_samples_are_clustered_by_the_new_rules(tmp_path, undrawn):
