@@ -5,6 +5,7 @@ import logging
 from reslens.storage import writes
 from reslens.storage.database import Database
 from reslens.storage.records import RunInfo
+from reslens.workflows.earlier_rows import faults_in_rows
 from reslens.workflows.job import Job
 
 _log = logging.getLogger(__name__)
@@ -13,15 +14,17 @@ _log = logging.getLogger(__name__)
 def warn_of_earlier_release(job: Job, stored: RunInfo, database: Database) -> None:
     if stored.grading != job.info.grading:
         _warn_of_earlier_rules(job, stored, database)
-    for name, fault in job.corrections.items():
-        if name not in stored.settings.get("corrections", ()):
-            _log.warning(
-                "run %s keeps its rows from an earlier reslens, in which %s; "
-                "`reslens delete %s` and this command give today's",
-                stored.run_id,
-                fault,
-                stored.run_id,
-            )
+    corrected = stored.settings.get("corrections", ())
+    faults = [fault for name, fault in job.corrections.items() if name not in corrected]
+    faults += faults_in_rows(job, stored.run_id, database)
+    for fault in faults:
+        _log.warning(
+            "run %s keeps its rows from an earlier reslens, in which %s; "
+            "`reslens delete %s` and this command give today's",
+            stored.run_id,
+            fault,
+            stored.run_id,
+        )
 
 
 def _warn_of_earlier_rules(job: Job, stored: RunInfo, database: Database) -> None:

@@ -68,6 +68,7 @@ class Data:
     extra_columns: Sequence[str] = ()
     single_token: bool = False  # whether it calls for the poster's filter
     typed_prompt: str | None = None  # where there is one prompt, and no data set
+    source_columns: Sequence[str] = ()  # all of them, for errors
 
     def holds(self, column: str) -> bool:
         """Whether any example has a value there."""

@@ -22,8 +22,9 @@ from reslens.tasks.models.model_files import ModelFiles
 from reslens.tasks.passes.further_pass import Setup
 from reslens.tasks.passes.registry import prepare_passes
 from reslens.tasks.prompts.encoded import Skipped
-from reslens.tasks.prompts.encoding import PromptEncoder, Shot, shots_of
+from reslens.tasks.prompts.encoding import PromptEncoder
 from reslens.tasks.prompts.sharding import LENS_TOKENS
+from reslens.tasks.prompts.shots import Shot, shots_of
 from reslens.tasks.prompts.template import Template, UnfilledError
 from reslens.workflows.job import Data, Job, Model
 from reslens.workflows.settling import settle
@@ -148,7 +149,9 @@ def _template(options: Options, data: Data) -> Template | None:
     """One that no row can fill is refused. A single such row is skipped later."""
     if options.template is None:
         return None
-    template = Template.parse(options.template, data.columns, data.extra_columns)
+    template = Template.parse(
+        options.template, data.columns, data.extra_columns, data.source_columns
+    )
     first_failure = None
     for batch in data.table.to_batches(_BATCH_ROWS):
         for example in examples_of(batch):
@@ -183,8 +186,9 @@ def _shots(options: Options, dataset: Any) -> list[Shot]:
             for warning in loaded.warnings:
                 _log.warning("--shots: %s", warning)
         data = Data(loaded.name, loaded.table, loaded.digest, loaded.columns, loaded.extra_columns)
+        data = replace(data, source_columns=loaded.source_columns)
         if len(data.table) < options.shots:
             raise InputError(f"{data.name} has only {len(data.table)} rows")
-        return shots_of(examples_of(data.table), _template(options, data))
+        return shots_of(examples_of(data.table), _template(options, data), options.verbatim)
     except InputError as error:
         raise InputError(f"--shots {options.shots}: {error}") from error

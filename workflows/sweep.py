@@ -77,6 +77,7 @@ def _load_data(sweep: Sweep, dataset: Any) -> Data:
         loaded.columns,
         loaded.extra_columns,
         loaded.single_token,
+        source_columns=loaded.source_columns,
     )
 
 

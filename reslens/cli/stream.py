@@ -29,9 +29,10 @@ class TokenStream:
         self._unfinished = 0.0  # the score so far of an unfinished character
 
     def begin(self, job: Job, end_tokens: set[int]) -> None:
-        self._opening += "\n" * job.options.chat
+        if job.options.chat:
+            self._opening += "\n"
         self._hidden = end_tokens if job.method.new_tokens else set()
-        self._turn_end = job.method.turn_end if job.method.new_tokens else ""
+        self._turn_ends = job.method.decoding.form.turn_ends if job.method.new_tokens else ()
 
     def show(self, tokens: pa.Table, detections: pa.Table) -> None:
         line = Text(visible(self._opening, keep="\n\t"))
@@ -40,7 +41,7 @@ class TokenStream:
             self._shown += 1
             score = row["cross_entropy"] + self._unfinished
             self._unfinished = 0.0 if row["token"] else score
-            if row["token_id"] not in self._hidden and row["token"] != self._turn_end:
+            if row["token_id"] not in self._hidden and row["token"] not in self._turn_ends:
                 style = _style(score) + (" underline" if row.get("flagged") else "")
                 line.append(visible(row["token"], keep="\n\t"), style if self._coloured else None)
         if self._coloured:
@@ -71,23 +72,27 @@ class TokenStream:
 
 def show_generation(result: RunResult, run: StoredRun, stream: TokenStream | None) -> None:
     """The end of a stream, or without one the whole as JSON."""
-    made = Generation(run)
+    generation = Generation(run)
     if stream:
         stream.finish(run)
-        seed = {} if made.seed is None else {"seed": str(made.seed)}
+        seed = {} if generation.seed is None else {"seed": str(generation.seed)}
         note(labelled({"run": result.run_id} | seed | place_lines(result)))
         return
-    found = {"prompt": run.rows.predictions["prompt"][0].as_py(), "text": made.text}
-    say_json(
-        as_json(result)
-        | found
-        | {"seed": made.seed, "thinking": made.thinking, "tokens": made.tokens.to_pylist()}
-    )
+    written = {
+        "prompt": run.rows.predictions["prompt"][0].as_py(),
+        "text": generation.text,
+        "seed": generation.seed,
+        "thinking": generation.thinking,
+        "tokens": generation.tokens.to_pylist(),
+    }
+    say_json(as_json(result) | written)
 
 
 def _joined(tokens: pa.Table, detections: pa.Table) -> list[dict[str, Any]]:
-    found = detections.to_pylist() or [{}] * len(tokens)
-    return [row | more for row, more in zip(tokens.to_pylist(), found, strict=True)]
+    rows: list[dict[str, Any]] = tokens.to_pylist()
+    if len(detections) == 0:
+        return rows
+    return [row | flags for row, flags in zip(rows, detections.to_pylist(), strict=True)]
 
 
 def _listed(rows: list[dict[str, Any]], column: str) -> str:

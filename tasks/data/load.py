@@ -29,6 +29,7 @@ class LoadedExamples:
     single_token: bool  # whether the data set calls for the poster's filter
     columns: dict[str, str]  # for each role that a column plays, that column's name
     extra_columns: tuple[str, ...]  # the keys of every row's `extra`
+    source_columns: tuple[str, ...]  # all of them, in the source's order, as errors list them
     has_responses: bool  # from their own column, or as the closing turns of conversations
     warnings: list[str]
     number_hint: str | None  # a further warning, unless the run is graded by --match number
@@ -74,6 +75,7 @@ def load_examples(source: DataSource) -> LoadedExamples:
         single_token=is_built_in and name == "epie" and source.needs_answers,
         columns={} if table.plain or is_built_in else roles,
         extra_columns=layout.extra_columns,
+        source_columns=() if table.plain or is_built_in else tuple(table.columns),
         has_responses=has_responses,
         warnings=[visible(warning) for warning in warnings],
         number_hint=number_hint,

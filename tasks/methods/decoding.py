@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 
+from reslens.tasks.prompts.reply_form import ReplyForm
+
 
 @dataclass(frozen=True)
 class Decoding:
     max_tokens: int
     one_line: bool
-    turn_end: str  # a text that ends the reply, if any
-    may_think: bool  # whether a thought at the start is set apart from the answer
+    form: ReplyForm
     seed: int = 0
     temperature: float | None = None  # of the reply; None is greedy
     top_p: float | None = None

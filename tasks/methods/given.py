@@ -19,6 +19,7 @@ class Given(Method):
         "Each answer was supplied, and the layers are read at every one of its tokens as if the "
         "model had written it. An answer's score is the mean over its tokens."
     )
+    reads_given_text = reads_responses = True
     default_match = "text"
     uses = ("match", "single_token", "max_new_tokens")
 
@@ -33,9 +34,6 @@ class Given(Method):
             defaults["max_new_tokens"] = None
         return defaults
 
-    def response(self, example: Example) -> str:
-        return example.response or ""
-
     def answer(self, reader: Reader, examples: Sequence[Encoded]) -> list[Answer]:
         return [
             Answer(encoded, trace, encoded.given_text or "", thinking=encoded.thinking)
@@ -47,7 +45,7 @@ class Follow(Method):
     name = "follow"
     description = "The text was given, and the layers are read as if the model had written it."
     kind = command = "generate"
-    free_text = True
+    free_text = reads_given_text = True
     uses = ("temperature", "top_p", "seed", "text")
     refuses: ClassVar[tuple[str, ...]] = ("thinking",)
     named_in_settings = False

@@ -1,9 +1,9 @@
 """What a method is: one way to get an answer from a model."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from reslens.core.options import Options, Settings
 from reslens.tasks.data.example import Example
@@ -12,6 +12,7 @@ from reslens.tasks.methods.answer import Answer
 from reslens.tasks.methods.decoding import Decoding
 from reslens.tasks.methods.reader import Completion, Reader, Request
 from reslens.tasks.prompts.encoded import Encoded, Tokens
+from reslens.tasks.prompts.reply_form import ReplyForm
 
 # Options that only some methods use. A method lists those that it does in `uses`, and they enter
 # its runs' ids at any value. The others are put back to their defaults.
@@ -33,6 +34,10 @@ class Method:
     command: ClassVar[str] = "run"
     free_text: ClassVar[bool] = False  # no answer is expected, so a detector reads each token
     writes: ClassVar[bool] = False  # whether the model writes its answer token by token
+    # Whether it scores one text that exists already, on the tokens of prompt and text together.
+    reads_given_text: ClassVar[bool] = False
+    # Whether that is the example's response: `Encoded.continuation_ids`, less its thought.
+    reads_responses: ClassVar[bool] = False
     whole_answers: ClassVar[bool] = True  # false if `emitted` stops where it leaves the expected
     default_match: ClassVar[str] = "exact"
     uses: ClassVar[tuple[str, ...]] = ("match", "single_token")  # of METHOD_OPTIONS
@@ -41,7 +46,7 @@ class Method:
 
     settings: Settings
     labelled: bool = False  # whether the examples bring their grades
-    turn_end: str = ""  # the text with which the prompts' form ends a reply
+    reply_form: ReplyForm = field(default_factory=ReplyForm)  # as the prompts' form has it
 
     @classmethod
     def wanted(cls, options: Options, has_responses: bool) -> bool:
@@ -63,9 +68,8 @@ class Method:
         """The texts after the prompt that `answer` finds as `Encoded.continuation_ids`."""
         return []
 
-    def response(self, example: Example) -> str | None:
-        """A whole reply to read. It comes first in `continuation_ids`, less its thinking."""
-        return None
+    def with_reply_form(self, form: ReplyForm) -> Self:
+        return replace(self, reply_form=form)
 
     def draw(self, reader: Reader, answers: Sequence[Answer]) -> Sequence[Sequence[Completion]]:
         """Each answer's samples."""
@@ -99,12 +103,15 @@ class Method:
     def decoding(self) -> Decoding:
         settings = self.settings
         several_lines = self.rules.multiline or settings.grader or settings.thinking
-        ends_with_its_turn = settings.chat or not self.free_text
+        form = self.reply_form
+        if self.free_text and not settings.chat:
+            form = replace(form, turn_ends=(), restart="")
+        if self.free_text and not settings.thinking:  # all that it writes is shown
+            form = replace(form, thoughts=(), answer_openings=())
         return Decoding(
             max_tokens=settings.max_new_tokens or 1,
             one_line=not (self.free_text or several_lines),
-            turn_end=self.turn_end if ends_with_its_turn else "",
-            may_think=settings.thinking or not self.free_text,
+            form=form,
             seed=settings.seed or 0,
             temperature=settings.temperature,
             top_p=settings.top_p,

@@ -8,12 +8,11 @@ from typing import Any
 
 from reslens.core.errors import InputError
 from reslens.tasks.data.example import Example
+from reslens.tasks.data.paths import parse_path
+from reslens.tasks.data.table import listing
 from reslens.tasks.data.values import CellError, spelled
 
-_FIELD = re.compile(r"\{\{([^{}]+)\}\}|\{([^{}]+)\}")
-_STEP = re.compile(r"\.(\w+)|\[['\"]?([^\[\]'\"]+)['\"]?\]")
-# What a person means as a placeholder, unlike JSON or `{0}`.
-_PLACEHOLDER = re.compile(rf"\s*([^\W\d][\w -]*?)((?:{_STEP.pattern})*)\s*")
+_FIELD = re.compile(r"\{\{(?P<escaped>[^{}]+)\}\}|\{(?P<field>[^{}]+)\}")
 _CELLS = {"group": "group_id", "text": "prompt"}  # where an example holds a role, if not by name
 
 
@@ -30,19 +29,26 @@ class Template:
 
     @staticmethod
     def parse(
-        text: str, columns: Mapping[str, str] | None = None, extra: Sequence[str] = ()
+        text: str,
+        columns: Mapping[str, str] | None = None,
+        extra: Sequence[str] = (),
+        source_columns: Sequence[str] = (),
     ) -> "Template":
-        """`columns` gives the source's own name for each role."""
+        """`columns` gives the source's own name for each role. Errors list `source_columns`."""
         template = Template.of(text, columns, extra)
-        choices = ", ".join(f"{{{name}}}" for name in template.roles)
+        names = source_columns or list(template.roles)
         for field in template.placeholders():
             if not template.path(field):
+                path = parse_path(field)
                 raise InputError(
-                    f"--template names {{{field}}}, but the data has only {choices}; "
-                    f"write {{{{{field}}}}} for the text itself"
+                    f"no column {path.column if path else field!r} for --template; the columns "
+                    f"are {listing(names)}. Write {{{{{field}}}}} for the text itself"
                 )
         if not template.placeholders():
-            raise InputError(f"--template must hold at least one of {choices}")
+            raise InputError(
+                "--template must hold {prompt} or a column's name in braces; the columns are "
+                + listing(names)
+            )
         return template
 
     @staticmethod
@@ -51,37 +57,54 @@ class Template:
         return Template(text, dict.fromkeys(extra, "extra") | {"prompt": "prompt"} | named)
 
     def placeholders(self) -> list[str]:
-        fields = (found[2] for found in _FIELD.finditer(self.text) if found[2])
-        return [field for field in fields if self._is_meant(field)]
+        fields = [match["field"] for match in _FIELD.finditer(self.text)]
+        return [field for field in fields if field and self._is_placeholder(field)]
 
-    def opening(self) -> str:
+    def label(self) -> str:
         """A label such as "Question:" before the first placeholder, on its line."""
-        before = self.text.partition(f"{{{self.placeholders()[0]}}}")[0]
-        label = before.rpartition("\n")[2].strip()
-        return label if label.endswith(":") else ""
+        words = self.first_words()
+        return words if words.endswith(":") else ""
+
+    def first_words(self) -> str:
+        """What stands before the first placeholder, on its line."""
+        return self._preface().rpartition("\n")[2].strip()
+
+    def first_line(self) -> str:
+        """Its start, up to the end of the first line that has a word and no placeholder."""
+        lines = self._preface().lstrip().split("\n")[:-1]
+        for number, line in enumerate(lines, 1):
+            if any(character.isalpha() for character in line):
+                return "\n".join(lines[:number]).rstrip()
+        return ""
 
     def unescaped(self) -> str:
         """For a text that is not filled: `{{name}}` still spells a column's name in braces."""
-        return _FIELD.sub(lambda f: f[0][1:-1] if f[1] and self.path(f[1]) else f[0], self.text)
+
+        def unescape(match: re.Match[str]) -> str:
+            name = match["escaped"]
+            return f"{{{name}}}" if name and self.path(name) else match[0]
+
+        return _FIELD.sub(unescape, self.text)
 
     def path(self, field: str) -> list[str]:
         """A column's name, then the keys and indices into its cell. Empty for no column."""
         if field in self.roles:
             return [field]
-        found = _PLACEHOLDER.fullmatch(field)
-        if not found or found[1] not in self.roles:
+        path = parse_path(field)
+        if path is None or path.column not in self.roles:
             return []
-        return [found[1], *(key or index for key, index in _STEP.findall(found[2]))]
+        return [path.column, *path.steps]
 
-    def fill(self, example: Example) -> str:
-        def value(found: re.Match[str]) -> str:
-            escaped, field = found.groups()
+    def fill(self, example: Example, verbatim: bool = False) -> str:
+        def value(match: re.Match[str]) -> str:
+            escaped, field = match.groups()
             if escaped:
-                return f"{{{escaped}}}" if self._is_meant(escaped) else found[0]
-            if not (path := self.path(field)):
-                return found[0]
+                return self._as_text(match)
+            path = self.path(field)
+            if not path:
+                return match[0]
             try:
-                cell = self._cell(example, *path)
+                cell = self._cell(example, path[0], path[1:], verbatim)
             except (LookupError, TypeError, ValueError, CellError):
                 raise UnfilledError(f"--template's {{{field}}} is not in this row") from None
             if cell is None or isinstance(cell, str):
@@ -90,23 +113,37 @@ class Template:
 
         return _FIELD.sub(value, self.text)
 
-    def _is_meant(self, field: str) -> bool:
-        formatted = re.split("[!:]", field)[0] in self.roles  # {prompt!r}, {prompt:>10}
-        return field in self.roles or formatted or bool(_PLACEHOLDER.fullmatch(field))
+    def _preface(self) -> str:
+        """What it writes before the first placeholder."""
+        for match in _FIELD.finditer(self.text):
+            if match["field"] and self._is_placeholder(match["field"]):
+                return _FIELD.sub(self._as_text, self.text[: match.start()])
+        return ""
 
-    def _cell(self, example: Example, name: str, *steps: str) -> Any:
-        match role := _CELLS.get(self.roles[name], self.roles[name]):
+    def _as_text(self, match: re.Match[str]) -> str:
+        name = match["escaped"]
+        return f"{{{name}}}" if name and self._is_placeholder(name) else match[0]
+
+    def _is_placeholder(self, field: str) -> bool:
+        """Whether a person means it as one, unlike JSON or `{0}`."""
+        is_formatted = re.split("[!:]", field)[0] in self.roles  # {prompt!r}, {prompt:>10}
+        return field in self.roles or is_formatted or parse_path(field) is not None
+
+    def _cell(self, example: Example, column: str, steps: Sequence[str], verbatim: bool) -> Any:
+        role = self.roles[column]
+        match _CELLS.get(role, role):
             case "extra":
-                cell = json.loads(example.extra).get(name)
+                cell = json.loads(example.extra).get(column)
             case "answer":
                 cell = list(example.answers) if steps else next(iter(example.answers), "")
             case "prompt":
-                cell = example.prompt.rstrip(" \t")
+                cell = example.prompt if verbatim else example.prompt.rstrip(" \t")
             case "choices":  # they are a list of texts by now, whatever held them
-                cell, steps = list(example.choices), tuple(step for step in steps if step != "text")
-            case _:
-                cell = getattr(example, role)
+                cell, steps = list(example.choices), [step for step in steps if step != "text"]
+            case attribute:
+                cell = getattr(example, attribute)
         for step in steps:
-            cell = spelled(cell, name, "") if isinstance(cell, str) else cell  # as in a CSV cell
+            if isinstance(cell, str):  # as in a CSV cell
+                cell = spelled(cell, column, "")
             cell = cell[int(step)] if isinstance(cell, list) else cell[step]
         return cell

@@ -5,9 +5,10 @@ import re
 from typing import Any
 
 _PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
+_UNPRINTABLE = sorted(set(range(256)) - set(_PRINTABLE))
 # Byte-level vocabularies write each byte as one character: itself, or the next one above 255.
 _BYTE_OF = {chr(byte): byte for byte in _PRINTABLE} | {
-    chr(256 + at): byte for at, byte in enumerate(sorted(set(range(256)) - set(_PRINTABLE)))
+    chr(256 + index): byte for index, byte in enumerate(_UNPRINTABLE)
 }
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")
 
@@ -28,8 +29,8 @@ class TokenText:
         """Each token's part of their text. A character belongs to the token that completes it."""
         decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
         return [
-            decoder.decode(self.bytes_of(token), final=whole and at == len(tokens))
-            for at, token in enumerate(tokens, 1)
+            decoder.decode(self.bytes_of(token), final=whole and number == len(tokens))
+            for number, token in enumerate(tokens, 1)
         ]
 
     def bytes_of(self, token: int) -> bytes:
@@ -50,8 +51,8 @@ class TokenText:
         name = self._tokenizer.convert_ids_to_tokens(token)
         if name is None:  # a row of the head beyond the tokenizer's vocabulary
             return f"<{token}>".encode()
-        if found := _BYTE_TOKEN.fullmatch(name):
-            return bytes.fromhex(found[1])
+        if match := _BYTE_TOKEN.fullmatch(name):
+            return bytes.fromhex(match[1])
         if text and all(char in _BYTE_OF for char in name):
             return bytes(_BYTE_OF[char] for char in name)
         return text.encode()

@@ -1,4 +1,7 @@
-"""One text while it is written: where its thinking ends, and where it does."""
+"""One text while it is written: where its thought ends, and where it does.
+
+It works on bytes, since a token may hold part of a character, or of a mark.
+"""
 
 from enum import Enum, auto
 from typing import NamedTuple
@@ -7,13 +10,10 @@ from torch import Tensor
 
 from reslens.tasks.methods.decoding import Decoding
 from reslens.tasks.methods.reader import Completion
-from reslens.tasks.prompts.chat import THINK, THOUGHT, plain_thought
 from reslens.tasks.prompts.encoded import Tokens
 from reslens.tasks.prompts.token_text import TokenText
 
-_OPEN, _CLOSE = THINK.encode(), THOUGHT.encode()
-_PROMPT_END_TOKENS = 12  # enough to hold the mark that opens a thought
-_THOUGHT_END_BYTES = 200  # enough to hold the mark that closes it, and one more token
+_PROMPT_END_TOKENS = 48  # enough to hold the mark that opens a thought
 
 
 class Step(NamedTuple):
@@ -23,15 +23,16 @@ class Step(NamedTuple):
 
 
 class _Phase(Enum):
-    UNDECIDED = auto()  # what is written so far may yet open a thought
+    UNDECIDED = auto()  # what is written so far may yet be a mark
     THINKING = auto()
-    AFTER_THOUGHT = auto()  # it is closed, and only white space has followed
+    AFTER_MARK = auto()  # only white space has followed a thought, or the answer's opening
     ANSWERING = auto()
 
 
 class _Ending(NamedTuple):
     kept_bytes: int
     finish_reason: str
+    is_restart: bool = False
 
 
 class Draft:
@@ -39,7 +40,9 @@ class Draft:
         self, prompt_ids: Tokens, decoding: Decoding, text: TokenText, end_tokens: set[int]
     ) -> None:
         self._decoding, self._text, self._end_tokens = decoding, text, end_tokens
-        self._turn_end = decoding.turn_end.encode()
+        self._form = decoding.form
+        self._turn_ends = [mark.encode() for mark in self._form.turn_ends]
+        self._restart = self._form.restart.encode()
         self._n_written = 0
         self._answer_bytes = self._thought_bytes = b""
         self._answer_ids: list[int] = []
@@ -47,12 +50,13 @@ class Draft:
         self._cross_entropy = 0.0
         self._held: list[Step] = []  # not yet known to be of the answer
         self._ending: _Ending | None = None
-        if not decoding.may_think:
-            self._phase = _Phase.ANSWERING
-        elif text(*prompt_ids[-_PROMPT_END_TOKENS:]).rstrip().endswith(THINK):
-            self._phase = _Phase.THINKING
-        else:
-            self._phase = _Phase.UNDECIDED
+        self._phase = _Phase.UNDECIDED if self._form.thoughts else _Phase.ANSWERING
+        self._thought_end = b""
+        prompt_end = text(*prompt_ids[-_PROMPT_END_TOKENS:])
+        for marks in self._form.thoughts:
+            if marks.is_open_in(prompt_end):
+                self._phase, self._thought_end = _Phase.THINKING, marks.end.encode()
+                break
 
     @property
     def finished(self) -> bool:
@@ -64,81 +68,147 @@ class Draft:
         self._held.append(step)
         self._answer_bytes += piece
         self._n_written += 1
-        self._follow_thought(piece)
+        if self._phase is _Phase.UNDECIDED:
+            self._look_for_thought()
+        if self._phase is _Phase.THINKING:
+            self._follow_thought()
+        if self._phase is _Phase.AFTER_MARK:
+            self._look_for_answer()
         self._ending = min(self._endings(step.token, piece), default=None)
         if self._phase is not _Phase.ANSWERING and not self.finished:
             return []
-        released, self._held = self._held, []
-        for known in released:
-            self._answer_ids.append(known.token)
-            self._cross_entropy += known.cross_entropy
-        return released
+        return self._release()
 
     def completion(self) -> Completion:
         assert self._ending is not None
-        kept_bytes, finish_reason = self._ending
+        kept_bytes = self._ending.kept_bytes
         return Completion(
             token_ids=tuple(self._answer_ids),
             text=_readable(self._answer_bytes[:kept_bytes]),
-            finish_reason=finish_reason,
-            n_closing=self._tokens_within(len(self._answer_bytes) - kept_bytes),
+            finish_reason=self._ending.finish_reason,
+            n_closing=self._tokens_within(self._answer_ids, len(self._answer_bytes) - kept_bytes),
             thought_ids=tuple(self._thought_ids),
-            thinking=plain_thought(_readable(self._thought_without_end())) or None,
+            thinking=_readable(self._thought_without_end()).strip() or None,
             cross_entropy=self._cross_entropy,
         )
 
-    def _follow_thought(self, piece: bytes) -> None:
-        """Move on to the next phase, and move what is of the thought out of the answer."""
-        if self._phase is _Phase.UNDECIDED:
-            start = self._answer_bytes.lstrip()
-            if not _OPEN.startswith(start):
-                self._phase = _Phase.THINKING if start.startswith(_OPEN) else _Phase.ANSWERING
-        elif self._phase is _Phase.AFTER_THOUGHT and piece.strip():
+    def _look_for_thought(self) -> None:
+        start = self._answer_bytes.lstrip()
+        for marks in self._form.thoughts:
+            if start.startswith(marks.start.encode()):
+                self._set_aside_all_but(len(start) - len(marks.start.encode()))
+                self._phase, self._thought_end = _Phase.THINKING, marks.end.encode()
+                return
+        if not any(marks.start.encode().startswith(start) for marks in self._form.thoughts):
+            self._look_for_answer()
+
+    def _follow_thought(self) -> None:
+        searched = max(0, len(self._thought_bytes) - len(self._thought_end))
+        written = self._thought_bytes + self._answer_bytes
+        end = written.find(self._thought_end, searched)
+        if end < 0:
+            self._thought_bytes = written
+            self._set_aside_all_but(0)
+        else:
+            self._thought_bytes = written[:end]
+            self._set_aside_all_but(len(written) - end - len(self._thought_end))
+            self._phase = _Phase.AFTER_MARK
+
+    def _look_for_answer(self) -> None:
+        openings = [mark.encode() for mark in self._form.answer_openings]
+        start = self._answer_bytes.lstrip()
+        for opening in openings:
+            if start.startswith(opening):
+                self._set_aside_all_but(len(start) - len(opening))
+                self._phase = _Phase.AFTER_MARK
+                start = self._answer_bytes.lstrip()
+                break
+        if self._phase is _Phase.AFTER_MARK and not start:
+            self._set_aside_all_but(0)
+        elif not any(opening.startswith(start) for opening in openings):
             self._phase = _Phase.ANSWERING
-        if self._phase in (_Phase.THINKING, _Phase.AFTER_THOUGHT):
-            self._thought_bytes += self._answer_bytes
-            self._thought_ids += [step.token for step in self._held]
-            self._answer_bytes, self._held = b"", []
-            if _CLOSE in self._thought_bytes[-_THOUGHT_END_BYTES:]:
-                self._phase = _Phase.AFTER_THOUGHT
+
+    def _set_aside_all_but(self, n_bytes: int) -> None:
+        """All before the last `n_bytes` is no answer. A token that holds some of those stays."""
+        self._answer_bytes = self._answer_bytes[len(self._answer_bytes) - n_bytes :]
+        kept: list[Step] = []
+        while n_bytes > 0:
+            kept.insert(0, self._held.pop())
+            n_bytes -= len(self._text.bytes_of(kept[0].token))
+        self._thought_ids += [step.token for step in self._held]
+        self._held = kept
+
+    def _release(self) -> list[Step]:
+        """Of the template's restart only the first token is scored, so the rest is held back."""
+        if self._ending is None:
+            restart_bytes = self._begun_restart()
+        elif self._ending.is_restart:
+            restart_bytes = len(self._answer_bytes) - self._ending.kept_bytes
+        else:
+            restart_bytes = 0
+        held_ids = [step.token for step in self._held]
+        n_released = len(held_ids) - self._tokens_within(held_ids, restart_bytes - 1)
+        released, self._held = self._held[:n_released], self._held[n_released:]
+        for step in released:
+            self._answer_ids.append(step.token)
+            self._cross_entropy += step.cross_entropy
+        if self.finished:
+            unscored = sum(len(self._text.bytes_of(step.token)) for step in self._held)
+            self._answer_bytes = self._answer_bytes[: len(self._answer_bytes) - unscored]
+        return released
+
+    def _begun_restart(self) -> int:
+        """How many of the answer's last bytes may be the start of the template."""
+        for n_bytes in range(len(self._restart), 0, -1):
+            if self._answer_bytes.endswith(self._restart[:n_bytes]):
+                return n_bytes
+        return 0
 
     def _endings(self, token: int, piece: bytes) -> list[_Ending]:
         """Every way in which the text ends at this token. The earliest counts."""
-        answer, turn_end = self._answer_bytes, self._turn_end
+        answer = self._answer_bytes
         first_word = len(answer) - len(answer.lstrip())  # white space before it ends nothing
         endings = []
         if self._n_written == self._decoding.max_tokens:
             endings.append(_Ending(len(answer), "length"))
+            begun = self._restart[: self._begun_restart()]
+            if len(begun.split()) > 1:  # one word of it could be the answer's own
+                endings.append(_Ending(len(answer) - len(begun), "end", is_restart=True))
         if token in self._end_tokens:
             endings.append(_Ending(max(0, len(answer) - len(piece)), "end"))
-        if turn_end:
+        for turn_end in self._turn_ends:
             place = answer.find(turn_end, 0 if turn_end.strip() else first_word)
             if place >= 0:
                 endings.append(_Ending(place, "end"))
-        if self._turn_ended_in_thought():
+        if self._restart and self._restart in answer:
+            endings.append(_Ending(answer.index(self._restart), "end", is_restart=True))
+        if self._turn_end_in_thought():
             endings.append(_Ending(0, "end"))
         if self._decoding.one_line and b"\n" in answer[first_word:]:
             endings.append(_Ending(answer.index(b"\n", first_word), "newline"))
         return endings
 
-    def _turn_ended_in_thought(self) -> bool:
-        if self._answer_bytes or not self._turn_end.strip():
-            return False
-        return self._thought_bytes.endswith(self._turn_end)
+    def _turn_end_in_thought(self) -> bytes:
+        """The mark with which the turn has ended while thinking, if it has."""
+        if self._phase is _Phase.THINKING:
+            for turn_end in self._turn_ends:
+                ends_the_thought = turn_end in self._thought_end  # as gpt-oss's <|end|> does
+                if ends_the_thought or not turn_end.strip():
+                    continue
+                if self._thought_bytes.endswith(turn_end):
+                    return turn_end
+        return b""
 
     def _thought_without_end(self) -> bytes:
         """A text that ended while thinking holds the mark that ended it."""
-        if self._answer_bytes or not self._thought_ids:
-            return self._thought_bytes
-        last_token = self._thought_ids[-1]
-        if last_token in self._end_tokens:
-            return self._thought_bytes.removesuffix(self._text.bytes_of(last_token))
-        return self._thought_bytes.removesuffix(self._turn_end)
+        if self._phase is _Phase.THINKING and self._thought_ids[-1] in self._end_tokens:
+            return self._thought_bytes.removesuffix(self._text.bytes_of(self._thought_ids[-1]))
+        return self._thought_bytes.removesuffix(self._turn_end_in_thought())
 
-    def _tokens_within(self, n_bytes: int) -> int:
-        """How many of the answer's last tokens lie wholly within its last `n_bytes`."""
+    def _tokens_within(self, token_ids: list[int], n_bytes: int) -> int:
+        """How many of the last tokens lie wholly within their text's last `n_bytes`."""
         count = 0
-        for token in reversed(self._answer_ids):
+        for token in reversed(token_ids):
             n_bytes -= len(self._text.bytes_of(token))
             if n_bytes < 0:
                 break

@@ -7,9 +7,8 @@ from typing import Any
 
 from reslens.storage.records import RunInfo
 from reslens.tasks.data.example import Example
-from reslens.tasks.prompts.chat import Turns, user_turn
-from reslens.tasks.prompts.encoding import turns_of
 from reslens.tasks.prompts.template import Template, UnfilledError
+from reslens.tasks.prompts.turns import Turns, split_instructions, system_turn, turns_of, user_turn
 
 
 def as_asked(info: RunInfo, row: Mapping[str, Any]) -> Turns:
@@ -37,8 +36,8 @@ def as_asked(info: RunInfo, row: Mapping[str, Any]) -> Turns:
         )
         if all(map(template.path, template.placeholders())):
             with suppress(UnfilledError):
-                turns = turns_of(example, template)
+                turns = turns_of(example, template, bool(settings.get("verbatim")))
     if system := settings.get("system"):
-        others = (turn for turn in turns if turn["role"] != "system")
-        return [{"role": "system", "content": system}, *others]
+        _, rest = split_instructions(turns)
+        return [system_turn(system), *rest]
     return turns

@@ -8,7 +8,8 @@ from transformers import AutoTokenizer
 from reslens import InputError
 from reslens.tasks.data.example import Example
 from reslens.tasks.prompts.encoded import Encoded
-from reslens.tasks.prompts.encoding import PromptEncoder, Shot
+from reslens.tasks.prompts.encoding import PromptEncoder
+from reslens.tasks.prompts.shots import Shot
 from reslens.tasks.prompts.template import Template
 from tests.here import method
 from tests.methods.scripted import ALWAYS_THINKS, CHAT, chat_tokenizer
@@ -71,18 +72,18 @@ def test_system_and_shots_are_turns_before_the_templated_question(tokenizer):
 def test_todays_date_is_fixed_and_recorded():
     made = encoder(chat_tokenizer("{{ strftime_now('%d %b %Y') }}" + CHAT))
     assert made.chat.asking(turns("a")).startswith("01 Jan 2025")
-    assert made.chat.recorded == {"chat_date": "2025-01-01"}
-    assert encoder(chat_tokenizer()).chat.recorded == {}
+    assert made.identities == {"chat_date": "2025-01-01"}
+    assert encoder(chat_tokenizer()).identities == {}
 
 
 def test_thinking_is_off_unless_asked_for_however_the_template_opens_it():
     switched = chat_tokenizer(CHAT + "{% if enable_thinking is not false %}think!{% endif %}")
     assert "think!" not in encoder(switched).chat.asking(turns("a"))
     assert "think!" in encoder(switched, thinking=True).chat.asking(turns("a"))
-    assert encoder(switched).chat.recorded == {"thinking": False}
+    assert encoder(switched).identities == {"thinking": False}
     forced = chat_tokenizer(ALWAYS_THINKS)
     assert encoder(forced).chat.asking(turns("a")).endswith("<think>\n\n</think>\n\n")
-    assert encoder(forced).chat.recorded == {"thinking": False}
+    assert encoder(forced).identities == {"thinking": False}
     assert encoder(forced, thinking=True).chat.asking(turns("a")).endswith("<think>\n")
 
 

@@ -125,9 +125,9 @@ def test_a_template_fills_columns_once_and_leaves_other_braces():
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("{promt}", r"names \{promt\}.*only \{prompt\}"),
+        ("{promt}", "no column 'promt' for --template; the columns are 'prompt'"),
         ("Q:", "must hold"),
-        *[(f"{{prompt}} {{{name}}}", re.escape(f"names {{{name}}}")) for name in UNKNOWN],
+        *[(f"{{prompt}} {{{name}}}", re.escape(f"Write {{{{{name}}}}}")) for name in UNKNOWN],
     ],
 )
 def test_a_template_that_cannot_be_filled_is_refused(text, cause):

@@ -1,0 +1,174 @@
+"""Where a chat template starts an answer, how it marks a thought, and how it ends a turn.
+
+The tokenizer's `response_template` comes first, then what the probes show, then known marks.
+"""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+from reslens.core.errors import InputError
+from reslens.tasks.prompts.probes import ANSWER, TAG, Probes, last_mark
+from reslens.tasks.prompts.reply_form import (
+    KNOWN_ANSWER_OPENINGS,
+    KNOWN_THOUGHTS,
+    ReplyForm,
+    ThoughtMarks,
+)
+from reslens.tasks.prompts.response_template import DeclaredMarks, declared_marks, parse_reply
+from reslens.tasks.prompts.thought_probes import keeps_spaces_around_thought, thought_marks
+
+
+@dataclass(frozen=True)
+class ChatForm:
+    lead: str  # between the generation prompt and an answer without a thought
+    gap: str  # the space that is part of the answer's first token, if any
+    thought: ThoughtMarks | None
+    empty_thought_closing: str  # the lead, where the generation prompt opens a thought
+    keeps_spaces: bool  # whether those around a thought stay
+    reply: ReplyForm
+
+    def before_answer(self, prompt: str) -> str:
+        """A generation prompt, continued to where an answer starts."""
+        if self.thought and self.thought.is_open_in(prompt):
+            return (prompt + self.empty_thought_closing).removesuffix(self.gap)
+        return (prompt + self.lead).removesuffix(self.gap)
+
+    def with_thought(self, prompt: str, thought: str) -> str:
+        """A generation prompt, continued with a thought to where the answer starts."""
+        marks = self.thought
+        assert marks is not None
+        if not marks.is_open_in(prompt):
+            prompt += marks.opening
+        elif prompt.endswith(marks.start):
+            prompt += marks.opening.partition(marks.start)[2]
+        thought = thought.strip("\n") if self.keeps_spaces else thought.strip()
+        return (prompt + thought + marks.closing).removesuffix(self.gap)
+
+
+def learn_form(probes: Probes) -> ChatForm:
+    """Raises InputError for a template that cannot be read rightly."""
+    tokenizer = probes.template.tokenizer
+    vocabulary = [mark for mark in tokenizer.get_added_vocab() if mark.strip()]
+    declared = declared_marks(tokenizer, [*vocabulary, probes.template.source])
+    thought = _as_declared(thought_marks(probes, vocabulary), declared)
+
+    lead = _lead(probes, thought, declared)
+    empty_thought_closing = ""
+    if thought:
+        if thought.end not in lead and not thought.closing.rstrip().endswith(lead.strip()):
+            thought = thought._replace(closing=thought.closing + lead)
+        empty_thought_closing = _empty_thought_closing(probes, thought)
+    form = ChatForm(
+        lead=lead,
+        gap=_gap(tokenizer, probes.plain_prompt, lead),
+        thought=thought,
+        empty_thought_closing=empty_thought_closing,
+        keeps_spaces=keeps_spaces_around_thought(probes),
+        reply=_reply_form(probes, thought, lead, declared or DeclaredMarks(), vocabulary),
+    )
+    if declared and "content" in tokenizer.response_template["fields"]:
+        prompt = form.before_answer(probes.template.prompt(probes.question))
+        if not parse_reply(tokenizer, prompt, ANSWER).endswith(ANSWER):
+            raise InputError(
+                "cannot tell where an answer starts: its response_template finds none after "
+                f"the chat template's {form.before_answer(probes.plain_prompt)!r}"
+            )
+    return form
+
+
+def _as_declared(
+    probed: ThoughtMarks | None, declared: DeclaredMarks | None
+) -> ThoughtMarks | None:
+    """Probed marks that hold the declared ones stay, since they have the white space too."""
+    if not declared or not declared.thoughts:
+        return probed
+    for marks in declared.thoughts:
+        if probed and marks.start in probed.opening and marks.end in probed.closing:
+            return probed
+    return declared.thoughts[0]
+
+
+def _lead(probes: Probes, thought: ThoughtMarks | None, declared: DeclaredMarks | None) -> str:
+    lead = _probed_lead(probes, thought)
+    if lead is None and not declared:
+        raise InputError(
+            "cannot tell where an answer starts: after a question the chat template prompts with "
+            f"{probes.plain_prompt!r}, but writes an answer after {probes.last_head!r}. A "
+            "response_template in tokenizer_config.json would say"
+        )
+    lead = lead or ""
+    if declared and declared.answer_openings:
+        head = (probes.plain_prompt + lead).rstrip()
+        if not any(head.endswith(mark.strip()) for mark in declared.answer_openings):
+            lead += declared.answer_openings[0]
+    return lead
+
+
+def _probed_lead(probes: Probes, thought: ThoughtMarks | None) -> str | None:
+    prompt, head = probes.plain_prompt, probes.last_head
+    if thought and thought.is_open_in(prompt):
+        return ""  # the thought's closing leads to the answer
+    if head.startswith(prompt):
+        lead = head.removeprefix(prompt)
+        # An empty thought that earlier answers lack is none that the model must write.
+        if thought and thought.end in lead and probes.earlier_head.startswith(prompt):
+            return probes.earlier_head.removeprefix(prompt)
+        return lead
+    if thought and prompt.rstrip().endswith(thought.end):  # only the prompt has an empty thought
+        if head.startswith(probes.thinking_prompt) and thought.end not in head:
+            return head.removeprefix(probes.thinking_prompt)
+        return ""
+    if last_mark(prompt).strip() == last_mark(head).strip():
+        return ""
+    return None
+
+
+def _empty_thought_closing(probes: Probes, thought: ThoughtMarks) -> str:
+    closing = probes.last_head.removeprefix(probes.plain_prompt)
+    if probes.last_head.startswith(probes.plain_prompt) and thought.end in closing:
+        return closing
+    return thought.closing
+
+
+def _gap(tokenizer: Any, prompt: str, lead: str) -> str:
+    if lead.endswith(" "):
+        return " "
+    if lead or not prompt.endswith(" "):
+        return ""
+    alone, continued = tokenizer([prompt, prompt + "the"], add_special_tokens=False)["input_ids"]
+    return "" if continued[: len(alone)] == alone else " "
+
+
+def _reply_form(
+    probes: Probes,
+    thought: ThoughtMarks | None,
+    lead: str,
+    declared: DeclaredMarks,
+    vocabulary: Collection[str],
+) -> ReplyForm:
+    thoughts = [*declared.thoughts, *KNOWN_THOUGHTS]
+    if thought:
+        thoughts.insert(0, thought)
+    openings = [mark.strip() for mark in declared.answer_openings]
+    if TAG.match(lead.strip()):  # a lead of plain words could also be an answer's start
+        openings.append(lead.strip())
+    if probes.last_tail.strip():
+        tails = (probes.last_tail, probes.earlier_tail)
+        turn_ends = [_first_mark(tail, vocabulary) for tail in tails if tail.strip()]
+    else:  # only the next turn's opening ends it
+        turn_ends = [probes.earlier_tail.rstrip()]
+    turn_ends += declared.turn_ends
+    return ReplyForm(
+        thoughts=tuple(thoughts),
+        answer_openings=(*openings, *KNOWN_ANSWER_OPENINGS),
+        turn_ends=tuple(mark for mark in dict.fromkeys(turn_ends) if mark),
+    )
+
+
+def _first_mark(tail: str, vocabulary: Collection[str]) -> str:
+    tail = tail.lstrip()
+    if tokens := [mark for mark in vocabulary if tail.startswith(mark)]:
+        return max(tokens, key=len)
+    tag = TAG.match(tail)
+    return tag[0] if tag else tail.split()[0]

@@ -1,0 +1,50 @@
+"""An example as a conversation."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from reslens.tasks.data.example import Example
+from reslens.tasks.prompts.template import Template
+
+Turn = Mapping[str, Any]  # as transformers' chat templates take it
+Turns = Sequence[Turn]
+
+
+def system_turn(text: str) -> Turn:
+    return {"role": "system", "content": text}
+
+
+def user_turn(text: str) -> Turn:
+    return {"role": "user", "content": text}
+
+
+def assistant_turn(text: str) -> Turn:
+    return {"role": "assistant", "content": text}
+
+
+def is_instruction(turn: Turn) -> bool:
+    return turn["role"] in ("system", "developer")
+
+
+def split_instructions(turns: Turns) -> tuple[Turns, Turns]:
+    """The system and developer turns that open a conversation, and the rest."""
+    for index, turn in enumerate(turns):
+        if not is_instruction(turn):
+            return turns[:index], turns[index:]
+    return turns, []
+
+
+def turns_of(example: Example, template: Template | None, verbatim: bool = False) -> Turns:
+    """The example's turns, with the template around the user's last."""
+    question = template.fill(example, verbatim) if template else example.prompt
+    if not verbatim:
+        # Tokenizers attach a space to the word after it, so a trailing one derails the model.
+        question = question.rstrip(" \t")
+    if not example.messages:
+        return [user_turn(question)]
+    turns: list[dict[str, Any]] = json.loads(example.messages)
+    if template:
+        last_question = next(turn for turn in reversed(turns) if turn["role"] == "user")
+        last_question["content"] = question
+    return turns
