@@ -40,7 +40,7 @@ def make_job(kind: str, model: Model, data: Data, given: Options, dataset: Any =
     `dataset` is where `data` came from, and so where shots come from unless an option says.
     """
     method_class, options = settle(kind, given, model, data)
-    method = method_class(_replica_settings(options, data), labelled="label" in data.columns)
+    method = method_class(_replica_settings(options, data), labelled=data.has_labels)
     template = _template(options, data)
     shots = _shots(options, dataset) if options.shots else []
     limits = (model.facts.context_length, model.facts.vocabulary)

@@ -58,8 +58,9 @@ def _check(options: Options, model: Model, data: Data) -> None:
         )
     if options.changed("choice_score") and not options.choices_column:
         raise InputError("--choice-score goes with --choices-column")
-    if options.grader and "label" in data.columns:
-        raise InputError("--grader and --label-column would both say what is correct; give one")
+    if options.grader and data.has_labels:
+        labels = "--label-column" if options.label_column else "--spans-column"
+        raise InputError(f"--grader and {labels} would both say what is correct; give one")
     if data.typed_prompt is None:
         _refuse_placeholders("text", options, data, "use `reslens run --response-column`")
         _refuse_placeholders("system", options, data, "fill it in --template, or double its braces")

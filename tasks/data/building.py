@@ -18,7 +18,7 @@ from reslens.tasks.data.table import SourceTable, refusal
 from reslens.tasks.data.values import CellError
 
 _BATCH_ROWS = 8192
-_OPTIONAL_ROLES = ("messages", "response", "label", "choices")
+_OPTIONAL_ROLES = ("messages", "response", "label", "choices", "context", "spans")
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,8 @@ class _Digest:
         if self._optional_roles:
             logged = (example.messages, example.response, example.label)
             content.append(to_json([*logged, example.choices, example.expected_choice]))
+        if "context" in self._optional_roles or "spans" in self._optional_roles:
+            content.append(to_json([example.context, example.spans]))
         if example.skip_reason:  # not its wording, which names a line
             content.append("skipped")
         self.sha256.update(f"{','.join(content)}\n".encode())

@@ -11,7 +11,19 @@ from reslens.tasks.data.paths import CellPath, parse_path, template_paths
 from reslens.tasks.data.source import DataSource
 from reslens.tasks.data.table import listing
 
-ROLES = ("prompt", "answer", "text", "group", "messages", "response", "label", "choices")
+ROLES = (
+    "prompt",
+    "answer",
+    "text",
+    "group",
+    "messages",
+    "response",
+    "label",
+    "choices",
+    "context",
+    "spans",
+)
+LABEL_ROLES = frozenset({"label", "spans"})  # they say whether a given answer is correct
 PROMPT_ROLES = frozenset({"prompt", "text", "messages"})
 COLUMN_NUMBER = re.compile(r"[1-9]\d?", re.ASCII)
 
@@ -36,6 +48,8 @@ _EXCLUSIVE_OPTIONS = (
     ("--messages-column", "--text-column"),
     ("--choices-column", "--response-column"),
     ("--choices-column", "--label-column"),
+    ("--choices-column", "--spans-column"),
+    ("--unlabelled", "--spans-column"),
     ("--unlabelled", "--answer-column"),
     ("--unlabelled", "--label-column"),
 )
@@ -72,11 +86,12 @@ def wants_answers(source: DataSource) -> bool:
 
 
 def roles_named(cells: Sequence[str], chosen: Mapping[str, str]) -> int:
-    """For how many roles, the group aside, a row has a name: the sign of a header."""
+    """For how many roles a row has a name: the sign of a header, or of an example's record."""
     names = {fold(cell) for cell in cells if len(cell) < 500}
     count = 0
     for role in ROLES:
-        if role != "group" and not names.isdisjoint(_names_for(role, chosen.get(role))):
+        is_shared = role in ("group", "context")  # so it may stand in a record around examples
+        if not is_shared and not names.isdisjoint(_names_for(role, chosen.get(role))):
             count += 1
     return count
 
@@ -147,7 +162,7 @@ def assign_roles(candidates: RoleCandidates, source: DataSource) -> dict[str, st
         roles |= _usual_prompt(free, candidates, source)
 
     # A text is cut before its last word only where nothing else is asked of it.
-    cuts_text = wants_answers(source) and not roles.keys() & {"response", "label", "choices"}
+    cuts_text = wants_answers(source) and not roles.keys() & {"response", "choices", *LABEL_ROLES}
     if wants_answers(source) and "answer" not in roles and not (cuts_text and "text" in chosen):
         roles |= _usual_answer(free, roles)
     if "text" in roles and (not cuts_text or "answer" in roles):
@@ -163,11 +178,17 @@ def prompt_fields(
     columns: Sequence[str], roles: Mapping[str, str], source: DataSource
 ) -> list[CellPath]:
     """What stands for the prompt where no column does: the template's fields that ask."""
-    paths = template_paths(source.template, columns)
+    paths = _fields_from_columns(columns, source)
     if not PROMPT_ROLES.isdisjoint(roles) or any(path.column not in columns for path in paths):
         return []
-    outcomes = {roles.get("answer"), roles.get("response"), roles.get("label")}
-    return [path for path in paths if path.column not in outcomes]
+    others = {roles.get(role) for role in ("answer", "response", "context", *LABEL_ROLES)}
+    return [path for path in paths if path.column not in others]
+
+
+def _fields_from_columns(columns: Sequence[str], source: DataSource) -> list[CellPath]:
+    """The template's fields, without the `{context}` that --context-column fills."""
+    paths = template_paths(source.template, columns)
+    return [path for path in paths if path.column != "context" or not source.context_column]
 
 
 def column_of_choices(columns: Sequence[str]) -> str | None:
@@ -193,7 +214,7 @@ def _usual_prompt(
 
 
 def _usual_answer(free: Sequence[str], roles: Mapping[str, str]) -> dict[str, str]:
-    if "label" in roles:  # they decide, and an answer is only kept beside them
+    if roles.keys() & LABEL_ROLES:  # they decide, and an answer is only kept beside them
         with suppress(ColumnError):
             return _usual(free, "answer", (_ANSWERS, _EXPECTED))
         return {}
@@ -223,7 +244,7 @@ def _check_complete(
     if PROMPT_ROLES.isdisjoint(roles) and not prompt_fields(columns, roles, source):
         _check_template(columns, source)
         missing.append("prompt")
-    answering = {"answer", "text"} | ({"response", "messages"} if source.as_shots else {"label"})
+    answering = {"answer", "text"} | ({"response", "messages"} if source.as_shots else LABEL_ROLES)
     if wants_answers(source) and answering.isdisjoint(roles):
         missing.append("answer")
     if not missing:
@@ -235,7 +256,7 @@ def _check_complete(
 
 
 def _check_template(columns: Sequence[str], source: DataSource) -> None:
-    for path in template_paths(source.template, columns):
+    for path in _fields_from_columns(columns, source):
         if path.column != "prompt" and path.column not in columns:
             message = f"no column {path.column!r} for --template"
             raise ColumnError(f"{message}; the columns are {listing(columns)}")
@@ -247,7 +268,7 @@ def _remedy(
     if "prompt" in missing:
         if "custom_id" in columns and ("response" in columns or "result" in columns):
             return "a batch's output holds no prompts, so join it to the input by custom_id"
-        if not wants_answers(source) or "label" in roles:
+        if not wants_answers(source) or roles.keys() & LABEL_ROLES:
             return "choose it with --prompt-column or --messages-column"
         return (
             "choose with --prompt-column and --answer-column, "

@@ -6,6 +6,7 @@ from itertools import chain, islice
 from typing import Any
 
 from reslens.tasks.data.columns import (
+    LABEL_ROLES,
     PROMPT_ROLES,
     ColumnError,
     RoleCandidates,
@@ -103,7 +104,8 @@ def _layout(table: SourceTable, source: DataSource) -> ColumnLayout:
 
     ahead = _Lookahead(table, source.limit)
     for name, path in paths.items():
-        _check_path(ahead, name, path)
+        if name != source.spans_column:  # whose lists are all empty if every answer is correct
+            _check_path(ahead, name, path)
     candidates = RoleCandidates(columns, derived=table.columns[len(columns) :])
     while True:
         roles = assign_roles(candidates, source)
@@ -170,7 +172,7 @@ def needs_values(role: str, roles: Mapping[str, str], source: DataSource) -> boo
     """Whether no row could be scored if this role's column were empty."""
     if role == "answer":
         answered_in_shots = source.as_shots and ("response" in roles or "messages" in roles)
-        return "label" not in roles and not answered_in_shots
+        return LABEL_ROLES.isdisjoint(roles) and not answered_in_shots
     if role == "response":
         return "messages" not in roles and not source.as_shots
-    return role in PROMPT_ROLES or role == "choices"
+    return role in PROMPT_ROLES or role in ("choices", "context")

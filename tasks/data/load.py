@@ -10,7 +10,7 @@ from reslens.core.errors import InputError
 from reslens.core.escaping import visible
 from reslens.tasks.data.building import build_examples
 from reslens.tasks.data.built_in import built_in_table
-from reslens.tasks.data.columns import fold, wants_answers
+from reslens.tasks.data.columns import LABEL_ROLES, fold, wants_answers
 from reslens.tasks.data.formats import open_table
 from reslens.tasks.data.layout import needs_values, settle_layout
 from reslens.tasks.data.load_warnings import loading_warnings, look_like_solutions
@@ -34,6 +34,11 @@ class LoadedExamples:
     warnings: list[str]
     number_hint: str | None  # a further warning, unless the run is graded by --match number
 
+    @property
+    def has_labels(self) -> bool:
+        """Whether a column says which given answers are correct, so that none is graded."""
+        return not LABEL_ROLES.isdisjoint(self.columns)
+
 
 def load_examples(source: DataSource) -> LoadedExamples:
     """Raises InputError for input that cannot be used, and ReslensError if a download fails."""
@@ -45,6 +50,8 @@ def load_examples(source: DataSource) -> LoadedExamples:
     if is_built_in:
         if (source.response_column or source.choices_column) and not source.as_shots:
             raise refusal(name, "has no given answers and no choices")
+        if (source.context_column or source.spans_column) and not source.as_shots:
+            raise refusal(name, "has no contexts and no marked spans")
         source = DataSource(dataset=name, limit=source.limit, needs_answers=wants_answers(source))
         # Without answers the phrases are still cut, or the prompt would give its ending away.
         layout = settle_layout(built_in_table(name), DataSource(dataset=name))
@@ -57,9 +64,11 @@ def load_examples(source: DataSource) -> LoadedExamples:
     built = build_examples(layout, source)
     table, roles, examples = layout.table, layout.roles, built.table
     has_responses = "response" in roles or examples["response"].null_count < len(examples)
-    if "label" in roles and not (has_responses or source.as_shots):
+    label_roles = LABEL_ROLES & roles.keys()
+    if label_roles and not (has_responses or source.as_shots):
+        option = f"--{min(label_roles)}-column"
         options = "--response-column, or conversations that end with them with --messages-column"
-        raise refusal(table.name, f"--label-column judges given answers; name them with {options}")
+        raise refusal(table.name, f"{option} judges given answers; name them with {options}")
     if "answer" in roles and needs_values("answer", roles, source) and source.limit is None:
         _check_answers(table.name, examples, roles["answer"])
     warnings = list(table.warnings)
@@ -94,7 +103,9 @@ def _for_shots(table: SourceTable, source: DataSource) -> DataSource:
         source = replace(source, response_column=None)
     if not _has_column(table, source.label_column):
         source = replace(source, label_column=None, label_means="correct")
-    return replace(source, group_column=None)
+    if not _has_column(table, source.context_column):
+        source = replace(source, context_column=None)
+    return replace(source, group_column=None, spans_column=None)
 
 
 def _has_column(table: SourceTable, name: str | None) -> bool:

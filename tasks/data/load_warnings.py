@@ -106,6 +106,8 @@ def _about_unseen_columns(
             remedy = f"to show it, write {{{name}}} in --template"
             if "messages" in layout.roles:
                 remedy = "to show it, put it into the conversations"
+            if "context" not in layout.roles:
+                remedy += ", or name it with --context-column to check the answers against it"
             yield f"the model never sees the column {name!r}; {remedy}"
     messages = layout.roles.get("messages", "")
     system = SYSTEM_KEYS.get(fold(messages), "system")
@@ -144,7 +146,8 @@ def _is_shown(context: Any, example: Example) -> bool:
         context = max(values, key=lambda value: len(str(value or "")), default="")
     opening = str(context or "").strip()[:200]
     turns = json.loads(example.messages or "[]")
-    return any(opening in text for text in [example.prompt, *(turn["content"] for turn in turns)])
+    shown = [example.prompt, example.context or "", *(turn["content"] for turn in turns)]
+    return any(opening in text for text in shown)
 
 
 def _about_logs(layout: ColumnLayout, built: BuiltExamples) -> Iterator[str]:

@@ -7,10 +7,12 @@ from typing import Any
 
 from reslens.tasks.data.answer_key import ChoiceList, read_choices
 from reslens.tasks.data.columns import fold, wants_answers
+from reslens.tasks.data.contexts import context_text
 from reslens.tasks.data.conversations import SYSTEM_KEYS, Conversation, conversation_of
 from reslens.tasks.data.example import Example, group_of
 from reslens.tasks.data.layout import ColumnLayout
 from reslens.tasks.data.log_values import UnreadableRowError, logged_value
+from reslens.tasks.data.marked_spans import read_spans
 from reslens.tasks.data.paths import object_at, value_at
 from reslens.tasks.data.responses import read_response
 from reslens.tasks.data.source import DataSource
@@ -85,6 +87,8 @@ class RowReader:
         )
         if self._is_log:
             example = self._with_log(example, place, row, cells)
+        if cells.get("context"):
+            example = self._with_context(example, row, bool(given_group))
         if not _is_unicode(example):
             if not self._is_log:
                 raise CellError(_HALF_A_PAIR)
@@ -154,7 +158,31 @@ class RowReader:
         response = answer.as_response() if answer else None
         if conversation and not response:
             return example
-        return replace(example, response=response)
+        example = replace(example, response=response)
+        if "spans" in self._roles and answer and response:
+            return self._with_spans(example, row, answer.text)
+        return example
+
+    def _with_context(self, example: Example, row: Sequence[Any], has_group: bool) -> Example:
+        context = context_text(self._logged(row, self._roles["context"]))
+        if has_group or context is None:
+            return replace(example, context=context)
+        return replace(example, context=context, group_id=group_of(context))
+
+    def _with_spans(self, example: Example, row: Sequence[Any], answer: str) -> Example:
+        """Marks count from the start of `answer`, which a logged thought may now stand before."""
+        column = self._roles["spans"]
+        spans = read_spans(self._logged(row, column), column, answer)
+        if spans is None:
+            return example
+        is_correct = not spans
+        if example.label not in (None, is_correct):
+            verdict, marked = ("wrong", "nothing") if is_correct else ("correct", "a wrong part")
+            label = self._roles["label"]
+            raise CellError(f"{label!r} calls this answer {verdict}, but {column!r} marks {marked}")
+        shift = len(example.response or "") - len(answer)
+        shifted = [[start + shift, end + shift] for start, end in spans]
+        return replace(example, spans=shifted, label=is_correct)
 
     def _count_tools(self, conversation: Conversation | None, answer: LoggedTurn | None) -> None:
         turns = [answer] if answer else []
@@ -231,6 +259,7 @@ def _with_conversation(example: Example, conversation: Conversation, has_group: 
 def _is_unicode(example: Example) -> bool:
     texts = [example.prompt, example.group_id, example.extra, *example.answers, *example.choices]
     texts += [example.messages or "", example.response or "", example.skip_reason or ""]
+    texts.append(example.context or "")
     try:
         "".join(texts).encode()
     except UnicodeEncodeError:

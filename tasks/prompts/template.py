@@ -54,6 +54,8 @@ class Template:
     @staticmethod
     def of(text: str, columns: Mapping[str, str] | None, extra: Sequence[str]) -> "Template":
         named = {name: role for role, name in (columns or {}).items()}
+        if "context" in named.values():  # whatever its column's name, and before another's
+            named["context"] = "context"
         return Template(text, dict.fromkeys(extra, "extra") | {"prompt": "prompt"} | named)
 
     def placeholders(self) -> list[str]:
