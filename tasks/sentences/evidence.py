@@ -1,14 +1,17 @@
 """The parts of a context that bear on a sentence, found by the words that they share."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import pairwise
 
 from reslens.tasks.sentences.splitting import TextSpan, split_sentences
-from reslens.tasks.sentences.words import content_stems, words_of
+from reslens.tasks.sentences.words import content_stems, without_item_number, words_of
 
 MAX_PART_CHARACTERS = 500  # three of them and a claim fit an entailment model's 512 tokens
 PREMISE_PARTS = 3
+_LOST_SPACE = re.compile(r"(?<=\w[a-z\d)][.!?])(?=[A-Z][a-z]*[ ,])")  # common in text from the web
 
 
 class ContextParts:
@@ -25,7 +28,7 @@ class ContextParts:
 
     def evidence(self, sentence: str) -> TextSpan | None:
         """The part that shares most with a sentence. None if no part shares a content word."""
-        cover = self._cover(set(content_stems(words_of(sentence))))
+        cover = self._cover(_claim_stems(sentence))
         return self.spans[cover[0]] if cover else None
 
     def premise(self, sentence: str) -> str:
@@ -33,7 +36,7 @@ class ContextParts:
 
         Where none shares a word, it is the context's opening.
         """
-        cover = self._cover(set(content_stems(words_of(sentence))))
+        cover = self._cover(_claim_stems(sentence))
         spans = [self.spans[part] for part in sorted(cover)] or self.spans[:PREMISE_PARTS]
         return " ".join(self._text(span) for span in spans)
 
@@ -62,9 +65,19 @@ class ContextParts:
         return self._context[span.start : span.end]
 
 
+def _sentences(context: str) -> Iterator[tuple[int, int]]:
+    for start, end in split_sentences(context):
+        cuts = [found.start() for found in _LOST_SPACE.finditer(context, start + 1, end)]
+        yield from pairwise([start, *cuts, end])
+
+
+def _claim_stems(sentence: str) -> set[str]:
+    return set(content_stems(words_of(without_item_number(sentence))))
+
+
 def _parts(context: str) -> Iterator[TextSpan]:
     """Its sentences, with a very long one cut between words."""
-    for start, end in split_sentences(context):
+    for start, end in _sentences(context):
         while end - start > MAX_PART_CHARACTERS:
             cut = context.rfind(" ", start + MAX_PART_CHARACTERS // 2, start + MAX_PART_CHARACTERS)
             if cut < 0:

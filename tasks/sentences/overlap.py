@@ -1,6 +1,5 @@
 """How much of a sentence is in neither its context nor its question, by words alone."""
 
-import re
 from collections.abc import Collection, Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -11,11 +10,10 @@ from reslens.tasks.sentences.words import (
     is_number,
     plain_form,
     stem,
+    without_item_number,
     words_of,
     written_words,
 )
-
-_ITEM_NUMBER = re.compile(r"^\W*\d{1,2}[.)]\s")  # it claims nothing
 
 
 class Novelty(NamedTuple):
@@ -46,7 +44,7 @@ class Vocabulary:
         self._parts = ContextParts(context)
 
     def novelty(self, sentence: str) -> Novelty:
-        written = written_words(_ITEM_NUMBER.sub("", sentence))
+        written = written_words(without_item_number(sentence))
         words = [plain_form(word) for word in written]
         numbers = [word for word in words if is_number(word)]
         names = [plain_form(word) for word in written[1:] if word[0].isupper()]

@@ -17,6 +17,7 @@ _WORD = regex.compile(
 )
 _ENDING = re.compile(r"(?<=\w{3})(?:ies|ied|ing|ed|es|ly|(?<!s)s|e|y)$")
 _STEM_LETTERS = 6
+_ITEM_NUMBER = re.compile(r"^\W*\d{1,2}[.)]\s")
 
 # English alone. In another language every word counts as content.
 _FUNCTION_WORDS = """
@@ -28,6 +29,11 @@ _FUNCTION_WORDS = """
     whose why will with would you your
 """
 FUNCTION_WORDS = frozenset(_FUNCTION_WORDS.split())
+
+
+def without_item_number(sentence: str) -> str:
+    """A list's "3." claims nothing, and is no number to look for."""
+    return _ITEM_NUMBER.sub("", sentence)
 
 
 def written_words(text: str) -> list[str]:

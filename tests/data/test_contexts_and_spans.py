@@ -1,0 +1,154 @@
+import json
+
+import pytest
+
+from reslens.tasks.data.example import examples_of
+from reslens.tasks.prompts.template import Template
+from tests.data.loading import column, load, refused
+from tests.data.test_forms import json_lines, parquet, separated, workbook
+
+CONTEXT = {"context_column": "source", "unlabelled": True}
+MARKED = {"response_column": "response", "spans_column": "spans"}
+ANSWER = " 😀 Cafe\u0301 Rosa.\r\nIt is in Rome. Rome is a Romeo's."
+SHOP = {
+    "name": "Rosa",
+    "stars": 4.0,
+    "music": None,
+    "open": {"Mon": "9-5", "Sun": False},
+    "reviews": [{"text": "Good.\nVery.", "tags": ["a", "b"]}],
+}
+
+
+def marked(*cells, response=ANSWER):
+    return [{"question": "Where?", "response": response, "spans": cell} for cell in cells]
+
+
+@pytest.mark.parametrize(
+    ("source", "text"),
+    [
+        (" One.\r\nTwo. ", "One.\nTwo."),
+        ("[1] A note.", "[1] A note."),
+        (["One.", None, "Two."], "One.\n\nTwo."),
+        ("['One.' 'Two.']", "One.\n\nTwo."),  # as numpy prints it
+        ([{"title": "A", "text": "One."}, {"title": "B"}], "title: A\ntext: One.\n\ntitle: B"),
+        (
+            SHOP,
+            "name: Rosa\nstars: 4\nopen: {Mon: 9-5, Sun: false}\n"
+            "reviews:\n  - text: Good.\nVery.\n    tags: [a, b]",
+        ),
+    ],
+)
+def test_a_context_becomes_the_text_that_the_model_sees(source, text):
+    assert column("context", [{"question": "Q", "source": source}], **CONTEXT) == [text]
+
+
+def test_every_form_of_a_file_gives_the_same_contexts_and_spans(save):
+    cells = [[{"start": 0, "end": 2}], [], None]
+    records = [row | {"source": SHOP} for row in marked(*cells, response="In Rome.")]
+    rows = [["question", "response", "spans", "source"]]
+    for cell in cells:
+        spans = "" if cell is None else json.dumps(cell)
+        rows.append(["Where?", "In Rome.", spans, json.dumps(SHOP)])
+    forms = {"a.jsonl": json_lines(records), "a.parquet": parquet(records)}
+    forms |= {"a.csv": separated(rows), "a.xlsx": workbook(rows)}
+    expected = load(records, context_column="source", **MARKED)
+    assert expected.has_labels
+    assert expected.table["spans"].to_pylist() == [[[0, 2]], [], None]
+    assert expected.table["label"].to_pylist() == [False, True, None]
+    for name, content in forms.items():
+        loaded = load(save(name, content), context_column="source", **MARKED)
+        assert (loaded.table, loaded.digest) == (expected.table, expected.digest), name
+
+
+def test_the_digest_follows_the_context_and_the_spans():
+    def digest(source, spans):
+        rows = [marked(spans)[0] | {"source": source}]
+        return load(rows, context_column="source", **MARKED).digest
+
+    assert len({digest("A", [[0, 1]]), digest("B", [[0, 1]]), digest("A", [[0, 2]])}) == 3
+
+
+def test_a_context_groups_its_answers_unless_a_column_does():
+    rows = [{"question": q, "source": s, "own": q} for q, s in ("aX", "bX", "aY")]
+    assert column("group_id", rows, **CONTEXT) == ["X", "X", "Y"]
+    assert column("group_id", rows, group_column="own", **CONTEXT) == ["a", "b", "a"]
+
+
+def test_a_context_may_stand_around_its_questions_or_be_named_by_a_path():
+    squad = [{"source": "One.", "qas": [{"question": "A"}, {"question": "B"}]}]
+    assert column("context", squad, **CONTEXT) == ["One.", "One."]
+    rows = [{"question": "Q", "found": {"texts": ["One.", "Two."]}}]
+    options = CONTEXT | {"context_column": "found.texts"}
+    assert column("context", rows, **options) == ["One.\n\nTwo."]
+
+
+def test_a_template_s_context_is_that_text_and_no_part_of_the_prompt():
+    text = "{context}\n{ask}"
+    loaded = load([{"ask": "Q", "source": ["One.", "Two."]}], template=text, **CONTEXT)
+    (example,) = examples_of(loaded.table)
+    template = Template.parse(text, loaded.columns, loaded.extra_columns)
+    assert (example.prompt, template.fill(example)) == ("Q", "One.\n\nTwo.\nQ")
+
+
+def test_an_unused_context_gets_a_warning_that_names_the_option():
+    rows = [{"question": "Q", "passages": ["One."]}]
+    assert "--context-column" in load(rows, unlabelled=True).warnings[0]
+    assert load(rows, unlabelled=True, context_column="passages").warnings == []
+
+
+@pytest.mark.parametrize(
+    ("cell", "quotes"),
+    [
+        ([{"start": 25, "end": 29, "type": "Conflict"}], ["Rome"]),
+        ([[25.0, "29"], (1, 2)], ["😀", "Rome"]),
+        (["Rome"], ["Rome", "Rome"]),
+        (["Rosa. It"], ["Rosa.\r\nIt"]),
+        ([{"text": "meo"}], ["meo"]),
+    ],
+)
+def test_spans_count_the_code_points_of_the_answer_as_it_was_given(save, cell, quotes):
+    for dataset in (marked(cell), save("a.jsonl", json_lines(marked(cell)))):
+        (example,) = examples_of(load(dataset, **MARKED).table)
+        assert example.response == ANSWER
+        assert [ANSWER[start:end] for start, end in example.spans] == quotes
+
+
+def test_spans_follow_an_answer_that_its_logged_thought_is_put_before():
+    turn = {"role": "assistant", "content": "In Rome.", "reasoning_content": "Rome?"}
+    (example,) = examples_of(load(marked([[3, 8]], response=turn), **MARKED).table)
+    assert [example.response[start:end] for start, end in example.spans] == ["Rome."]
+
+
+@pytest.mark.parametrize(
+    ("cell", "cause"),
+    [
+        ([[3, 9]], "from 3 to 9, outside its answer of 8 characters"),
+        ([[-1, 2]], "outside its answer"),
+        ([[3, 3]], "holds nothing"),
+        ([[0.5, 3]], "'0.5', which is no whole number"),
+        ([[True, 3]], "no whole number"),
+        ([3, 7], "'3', which is no span"),
+        ([{"begin": 1}], "which is no span"),
+        (["Paris"], "quotes 'Paris', which is not in its answer"),
+        ([" "], "an empty quote"),
+        ({"start": 0, "end": 1}, "holds no list"),
+        ("Rome", "cannot be read as a list"),
+    ],
+)
+def test_a_bad_span_is_refused_with_its_line(save, cell, cause):
+    path = save("a.jsonl", json_lines(marked([], cell, response="In Rome.")))
+    message = refused(path, **MARKED)
+    assert "line 2: 'spans'" in message and cause in message
+
+
+def test_labels_stand_in_for_missing_spans_and_may_not_contradict_others():
+    rows = [row | {"ok": False} for row in marked(["Rome"], None)]
+    assert column("label", rows, label_column="ok", **MARKED) == [False, False]
+    rows[1]["spans"] = []
+    assert "'ok' calls this answer wrong" in refused(rows, label_column="ok", **MARKED)
+
+
+def test_options_that_cannot_be_met_are_refused():
+    assert "--spans-column judges given answers" in refused(marked([]), spans_column="spans")
+    assert "no row has a value in 'source'" in refused([{"question": "Q", "source": ""}], **CONTEXT)
+    assert "has no contexts" in refused("idioms", context_column="source")
