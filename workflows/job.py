@@ -68,7 +68,13 @@ class Data:
     extra_columns: Sequence[str] = ()
     single_token: bool = False  # whether it calls for the poster's filter
     typed_prompt: str | None = None  # where there is one prompt, and no data set
+    by_sentence: bool = False  # whether its answers are split into sentences, however short
     source_columns: Sequence[str] = ()  # all of them, for errors
+
+    @property
+    def has_labels(self) -> bool:
+        """Whether its examples bring their grades."""
+        return "label" in self.columns or "spans" in self.columns
 
     def holds(self, column: str) -> bool:
         """Whether any example has a value there."""

@@ -25,7 +25,9 @@ def plan(job: Job, executor: OnRay) -> dict[str, Any]:
     n_rereads = sum(cost.rereads for cost in costs)
     pass_tokens = n_prompts * sum(cost.tokens for cost in costs)
     pass_tokens += n_rereads * (sharded.prompt_tokens + sharded.positions)
-    layer_rows = sharded.positions * (job.info.n_layers + 1)
+    pass_tokens += sum(cost.rereads_answer for cost in costs) * sharded.positions
+    n_layers_read = job.info.n_layers + 1 if job.options.lens_layers == "all" else 1
+    layer_rows = sharded.positions * n_layers_read
     size = job.data.table.nbytes + layer_rows * _LAYER_BYTES + sharded.positions * _TOKEN_BYTES
     size += n_prompts * (_EXAMPLE_BYTES + sum(cost.bytes for cost in costs))
     return {

@@ -26,6 +26,7 @@ from reslens.tasks.prompts.encoding import PromptEncoder
 from reslens.tasks.prompts.sharding import LENS_TOKENS
 from reslens.tasks.prompts.shots import Shot, shots_of
 from reslens.tasks.prompts.template import Template, UnfilledError
+from reslens.tasks.sentences.splitting import split_sentences
 from reslens.workflows.job import Data, Job, Model
 from reslens.workflows.settling import settle
 
@@ -40,7 +41,8 @@ def make_job(kind: str, model: Model, data: Data, given: Options, dataset: Any =
     `dataset` is where `data` came from, and so where shots come from unless an option says.
     """
     method_class, options = settle(kind, given, model, data)
-    method = method_class(_replica_settings(options, data), labelled=data.has_labels)
+    has_contexts = data.holds("context")
+    method = method_class(_replica_settings(options, data), data.has_labels, has_contexts)
     template = _template(options, data)
     shots = _shots(options, dataset) if options.shots else []
     limits = (model.facts.context_length, model.facts.vocabulary)
@@ -50,7 +52,8 @@ def make_job(kind: str, model: Model, data: Data, given: Options, dataset: Any =
         raise InputError(f"{model.files.name}: {error}") from error
     encoder.check(data.table)
     method = encoder.informing(method)
-    passes = prepare_passes(Setup(options, method, encoder, model.facts))
+    by_sentence = _has_long_answers(method, data)
+    passes = prepare_passes(Setup(options, method, encoder, model.facts, has_contexts, by_sentence))
     encoder = encoder.leaving_room_for([further.cost for further in passes])
     if given.max_new_tokens and method.new_tokens:
         _check_room(encoder, model, data)
@@ -103,6 +106,19 @@ def _replica_settings(options: Options, data: Data) -> Settings:
     return Settings.within(options, system=system or None, grader=grader)
 
 
+def _has_long_answers(method: Method, data: Data) -> bool:
+    """Whether the run's answers are to be split into sentences."""
+    if method.free_text or not (method.writes or method.reads_responses):
+        return False
+    if data.by_sentence or data.holds("context") or data.holds("spans"):
+        return True
+    if method.writes:
+        return not method.decoding.one_line
+    responses = data.table["response"].drop_null()
+    longest = responses.take(pc.top_k_unstable(pc.utf8_length(responses), _BATCH_ROWS))
+    return any(len(split_sentences(text)) > 1 for text in longest.to_pylist())
+
+
 def _identities(
     options: Options, model: Model, template: Template | None, shots: Sequence[Shot]
 ) -> dict[str, Any]:
@@ -127,7 +143,7 @@ def _estimated_work(data: Data, method: Method) -> float:
         return characters / _CHARACTERS_IN_A_TOKEN
 
     for_each_example = method.positions * LENS_TOKENS + method.settings.samples
-    given = tokens_in("prompt") + tokens_in("response") * LENS_TOKENS
+    given = tokens_in("context") + tokens_in("prompt") + tokens_in("response") * LENS_TOKENS
     return given + len(data.table) * for_each_example
 
 

@@ -148,7 +148,9 @@ class Signals(Group):
     samples: int = option(0, "N", "Draw N more answers, for the sampling signals.", ge=0, le=1000)
     sample_temperature: float = option(1.0, "T", "Of those draws.", gt=0, allow_inf_nan=False)
     entailment_model: str | None = option(
-        None, "ID|FOLDER", "Judges whether two draws mean the same. Default: the --match rule."
+        None,
+        "ID|FOLDER",
+        "Judges whether a context entails a sentence, and whether two draws mean the same.",
     )
     p_true: bool = option(False, None, "Ask the model whether its answer is true.")
 
@@ -311,7 +313,6 @@ _NEEDS = {
     "shots_from": "shots",
     "shots_split": "shots",
     "sample_temperature": "samples",
-    "entailment_model": "samples",
 }
 
 
@@ -335,6 +336,8 @@ def parse_options(allowed: Iterable[str] = DECLARED, /, **given: Any) -> Options
     for name in options.changed(*_NEEDS):
         if not options.changed(_NEEDS[name]):
             raise InputError(f"{flag(name)} goes with {flag(_NEEDS[name])}")
+    if options.entailment_model and not (options.samples or options.context_column):
+        raise InputError("--entailment-model goes with --samples or --context-column")
     if options.grader and options.match:
         raise InputError("--grader takes the place of --match; give one of them")
     options.worker_range()

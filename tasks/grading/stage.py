@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -67,7 +68,7 @@ def grade_shard(shard: UngradedShard, grader: Grader, keep_labels: bool) -> Shar
     return ShardRows(graded, shard.forward_paths)
 
 
-def with_columns(table: pa.Table, **columns: pa.Array | pa.ChunkedArray) -> pa.Table:
+def with_columns(table: pa.Table, **columns: Any) -> pa.Table:
     """`table` with other values in some of its columns."""
     values = [columns.get(name, table[name]) for name in table.column_names]
     return pa.table(values, schema=table.schema)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from reslens.tasks.methods.reader import Completion, Trace
+from reslens.tasks.methods.reader import Completion, Request, Trace
 from reslens.tasks.prompts.encoded import Encoded, Tokens
 
 
@@ -42,3 +42,26 @@ class Answer:
         token_ids = self.trace.token_ids
         n_said = max(1, len(token_ids) - self.n_closing)
         return (*self.encoded.prompt_ids, *self.thought_ids, *token_ids[:n_said])
+
+    @property
+    def with_context(self) -> Request:
+        """To read its tokens again, after all that they followed."""
+        prompt_ids = (*self.encoded.prompt_ids, *self.thought_ids)
+        context = self.encoded.context_range
+        return Request(self.example_id, prompt_ids, [self.trace.token_ids], context=context)
+
+    @property
+    def without_context(self) -> Request:
+        bare_prompt_ids = self.encoded.bare_prompt_ids or self.encoded.prompt_ids
+        prompt_ids = (*bare_prompt_ids, *self.thought_ids)
+        return Request(self.example_id, prompt_ids, [self.trace.token_ids])
+
+    @property
+    def wrong_spans(self) -> list[tuple[int, int]] | None:
+        """The parts of `text` that are marked as wrong. A thought before it shifts them."""
+        example = self.encoded.example
+        if example.spans is None:
+            return None
+        shift = max(0, (example.response or "").rfind(self.text))
+        shifted = [(start - shift, end - shift) for start, end in example.spans]
+        return [(max(0, start), min(end, len(self.text))) for start, end in shifted if end > 0]

@@ -46,6 +46,7 @@ class Method:
 
     settings: Settings
     labelled: bool = False  # whether the examples bring their grades
+    has_contexts: bool = False
     reply_form: ReplyForm = field(default_factory=ReplyForm)  # as the prompts' form has it
 
     @classmethod
@@ -103,6 +104,8 @@ class Method:
     def decoding(self) -> Decoding:
         settings = self.settings
         several_lines = self.rules.multiline or settings.grader or settings.thinking
+        if self.has_contexts and settings.unlabelled:  # no rule grades it: it is checked whole
+            several_lines = True
         form = self.reply_form
         if self.free_text and not settings.chat:
             form = replace(form, turn_ends=(), restart="")
@@ -129,9 +132,11 @@ class Method:
 
     @classmethod
     def _default_length(cls, options: Options, match: str, context_length: int | None) -> int:
+        is_checked_whole = options.context_column and options.unlabelled
+        several_lines = options.grader or RuleGrader.of(match, options.extract).multiline
         if options.thinking:
             length = _THINKING_TOKENS
-        elif options.grader or RuleGrader.of(match, options.extract).multiline:
+        elif several_lines or is_checked_whole:
             length = _SEVERAL_LINES_TOKENS
         else:
             return _FREE_TEXT_TOKENS if cls.free_text else _ONE_LINE_TOKENS
@@ -143,4 +148,5 @@ class Method:
 def request_for(encoded: Encoded, continuations: Sequence[Tokens] = ()) -> Request:
     """It tracks every accepted answer's first token, since none is graded yet."""
     first_tokens = [token_ids[0] for token_ids in encoded.answer_ids]
-    return Request(encoded.example.example_id, encoded.prompt_ids, continuations, first_tokens)
+    example_id, context = encoded.example.example_id, encoded.context_range
+    return Request(example_id, encoded.prompt_ids, continuations, first_tokens, context)

@@ -27,6 +27,7 @@ class Request(NamedTuple):
     prompt_ids: Tokens
     continuations: Sequence[Tokens] = ()
     tracked_ids: Sequence[int] = ()  # tokens whose cross-entropy is wanted at the first position
+    context: range | None = None  # of `prompt_ids`, where the answer should rest on a context
 
 
 @dataclass(frozen=True)
@@ -70,11 +71,21 @@ class Written(NamedTuple):
     samples: Sequence[Completion]
 
 
+class Contrast(NamedTuple):
+    """For each token of a continuation, at the final layer."""
+
+    cross_entropy: NDArray[np.float32]  # without the context
+    kl: NDArray[np.float32]  # KL(with the context || without it)
+
+
 class Reader(Protocol):
     @property
     def n_layers(self) -> int: ...
 
     def spell(self, token_ids: Sequence[int]) -> str: ...
+
+    def pieces(self, token_ids: Sequence[int]) -> list[str]:
+        """Each token's part of their text."""
 
     def predict(self, requests: Sequence[Request]) -> list[Prediction]:
         """Decode greedily until one continuation is spelled or all are left, in one pass."""
@@ -98,6 +109,15 @@ class Reader(Protocol):
 
     def states(self, spans: Sequence[Span], layers: Sequence[int]) -> NDArray[np.float16]:
         """The mean of the residual vectors at each span's positions: (span, layer, width)."""
+
+    def attention(self, requests: Sequence[Request]) -> list[NDArray[np.float32]]:
+        """(token, head): the share on the context, at each token of the one continuation.
+
+        The heads are those of all layers, or none if the model's attention cannot be read.
+        """
+
+    def contrast(self, requests: Sequence[Request], bare: Sequence[Request]) -> list[Contrast]:
+        """Compare each continuation with itself after the `bare` prompt, which has no context."""
 
     def embeddings(self, token_ids: Sequence[int]) -> NDArray[np.float16]:
         """The input embeddings: (token, width)."""

@@ -26,7 +26,8 @@ class Reply(Method):
     @classmethod
     def wanted(cls, options: Options, has_responses: bool) -> bool:
         grades_a_text = options.match not in (None, "exact") or options.extract or options.grader
-        return bool(grades_a_text) or options.thinking
+        answers_from_context = options.context_column and options.match is None
+        return bool(grades_a_text or answers_from_context) or options.thinking
 
     def answer(self, reader: Reader, examples: Sequence[Encoded]) -> list[Answer]:
         written = reader.write([request_for(encoded) for encoded in examples], self.decoding)

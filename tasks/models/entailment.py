@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from reslens.core.errors import InputError
-from reslens.tasks.models.model_files import ModelFiles
+from reslens.tasks.models.model_files import ModelFiles, locate_model
 
 _BATCH_PAIRS = 16
 
@@ -66,6 +66,12 @@ class EntailmentModel:
             )
             for by_label, token_ids in zip(probabilities, whole, strict=True)
         ]
+
+
+def locate_entailment_model(name: str, trust_remote_code: bool) -> ModelFiles:
+    files = locate_model(name, None, trust_remote_code)
+    entailment_label(files)  # refuses another kind of model
+    return files
 
 
 def entailment_label(files: ModelFiles) -> int:

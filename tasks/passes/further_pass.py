@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
 import pyarrow as pa
+from numpy.typing import ArrayLike
 
 from reslens.core.options import Options
 from reslens.tasks.methods.answer import Answer
@@ -24,6 +25,8 @@ class Setup:
     method: Method
     encoder: PromptEncoder
     facts: ModelFacts
+    has_contexts: bool
+    by_sentence: bool  # whether its answers are split into sentences
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,9 @@ class PassResult:
     tables: Mapping[str, pa.Table] = field(default_factory=dict)  # by their names in `Rows`
     # Columns of `predictions`, each with a value for every answer.
     columns: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    # Likewise for `tokens`, and for the `sentences` that an earlier pass has stored.
+    token_columns: Mapping[str, ArrayLike] = field(default_factory=dict)
+    sentence_columns: Mapping[str, ArrayLike] = field(default_factory=dict)
     # Counts are summed over the run, and each sentence is then shown once, with {count} filled in.
     warnings: Counter[str] = field(default_factory=Counter)
 

@@ -1,12 +1,27 @@
 """The passes, in the order in which a replica makes them."""
 
+from reslens.tasks.passes.attention import Attention
 from reslens.tasks.passes.embeddings import Embeddings
+from reslens.tasks.passes.entailment import Entailment
 from reslens.tasks.passes.further_pass import Pass, Setup
 from reslens.tasks.passes.p_true import PTrue
 from reslens.tasks.passes.samples import Samples
+from reslens.tasks.passes.sentence_states import SentenceStates
+from reslens.tasks.passes.sentences import Sentences
 from reslens.tasks.passes.states import HiddenStates
+from reslens.tasks.passes.without_context import WithoutContext
 
-PASSES: tuple[type[Pass], ...] = (Embeddings, HiddenStates, PTrue, Samples)
+PASSES: tuple[type[Pass], ...] = (
+    Embeddings,
+    HiddenStates,
+    PTrue,
+    Samples,
+    WithoutContext,
+    Sentences,
+    Attention,
+    SentenceStates,
+    Entailment,
+)
 
 
 def prepare_passes(setup: Setup) -> tuple[Pass, ...]:

@@ -10,8 +10,8 @@ from reslens.tasks.grading.meaning import Meaning, meanings_by_key
 from reslens.tasks.methods.answer import Answer
 from reslens.tasks.methods.method import Method
 from reslens.tasks.methods.reader import Reader
-from reslens.tasks.models.entailment import TextPair, entailment_label
-from reslens.tasks.models.model_files import ModelFiles, locate_model
+from reslens.tasks.models.entailment import TextPair, locate_entailment_model
+from reslens.tasks.models.model_files import ModelFiles
 from reslens.tasks.passes.further_pass import Pass, PassResult, Setup
 from reslens.tasks.prompts.encoded import PassCost
 
@@ -35,8 +35,7 @@ class Samples(Pass):
         options = setup.options
         if options.entailment_model is None:
             return cls(setup.method, None)
-        files = locate_model(options.entailment_model, None, options.trust_remote_code)
-        entailment_label(files)  # refuses another kind of model
+        files = locate_entailment_model(options.entailment_model, options.trust_remote_code)
         return cls(setup.method, files)
 
     @property

@@ -15,6 +15,7 @@ class PassCost:
 
     tokens: int = 0  # that it adds to the prompt or the answer
     rereads: bool = False  # whether it runs the prompt and the answer once more
+    rereads_answer: bool = False  # whether it runs the answer once more, after a short prompt
     # How far it reaches beyond each, which the model's context length must hold.
     after_prompt: int = 0
     after_answer: int = 0
@@ -35,6 +36,12 @@ class Encoded:
     given_text: str | None = None  # a given response, without its thinking and its end of turn
     thinking: str | None = None  # of that response; it is part of `prompt_ids`
     open_prompt_ids: Tokens = ()  # the prompt without that thinking, where it differs
+    context_bounds: Sequence[int] = ()  # where the context starts and stops in `prompt_ids`
+    bare_prompt_ids: Tokens = ()  # the prompt without its context
+
+    @property
+    def context_range(self) -> range | None:
+        return range(*self.context_bounds) if self.context_bounds else None
 
     @property
     def question_ids(self) -> Tokens:

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Protocol, Self, TypeVar
 
 import pyarrow as pa
@@ -16,6 +17,9 @@ from reslens.tasks.prompts.reply_form import ReplyForm
 from reslens.tasks.prompts.shots import Shot
 from reslens.tasks.prompts.template import Template
 from reslens.tasks.prompts.texts import ExampleTexts, PromptWriter, TextDemands
+
+# In a context's place, to show where that lies among the tokens. No real text holds it.
+_STAND_IN_CONTEXT = "\ue000"
 
 
 class Demands(TextDemands, Protocol):
@@ -97,6 +101,28 @@ class PromptEncoder:
         return with_reply[:joint], with_reply[joint:]
 
     def encode(self, examples: Sequence[Example]) -> list[Encoded | Skipped]:
+        results = self._encode(examples)
+        for index, result in enumerate(results):
+            if isinstance(result, Encoded) and result.example.context:
+                results[index] = self._with_context_found(result)
+        return results
+
+    def _with_context_found(self, encoded: Encoded) -> Encoded | Skipped:
+        """The context's tokens are those that change when another text takes its place."""
+        example = encoded.example
+        variants = [replace(example, context=text) for text in ("", _STAND_IN_CONTEXT)]
+        bare, marked = self._encode(variants)
+        if isinstance(bare, Skipped):
+            return Skipped(example, f"without its context, {bare.reason}")
+        if isinstance(marked, Skipped):
+            return Skipped(example, marked.reason)
+        prompt_ids = encoded.prompt_ids
+        start = shared_length(prompt_ids, marked.prompt_ids)
+        n_after = shared_length(prompt_ids[start:][::-1], marked.prompt_ids[start:][::-1])
+        bounds = (start, len(prompt_ids) - n_after)
+        return replace(encoded, context_bounds=bounds, bare_prompt_ids=bare.prompt_ids)
+
+    def _encode(self, examples: Sequence[Example]) -> list[Encoded | Skipped]:
         written = [self._writer.texts(example) for example in examples]
         # The tokenizer is far quicker on one batch than on each text.
         batch = []
@@ -131,7 +157,7 @@ class PromptEncoder:
         prompt_ids = self._started(prompt_ids)
         n_answers, n_spellings = len(example.answers), len(texts.spellings)
         answer_ids, continuation_ids = ending_ids[:n_answers], ending_ids[n_spellings:]
-        if reason := self._problem(example.prompt, prompt_ids, answer_ids, continuation_ids):
+        if reason := self._problem(example, prompt_ids, answer_ids, continuation_ids):
             return Skipped(example, reason)
 
         answer_of = list(range(n_answers))
@@ -185,11 +211,16 @@ class PromptEncoder:
         return not self._context_length or n_tokens <= self._context_length
 
     def _problem(
-        self, prompt: str, prompt_ids: Tokens, answers: list[Tokens], continuations: list[Tokens]
+        self,
+        example: Example,
+        prompt_ids: Tokens,
+        answers: list[Tokens],
+        continuations: list[Tokens],
     ) -> str | None:
         """Why the example cannot be scored."""
         method = self.method
-        if not prompt.strip() or not prompt_ids:
+        has_prompt = example.prompt.strip() or example.context is not None
+        if not has_prompt or not prompt_ids:
             return "the prompt is empty"
         if (method.needs_answers and not answers) or not all((*answers, *continuations)):
             return "the answer is empty"
@@ -204,8 +235,9 @@ class PromptEncoder:
         needed = len(prompt_ids) + max(answer_length + after_answer, after_prompt) - 1
         if not self._fits(needed):
             rest = "--max-new-tokens" if method.new_tokens else "answer"
+            prompt = "context, prompt" if example.context else "prompt"
             return (
                 f"past the model's context length of {self._context_length}: "
-                f"prompt and {rest} take {needed} tokens"
+                f"{prompt} and {rest} take {needed} tokens"
             )
         return None

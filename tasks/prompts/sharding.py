@@ -27,9 +27,13 @@ _ENCODED_COLUMNS = {
     "given_text": pa.string(),
     "thinking": pa.string(),
     "open_prompt_ids": _IDS,
+    "context_bounds": _IDS,
+    "bare_prompt_ids": _IDS,
 }
 _PART_ROWS = 5_000
 _BATCH_ROWS = 256
+# A shard grows to this many times its size before it parts the answers to one context.
+_MOST_OVERSIZE = 8
 
 
 def common_prefix(sequences: Collection[Tokens]) -> Tokens:
@@ -70,6 +74,8 @@ class Shard:
                 given_text=row["given_text"],
                 thinking=row["thinking"],
                 open_prompt_ids=tuple(row["open_prompt_ids"]),
+                context_bounds=row["context_bounds"],
+                bare_prompt_ids=tuple(row["bare_prompt_ids"]),
             )
             for example, row in zip(examples_of(self.table), rows, strict=True)
         ]
@@ -127,7 +133,7 @@ class Sharded:
 
 def split_for_sharding(examples: pa.Table) -> Iterator[pa.Table]:
     """Parts for separate tasks, with prompts that start alike in the same part."""
-    order = pc.sort_indices(examples, [("prompt", "ascending")])
+    order = pc.sort_indices(examples, [("context", "ascending"), ("prompt", "ascending")])
     for start in range(0, len(examples), _PART_ROWS):
         yield examples.take(order[start : start + _PART_ROWS])
 
@@ -142,19 +148,23 @@ def make_shards(examples: pa.Table, encoder: PromptEncoder, shard_tokens: float)
     prefix = common_prefix([prompt_ids[:-1] for prompt_ids in prompts])
     # Most samples end well before their limit.
     pass_work = sum(cost.tokens for cost in encoder.pass_costs) // 2
+    position_work = LENS_TOKENS if encoder.method.settings.lens_layers == "all" else 0
+    position_work += sum(cost.rereads_answer for cost in encoder.pass_costs)
 
     groups: list[list[Encoded]] = []
     work, previous_ids = 0, prefix
     distinct_tokens, answer_tokens, positions = len(prefix), 0, 0
     for encoded in usable:
-        if not groups or work >= shard_tokens:
+        context = encoded.example.context
+        shares_context = context and groups and context == groups[-1][-1].example.context
+        if not groups or work >= shard_tokens * (_MOST_OVERSIZE if shares_context else 1):
             groups.append([])
             work, previous_ids = 0, prefix
         groups[-1].append(encoded)
         n_new = len(encoded.prompt_ids) - shared_length(previous_ids, encoded.prompt_ids)
         lengths = [len(token_ids) for token_ids in encoded.continuation_ids]
         n_read = max(lengths, default=encoder.method.positions)
-        work += n_new + sum(lengths) + n_read * LENS_TOKENS + pass_work
+        work += n_new + sum(lengths) + n_read * position_work + pass_work
         distinct_tokens += n_new
         answer_tokens += sum(lengths) + encoder.method.new_tokens
         positions += n_read

@@ -62,6 +62,9 @@ class Template:
         fields = [match["field"] for match in _FIELD.finditer(self.text)]
         return [field for field in fields if field and self._is_placeholder(field)]
 
+    def places_context(self) -> bool:
+        return any(self.roles.get(field) == "context" for field in self.placeholders())
+
     def label(self) -> str:
         """A label such as "Question:" before the first placeholder, on its line."""
         words = self.first_words()

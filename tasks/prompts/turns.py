@@ -36,15 +36,17 @@ def split_instructions(turns: Turns) -> tuple[Turns, Turns]:
 
 
 def turns_of(example: Example, template: Template | None, verbatim: bool = False) -> Turns:
-    """The example's turns, with the template around the user's last."""
+    """The example's turns, with the template and the context in the user's last."""
     question = template.fill(example, verbatim) if template else example.prompt
+    if example.context and not (template and template.places_context()):
+        question = f"{example.context}\n\n{question}" if question else example.context
     if not verbatim:
         # Tokenizers attach a space to the word after it, so a trailing one derails the model.
         question = question.rstrip(" \t")
     if not example.messages:
         return [user_turn(question)]
     turns: list[dict[str, Any]] = json.loads(example.messages)
-    if template:
+    if template or example.context:
         last_question = next(turn for turn in reversed(turns) if turn["role"] == "user")
         last_question["content"] = question
     return turns

@@ -15,6 +15,7 @@ from reslens.tasks.lens.engine import Engine
 from reslens.tasks.methods.decoding import Decoding
 from reslens.tasks.methods.reader import (
     Completion,
+    Contrast,
     Prediction,
     Request,
     Selection,
@@ -25,6 +26,7 @@ from reslens.tasks.models.entailment import Entailed, EntailmentModel, TextPair
 from reslens.tasks.models.model_files import ModelFiles
 from reslens.tasks.prompts.encoded import Tokens
 from reslens.tasks.prompts.token_text import TokenText
+from reslens.tasks.replica.context_reading import ContextReader
 from reslens.tasks.replica.decoder import Decoder
 from reslens.tasks.replica.lens_queue import LensQueue, Listener
 
@@ -58,10 +60,17 @@ class ModelReader:
     """For one shard, whose prompts share their first `preamble` tokens with the whole run."""
 
     def __init__(
-        self, equipment: Equipment, preamble: int = 0, listener: Listener | None = None
+        self,
+        equipment: Equipment,
+        preamble: int = 0,
+        listener: Listener | None = None,
+        final_only: bool = False,
     ) -> None:
+        """With `final_only`, the lens reads no layer but the last."""
         self._equipment, self._engine = equipment, equipment.engine
         self._preamble, self._listener = preamble, listener
+        self._final_only = final_only
+        self._contexts = ContextReader(self._engine, preamble)
 
     @property
     def n_layers(self) -> int:
@@ -70,6 +79,9 @@ class ModelReader:
     def spell(self, token_ids: Sequence[int]) -> str:
         return self._equipment.text(*token_ids)
 
+    def pieces(self, token_ids: Sequence[int]) -> list[str]:
+        return self._equipment.text.pieces(list(token_ids))
+
     def predict(self, requests: Sequence[Request]) -> list[Prediction]:
         """Identical prompts are read once."""
         tracked_ids: dict[Tokens, list[int]] = defaultdict(list)
@@ -77,7 +89,12 @@ class ModelReader:
             tracked_ids[request.prompt_ids] += request.tracked_ids
         prompts = [Span(prompt_ids) for prompt_ids in tracked_ids]
         later = _after_first_tokens(requests)
-        queue = LensQueue(self._engine, list(tracked_ids.values()), n_positions=len(prompts))
+        queue = LensQueue(
+            self._engine,
+            list(tracked_ids.values()),
+            n_positions=len(prompts),
+            final_only=self._final_only,
+        )
         last_layer: dict[Span, list[Tensor]] = defaultdict(list)
         for index, vectors in self._vectors([*prompts, *later]):
             if index < len(prompts):
@@ -101,9 +118,12 @@ class ModelReader:
         return predictions
 
     def follow(self, requests: Sequence[Request]) -> list[Trace]:
+        queue = self._queue(requests)
+        if any(request.context is not None for request in requests):
+            self._contexts.follow(requests, queue)
+            return queue.traces()
         spans = [Span.before(request.prompt_ids, request.continuations[0]) for request in requests]
         remaining = [iter(request.continuations[0]) for request in requests]
-        queue = self._queue(requests)
         for index, vectors in self._vectors(spans):
             queue.add(index, vectors, next(remaining[index]))
         return queue.traces()
@@ -150,6 +170,12 @@ class ModelReader:
         means = [sums[index] / span.n_positions for index, span in enumerate(spans)]
         return _half_precision(torch.stack(means))
 
+    def attention(self, requests: Sequence[Request]) -> list[NDArray[np.float32]]:
+        return self._contexts.attention(requests)
+
+    def contrast(self, requests: Sequence[Request], bare: Sequence[Request]) -> list[Contrast]:
+        return self._contexts.contrast(requests, bare)
+
     def embeddings(self, token_ids: Sequence[int]) -> NDArray[np.float16]:
         stack = self._engine.stack
         return _half_precision(stack.model.get_input_embeddings()(stack.tensor(token_ids)))
@@ -164,7 +190,7 @@ class ModelReader:
 
     def _queue(self, requests: Sequence[Request]) -> LensQueue:
         tracked_ids = [request.tracked_ids for request in requests]
-        return LensQueue(self._engine, tracked_ids, self._listener)
+        return LensQueue(self._engine, tracked_ids, self._listener, final_only=self._final_only)
 
     def _decoder(self, decoding: Decoding) -> Decoder:
         equipment = self._equipment

@@ -1,5 +1,6 @@
 """From a shard's answers, and what the lens and the passes read of them, to the stored rows."""
 
+import json
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -10,18 +11,19 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from reslens.storage.records import CHOICES, LAYERS, PREDICTIONS, TOKENS, Rows, table_of
-from reslens.tasks.grading.stage import ACCEPTED, UngradedShard
+from reslens.tasks.grading.stage import ACCEPTED, UngradedShard, with_columns
 from reslens.tasks.lens.reading import MEASURES, Reading
 from reslens.tasks.methods.answer import Answer
 from reslens.tasks.passes.further_pass import PassResult
 from reslens.tasks.prompts.token_text import TokenText
+from reslens.tasks.sentences.alignment import token_spans
 
 Integers = NDArray[np.int64]
-_STEP_MEASURES = ("step_size", "step_angle")  # layer 0 has no step
+_STEP_MEASURES = ("step_size", "step_angle")  # the first layer that is read has no step
 
 
 def shard_rows(
-    answers: Sequence[Answer], results: Sequence[PassResult], text: TokenText
+    answers: Sequence[Answer], results: Sequence[PassResult], text: TokenText, last_layer: int
 ) -> UngradedShard:
     """`results` are of the answers that have tokens. Grading fills in what is expected."""
     with_tokens = [answer for answer in answers if answer.trace.token_ids]
@@ -32,11 +34,15 @@ def shard_rows(
         lengths = [len(answer.trace.token_ids) for answer in with_tokens]
         example_ids = np.repeat([answer.example_id for answer in with_tokens], lengths)
         positions = np.concatenate([np.arange(length) for length in lengths])
-        pieces = [
-            piece for answer in with_tokens for piece in text.pieces(list(answer.trace.token_ids))
-        ]
-        tables["tokens"] = tokens_table(reading, example_ids, positions, pieces, text)
-        tables["layers"] = layers_table(reading, example_ids, positions, text)
+        pieces, places = [], []
+        for answer in with_tokens:
+            of_answer = text.pieces(list(answer.trace.token_ids))
+            pieces += of_answer
+            places += token_spans(of_answer, answer.text)
+        start_chars, end_chars = zip(*places, strict=True)
+        tokens = tokens_table(reading, example_ids, positions, pieces, text)
+        tables["tokens"] = with_columns(tokens, start_char=start_chars, end_char=end_chars)
+        tables["layers"] = layers_table(reading, example_ids, positions, text, last_layer)
         by_answer = np.split(reading.cross_entropy[:, -1].numpy(), np.cumsum(lengths)[:-1])
         for answer, cross_entropies in zip(with_tokens, by_answer, strict=True):
             predictions[answer.example_id] |= _final_scores(cross_entropies)
@@ -45,6 +51,10 @@ def shard_rows(
     for result in results:
         tables |= result.tables
         warnings += result.warnings
+        if result.token_columns:
+            tables["tokens"] = with_columns(tables["tokens"], **result.token_columns)
+        if result.sentence_columns:
+            tables["sentences"] = with_columns(tables["sentences"], **result.sentence_columns)
         for column, values in result.columns.items():
             for answer, value in zip(with_tokens, values, strict=True):
                 predictions[answer.example_id][column] = value
@@ -72,19 +82,21 @@ def tokens_table(
         "token": pieces,
         "cross_entropy": _flat(reading.cross_entropy[:, -1]),
         "margin": _flat(reading.margin),
-        "total_step_size": _flat(reading.step_size[:, 0]),
-        "total_step_angle": _flat(reading.step_angle[:, 0]),
         "alternatives": pa.ListArray.from_arrays(offsets, alternatives),
     }
+    if reading.step_size.shape[1] > 1:  # a step needs two layers
+        columns["total_step_size"] = _flat(reading.step_size[:, 0])
+        columns["total_step_angle"] = _flat(reading.step_angle[:, 0])
     unknown = {column.name: pa.nulls(len(pieces), column.type) for column in TOKENS}
     return pa.table(unknown | columns, TOKENS)
 
 
 def layers_table(
-    reading: Reading, example_ids: Integers, positions: Integers, text: TokenText
+    reading: Reading, example_ids: Integers, positions: Integers, text: TokenText, last_layer: int
 ) -> pa.Table:
+    """`reading` is of every layer, or of `last_layer` alone."""
     n_tokens, n_layers = reading.cross_entropy.shape
-    layers = np.tile(np.arange(n_layers), n_tokens)
+    layers = np.tile(np.arange(last_layer + 1)[-n_layers:], n_tokens)
     columns = {
         "example_id": example_ids.repeat(n_layers),
         "position": positions.repeat(n_layers),
@@ -93,7 +105,7 @@ def layers_table(
         "expected_cross_entropy": pa.nulls(len(layers), pa.float32()),
     }
     for name in MEASURES:
-        nulls = layers == 0 if name in _STEP_MEASURES else None
+        nulls = layers == layers[0] if name in _STEP_MEASURES else None
         columns[name] = _flat(getattr(reading, name), nulls)
     return pa.table(columns, LAYERS)
 
@@ -115,6 +127,8 @@ def _prediction(answer: Answer) -> dict[str, Any]:
         "group_id": example.group_id,
         "extra": example.extra,
         "messages": example.messages,
+        "context": example.context,
+        "spans": None if answer.wrong_spans is None else json.dumps(answer.wrong_spans),
         "correct": example.label,
         "emitted": answer.text,
         "finish_reason": answer.finish_reason,

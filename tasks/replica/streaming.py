@@ -27,5 +27,6 @@ class RowStream:
         example_ids = np.full_like(positions, self._example_id)
         pieces = self._text.pieces(self._token_ids, whole=False)[first:]
         tokens = tokens_table(newest, example_ids, positions, pieces, self._text)
-        layers = layers_table(newest, example_ids, positions, self._text)
+        last_layer = newest.cross_entropy.shape[1] - 1  # free text is read at every layer
+        layers = layers_table(newest, example_ids, positions, self._text, last_layer)
         self._show(Rows(self._predictions, tokens, layers))
