@@ -1,179 +1,72 @@
-"""Advancing a batch of prompts one token at a time."""
+"""Which rows advance together: as many as memory holds, and new ones as those end."""
 
 import logging
-from collections.abc import Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
 from itertools import pairwise
-from typing import Any, Protocol
+from typing import Protocol
 
 import torch
 from torch import Tensor
-from transformers import DynamicCache
-from transformers.cache_utils import Cache, DynamicLayer
 
-from reslens.tasks.forward.packed import KeyValues, additive, select_rows
-from reslens.tasks.forward.padded import batches_by_length, read_padded
-from reslens.tasks.forward.prefix_tree import PrefixTree, between
+from reslens.tasks.forward.packed import KeyValues
 from reslens.tasks.forward.sizes import Sizes
+from reslens.tasks.forward.slot_steps import SlotSteps
+from reslens.tasks.forward.steps import CachedSteps, RecomputedSteps, Steps
+from reslens.tasks.forward.tree_steps import GROWTH, TreeSteps
 from reslens.tasks.models.blocks import Stack
+from reslens.tasks.models.cache_shape import CacheShape
 from reslens.tasks.models.devices import is_out_of_memory
 from reslens.tasks.prompts.encoded import Tokens, shared_length
 
+StepsClass = type[SlotSteps | CachedSteps | RecomputedSteps]
+# From the prompts of the rows and of those that wait, how many of the latter fit.
+Room = Callable[[Sequence[Tokens], Sequence[Tokens]], int]
+
 _SHORTEST_PREAMBLE = 16  # that is worth keeping from batch to batch
 _MOST_TREE_KEYS = 16_384  # every row meets every key, so beyond this attention would dominate
-_WORTH_COPYING = 0.75  # a cache is cut down once less than this share of it is needed
+# Reading prompts takes a pass over the weights, as a step of all rows does. So new rows wait
+# until there is room for this share of the rows, which in a small batch is as soon as one ends.
+_WORTH_STARTING = 1 / 8
 _log = logging.getLogger(__name__)
 
 
-def _rows(stack: Stack, values: Tensor, rows: list[int]) -> Tensor:
-    """Indexing by a list would wait for a GPU."""
-    return values[stack.tensor(rows).to(values.device)]
-
-
-class Steps(Protocol):
-    """Both methods return the vectors at each row's end: (row, layer, width)."""
-
-    def start(self, prompts: Sequence[Tokens]) -> Tensor: ...
-
-    def advance(self, rows: list[int], tokens: list[int]) -> Tensor:
-        """Keep only `rows`, and append one token to each."""
-
-
-class CachedSteps:
-    """With a key-value cache, padded on the left."""
-
-    def __init__(self, stack: Stack) -> None:
-        self._stack = stack
-        self._cache = DynamicCache(config=stack.model.config)
-
-    def start(self, prompts: Sequence[Tokens]) -> Tensor:
-        row_of = {prompt: row for row, prompt in enumerate(dict.fromkeys(prompts))}
-        width = max(map(len, row_of))
-        padded, mask = [], []
-        for prompt in row_of:
-            n_padding = width - len(prompt)
-            padded.append(prompt[:1] * n_padding + prompt)
-            mask.append([0] * n_padding + [1] * len(prompt))
-        self._mask = self._stack.tensor(mask)
-        residuals = self._read(padded)
-        rows = [row_of[prompt] for prompt in prompts]
-        self._keep(rows)
-        return _rows(self._stack, residuals, rows)
-
-    def advance(self, rows: list[int], tokens: list[int]) -> Tensor:
-        self._keep(rows)
-        self._mask = torch.nn.functional.pad(self._mask, (0, 1), value=1)
-        return self._read([(token,) for token in tokens])
-
-    def _keep(self, rows: list[int]) -> None:
-        if len(rows) != len(self._mask):
-            kept = self._stack.tensor(rows)
-            self._cache.reorder_cache(kept)  # type: ignore[arg-type]
-            self._mask = self._mask[kept]
-
-    def _read(self, new: Sequence[Tokens]) -> Tensor:
-        inputs = {"input_ids": self._stack.tensor(new), "attention_mask": self._mask}
-        if self._stack.takes_positions:
-            positions = (self._mask.cumsum(1) - 1).clamp(min=0)
-            inputs["position_ids"] = positions[:, -len(new[0]) :]
-        return self._stack.read(lambda stream: stream[:, -1].clone(), self._cache, **inputs)
-
-
-class RecomputedSteps:
-    """The whole text at every step: slow, but right where the cache or left padding is not."""
-
-    def __init__(self, stack: Stack) -> None:
-        self._stack = stack
-
-    def start(self, prompts: Sequence[Tokens]) -> Tensor:
-        self._texts = list(prompts)
-        batch_tokens = len(prompts) * max(map(len, prompts))
-        ends: dict[int, Tensor] = {}
-        for rows, residuals in read_padded(self._stack, prompts, batch_tokens):
-            ends.update(zip(rows, residuals, strict=True))
-        return torch.stack([ends[row] for row in range(len(prompts))])
-
-    def advance(self, rows: list[int], tokens: list[int]) -> Tensor:
-        pairs = zip(rows, tokens, strict=True)
-        return self.start([(*self._texts[row], token) for row, token in pairs])
-
-
-class TreeSteps:
-    """For prompts that share much: one cache holds their prefix tree, and every row's new tokens.
-
-    A mask lets a row see only its own, so a preamble, or the prompt of many samples, is neither
-    computed nor stored twice. It is right wherever packing is.
-    """
+class Batch:
+    """A row is known by the index of its prompt."""
 
     def __init__(
-        self, stack: Stack, pack_size: int, preamble: int, known: dict[Tokens, KeyValues]
+        self, steps: Steps, prompts: Sequence[Tokens], order: Sequence[int], room: Room
     ) -> None:
-        """`known` keeps the preamble's keys and values from batch to batch."""
-        self._stack, self._pack_size = stack, pack_size
-        self._preamble, self._known = preamble, known
-        self._layers = [DynamicLayer() for _ in stack.blocks]
+        self.steps = steps
+        self.rows: list[int] = []  # those being written
+        self._prompts, self._room = prompts, room
+        self._waiting = list(order)
 
-    def start(self, prompts: Sequence[Tokens]) -> Tensor:
-        tensor = self._stack.tensor
-        distinct = sorted(set(prompts))
-        tree = PrefixTree.of(distinct)
-        nodes, ends = tensor(range(len(tree))), tensor(tree.ends)
-
-        def visible(queries: Tensor, n_keys: int) -> Tensor:
-            """(query, key): whether the key is that node or one of its ancestors."""
-            return (nodes[:n_keys] <= queries[:, None]) & (queries[:, None] < ends[:n_keys])
-
-        preamble_ids = distinct[0][: self._preamble]
-        n_cached = 0
-        if preamble_ids in self._known:
-            for layer, (keys, values) in zip(self._layers, self._known[preamble_ids], strict=True):
-                layer.update(keys, values)
-            n_cached = len(preamble_ids)
+    def advance(self, next_tokens: Mapping[int, int]) -> Tensor:
+        """Rows without a next token end. Returns the (row, layer, width) at the ends of `rows`."""
+        if self.rows:
+            self.steps.keep([place for place, row in enumerate(self.rows) if row in next_tokens])
+            self.rows = [row for row in self.rows if row in next_tokens]
         pieces = []
-        for start in range(n_cached, len(tree), self._pack_size):
-            stop = min(len(tree), start + self._pack_size)
-            positions = tensor(tree.depths[start:stop])
-            leaves = tensor(between(tree.leaves, start, stop))
-            mask = visible(nodes[start:stop], stop)
-            pieces.append(self._read(tree.tokens[start:stop], positions, mask, leaves))
-        if preamble_ids and not n_cached:
-            self._known.clear()
-            self._known[preamble_ids] = self._cached_at(nodes[: len(preamble_ids)])
+        if self.rows:
+            pieces.append(self.steps.advance([next_tokens[row] for row in self.rows]))
+        if count := self._n_to_start():
+            new, self._waiting = self._waiting[:count], self._waiting[count:]
+            pieces.append(self.steps.start(self._prompts_of(new)))
+            self.rows += new
+        return torch.cat(pieces) if pieces else torch.empty(0)
 
-        row_of = {prompt: row for row, prompt in enumerate(distinct)}
-        rows = [row_of[prompt] for prompt in prompts]
-        self._visible = visible(tensor(tree.leaves[rows]), len(tree))  # (row, key)
-        return _rows(self._stack, torch.cat(pieces), rows)
+    def _n_to_start(self) -> int:
+        if not self._waiting:
+            return 0
+        room = self._room(self._prompts_of(self.rows), self._prompts_of(self._waiting))
+        if not self.rows:
+            return max(1, room)
+        is_worth_it = room >= min(len(self._waiting), _WORTH_STARTING * len(self.rows))
+        return room if is_worth_it else 0
 
-    def advance(self, rows: list[int], tokens: list[int]) -> Tensor:
-        visible = _rows(self._stack, self._visible, rows)
-        if len(rows) < len(self._visible):
-            needed = visible.any(0).nonzero()[:, 0]  # the rest belonged to rows that ended
-            if len(needed) < _WORTH_COPYING * visible.shape[1]:
-                visible = visible[:, needed]
-                for layer, kept in zip(self._layers, self._cached_at(needed), strict=True):
-                    layer.keys, layer.values = kept
-        new_keys = torch.eye(len(rows), dtype=torch.bool, device=visible.device)
-        self._visible = torch.cat([visible, new_keys], 1)
-        all_rows = self._stack.tensor(range(len(rows)))
-        return self._read(tokens, visible.sum(1), self._visible, all_rows)
-
-    def _read(self, tokens: Any, positions: Tensor, visible: Tensor, rows: Tensor) -> Tensor:
-        return self._stack.read(
-            partial(select_rows, rows),
-            Cache(layers=list(self._layers)),
-            input_ids=self._stack.tensor(tokens)[None],
-            position_ids=positions[None],
-            attention_mask=additive(self._stack, visible),
-        )
-
-    def _cached_at(self, columns: Tensor) -> KeyValues:
-        kept = []
-        for layer in self._layers:
-            assert layer.keys is not None and layer.values is not None
-            there = columns.to(layer.keys.device)
-            kept.append((layer.keys[..., there, :], layer.values[..., there, :]))
-        return kept
+    def _prompts_of(self, rows: Sequence[int]) -> list[Tokens]:
+        return [self._prompts[row] for row in rows]
 
 
 class CheckedModel(Protocol):
@@ -185,64 +78,134 @@ class CheckedModel(Protocol):
     @property
     def sizes(self) -> Sizes: ...
     @property
-    def steps(self) -> type[CachedSteps | RecomputedSteps]: ...
+    def steps(self) -> StepsClass: ...
 
 
 class Stepper:
-    """Cuts prompts into batches that fit in memory, each with the quickest way to advance it."""
+    """Finds the quickest way to advance some prompts that is right for the model."""
 
     def __init__(self, model: CheckedModel) -> None:
         self._model = model
         self._preambles: dict[Tokens, KeyValues] = {}
 
+    @cached_property
+    def cache_shape(self) -> CacheShape:
+        """Measured on the cache that one token leaves."""
+        steps = CachedSteps(self._model.stack)
+        steps.start([self._model.stack.probe_tokens(1)])
+        return CacheShape.of_layers(steps.hand_over([0]))
+
     def forget_preamble(self) -> None:
         self._preambles.clear()
 
-    def batches(
-        self, prompts: Sequence[Tokens], new_tokens: int, preamble: int
-    ) -> Iterator[tuple[Steps, Sequence[int]]]:
+    def batch(self, prompts: Sequence[Tokens], new_tokens: int, preamble: int) -> Batch:
         """`prompts` are sorted, and may repeat. Their first `preamble` tokens are the run's."""
         model, sizes = self._model, self._model.sizes
         if preamble < _SHORTEST_PREAMBLE:
             preamble = 0
-        lengths = [len(prompt) + new_tokens for prompt in prompts]
-        unshared = [
-            len(prompt) - shared_length(previous, prompt)
-            for previous, prompt in pairwise([prompts[0][:preamble], *prompts])
-        ]
-        shares_little = sum(unshared) > sum(map(len, prompts)) / 2
-        if shares_little or max(lengths) > model.longest_packed:
-            for batch in batches_by_length(lengths, sizes.cached_tokens):
-                yield model.steps(model.stack), batch
-            return
-        # A pack's activations are not held beside this cache, so it may take their share too.
-        max_keys = min(2 * sizes.cached_tokens, _MOST_TREE_KEYS)
-        start = 0
-        while start < len(prompts):
-            stop, n_keys = start + 1, lengths[start]
-            while stop < len(prompts) and n_keys + unshared[stop] + new_tokens <= max_keys:
-                n_keys += unshared[stop] + new_tokens
-                stop += 1
-            steps = TreeSteps(model.stack, sizes.pack_tokens, preamble, self._preambles)
-            yield steps, range(start, stop)
-            start = stop
+        new_tree = partial(TreeSteps, model.stack, sizes.pack_tokens, preamble, self._preambles)
+        longest = max(map(len, prompts))
+
+        by_length = sorted(range(len(prompts)), key=lambda index: -len(prompts[index]))
+        if model.steps is SlotSteps:
+            room = partial(_room_in_slots, sizes, self.cache_shape, new_tokens)
+            distinct = list(dict.fromkeys(prompts))
+            by_tree = longest <= model.longest_packed and _share_much(distinct, preamble, 0)
+            steps: Steps = SlotSteps(model.stack, sizes.pack_tokens, new_tree if by_tree else None)
+        else:
+            room = partial(_room_once_empty, sizes, new_tokens)
+            steps = model.steps(model.stack)
+
+        can_share = longest + new_tokens <= model.longest_packed
+        if can_share and _share_much(prompts, preamble, new_tokens):
+            tree = new_tree()
+            max_keys = self._max_tree_keys()
+            tree_room = partial(
+                _room_in_tree, tree, sizes.most_rows, max_keys, new_tokens, preamble
+            )
+            rows_apart = min(len(prompts), room([], [prompts[index] for index in by_length]))
+            if tree_room([], prompts) >= rows_apart:
+                return Batch(tree, prompts, range(len(prompts)), tree_room)
+        return Batch(steps, prompts, by_length, room)
+
+    def _max_tree_keys(self) -> int:
+        sizes = self._model.sizes
+        if self._model.steps is not SlotSteps:
+            return min(sizes.unsplit_tokens, _MOST_TREE_KEYS)
+        in_memory = sizes.cache_bytes / GROWTH / sum(self.cache_shape.token_bytes)
+        return min(int(in_memory), _MOST_TREE_KEYS)
 
 
-def choose_steps(stack: Stack) -> type[CachedSteps | RecomputedSteps]:
-    """The cache, if a padded batch that loses a row on the way still gives the plain numbers."""
+def _share_much(prompts: Sequence[Tokens], preamble: int, new_tokens: int) -> bool:
+    """Whether a prefix tree saves half of the tokens, if each prompt gets `new_tokens` more."""
+    pairs = pairwise([prompts[0][:preamble], *prompts])
+    n_shared = sum(shared_length(previous, prompt) for previous, prompt in pairs)
+    return 2 * n_shared >= sum(map(len, prompts)) + len(prompts) * new_tokens
+
+
+def _room_in_slots(
+    sizes: Sizes,
+    shape: CacheShape,
+    new_tokens: int,
+    rows: Sequence[Tokens],
+    waiting: Sequence[Tokens],
+) -> int:
+    """The longest prompts go first, and all rows are padded to the longest."""
+    longest = (rows or waiting)[0]
+    return sizes.rows_at_once(shape, len(longest) + new_tokens) - len(rows)
+
+
+def _room_once_empty(
+    sizes: Sizes, new_tokens: int, rows: Sequence[Tokens], waiting: Sequence[Tokens]
+) -> int:
+    if rows:
+        return 0
+    return min(sizes.most_rows, sizes.unsplit_tokens // (len(waiting[0]) + new_tokens))
+
+
+def _room_in_tree(
+    tree: TreeSteps,
+    most_rows: int,
+    max_keys: int,
+    new_tokens: int,
+    preamble: int,
+    rows: Sequence[Tokens],
+    waiting: Sequence[Tokens],
+) -> int:
+    n_keys = max(tree.n_keys, preamble) + len(rows) * new_tokens
+    candidates = waiting[: most_rows - len(rows)]
+    for count, (previous, prompt) in enumerate(pairwise([waiting[0][:preamble], *candidates])):
+        n_keys += len(prompt) - shared_length(previous, prompt) + new_tokens
+        if n_keys > max_keys:
+            return count
+    return len(candidates)
+
+
+def choose_steps(stack: Stack) -> StepsClass:
+    """The quickest kind that gives the plain numbers while rows come and go."""
+    for kind in (SlotSteps, CachedSteps):
+        try:
+            if _agrees(stack, kind(stack)):
+                return kind
+        except Exception as error:  # a model with a cache of its own may reject ours in any way
+            if is_out_of_memory(error):
+                raise
+            _log.debug("the model does not take %s", kind.__name__, exc_info=True)
+    return RecomputedSteps
+
+
+def _agrees(stack: Stack, steps: Steps) -> bool:
+    """A short row outlives a long one. Where rows can join, the long one then starts again."""
     tokens = stack.probe_tokens(16)
     long, short = tokens[:11], tokens[11:]
-    try:
-        steps = CachedSteps(stack)
-        stepped = [
-            steps.start([long[:-1], short[:-2]])[1],
-            steps.advance([0, 1], [long[-1], short[-2]])[1],
-            steps.advance([1], [short[-1]])[0],
-        ]
-        if stack.agree(torch.stack(stepped), stack.read_alone(short)[-3:]):
-            return CachedSteps
-    except Exception as error:  # a model with a cache of its own kind may reject ours in any way
-        if is_out_of_memory(error):
-            raise
-        _log.debug("the model does not take a standard cache", exc_info=True)
-    return RecomputedSteps
+    found = [steps.start([long[:-1], short[:-3]])[1], steps.advance([long[-1], short[-3]])[1]]
+    steps.keep([1])
+    found.append(steps.advance([short[-2]])[0])
+    expected = stack.read_alone(short)[-4:]
+    if isinstance(steps, SlotSteps):
+        steps.start([long[:-1]])
+        found += steps.advance([short[-1], long[-1]])
+        expected = torch.cat([expected, stack.read_alone(long)[-1:]])
+    else:
+        found += steps.advance([short[-1]])
+    return stack.agree(torch.stack(found), expected)

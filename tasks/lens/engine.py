@@ -19,9 +19,9 @@ from reslens.tasks.forward.packing_check import (
 )
 from reslens.tasks.forward.padded import read_padded, read_padded_spans
 from reslens.tasks.forward.prefix_tree import PrefixTree
-from reslens.tasks.forward.sizes import DEFAULT_WORK_MEMORY, Sizes
+from reslens.tasks.forward.sizes import DEFAULT_WORK_MEMORY, GPU_WORK_SHARE, Sizes
 from reslens.tasks.forward.spans import Span
-from reslens.tasks.forward.stepping import CachedSteps, RecomputedSteps, choose_steps
+from reslens.tasks.forward.stepping import StepsClass, choose_steps
 from reslens.tasks.lens.fused import Trial, sum_fused, try_kernel
 from reslens.tasks.lens.reading import Reading, read_lens
 from reslens.tasks.lens.readout import Readout, find_readout, overflow_message
@@ -90,7 +90,7 @@ class Engine:
         return max(self.sizes.lens_positions, min(in_memory, _MOST_FINAL_POSITIONS))
 
     @cached_property
-    def steps(self) -> type[CachedSteps | RecomputedSteps]:
+    def steps(self) -> StepsClass:
         with self.stack.comparing():
             return choose_steps(self.stack)
 
@@ -216,7 +216,7 @@ class Engine:
             return DEFAULT_WORK_MEMORY
         free, total = torch.cuda.mem_get_info(device)
         share = total * torch.cuda.get_per_process_memory_fraction(device)
-        return int(min(free, share - torch.cuda.memory_allocated(device)) // 2)
+        return int(min(free, share - torch.cuda.memory_allocated(device)) * GPU_WORK_SHARE)
 
     def _check(self) -> dict[Tokens, Tensor]:
         """Compare the lens with the model's own logits, and padded batches with single prompts."""

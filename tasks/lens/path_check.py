@@ -9,7 +9,9 @@ from torch import Tensor
 
 from reslens.tasks.forward.packed import PackedReader
 from reslens.tasks.forward.padded import read_padded
-from reslens.tasks.forward.stepping import CachedSteps, RecomputedSteps, Steps, TreeSteps
+from reslens.tasks.forward.slot_steps import SlotSteps
+from reslens.tasks.forward.steps import RecomputedSteps, Steps
+from reslens.tasks.forward.tree_steps import TreeSteps
 from reslens.tasks.lens.engine import Engine
 from reslens.tasks.lens.fused import sum_fused
 from reslens.tasks.lens.reading import read_lens
@@ -55,9 +57,10 @@ def compare_paths(engine: Engine, reference: Stack | None = None) -> Iterator[Pa
             by_path["packed"] = torch.cat(list(packs))
             by_path["tree"] = _read_in_steps(TreeSteps(stack, 150, _SHARED_PREFIX, {}), prompts)
         by_path["padded"] = _read_in_batches(stack, prompts)
-        if every_path or engine.steps is CachedSteps:
-            by_path["stepped"] = _read_in_steps(CachedSteps(stack), prompts)
-        if every_path or engine.steps is RecomputedSteps:
+        steps = SlotSteps if every_path else engine.steps
+        if steps is not RecomputedSteps:
+            by_path["stepped"] = _read_in_steps(steps(stack), prompts)
+        if every_path or steps is RecomputedSteps:
             by_path["recomputed"] = _read_in_steps(RecomputedSteps(stack), prompts)
     for path, residuals in by_path.items():
         yield PathDeviation(path, difference(residuals, expected), engine.tolerance)
@@ -89,10 +92,12 @@ def _read_in_batches(stack: Stack, prompts: list[Tokens]) -> Tensor:
 
 
 def _read_in_steps(steps: Steps, prompts: list[Tokens]) -> Tensor:
-    rows = list(range(len(prompts)))
-    steps.start([prompt[:-2] for prompt in prompts])
-    steps.advance(rows, [prompt[-2] for prompt in prompts])
-    return steps.advance(rows, [prompt[-1] for prompt in prompts])
+    """Beside one more row, which ends a step before the others."""
+    with_another = [max(prompts, key=len), *prompts]
+    steps.start([prompt[:-2] for prompt in with_another])
+    steps.advance([prompt[-2] for prompt in with_another])
+    steps.keep(list(range(1, len(with_another))))
+    return steps.advance([prompt[-1] for prompt in prompts])
 
 
 def _compare_lens(name: str, engine: Engine, residuals: Tensor, summer: Summer) -> PathDeviation:

@@ -1,29 +1,35 @@
-"""Writing replies and samples token by token, a batch at a time."""
+"""Writing replies and samples token by token, many at once."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from reslens.tasks.forward.sampling import choose_tokens
-from reslens.tasks.forward.stepping import RecomputedSteps, Stepper, Steps
+from reslens.tasks.forward.stepping import Batch, Stepper
+from reslens.tasks.forward.steps import RecomputedSteps
 from reslens.tasks.lens.engine import Engine
 from reslens.tasks.methods.decoding import Decoding
 from reslens.tasks.methods.reader import Completion, Request
+from reslens.tasks.models.blocks import integers
 from reslens.tasks.prompts.sharding import common_prefix
 from reslens.tasks.prompts.token_text import TokenText
 from reslens.tasks.replica.draft import Draft, Step
 from reslens.tasks.replica.lens_queue import LensQueue
 
+_NO_VECTORS = torch.empty(0)  # the lens reads no sample
 
-class _Row(NamedTuple):
+
+@dataclass
+class _Row:
     """One text of a batch."""
 
     request_index: int
     request: Request
     sample: int | None  # None for the reply
     draft: Draft
+    n_written: int = 0
 
 
 class Decoder:
@@ -54,54 +60,66 @@ class Decoder:
         by_prompt = sorted(rows, key=lambda row: row.request.prompt_ids)
         prompts = [row.request.prompt_ids for row in by_prompt]
         preamble = min(preamble, len(common_prefix({prompt[:-1] for prompt in prompts})))
-        for steps, batch in self._stepper.batches(prompts, self._decoding.max_tokens, preamble):
-            path = "recomputed" if isinstance(steps, RecomputedSteps) else "stepped"
-            self._engine.paths.add(path)
-            self._write_batch(steps, [by_prompt[place] for place in batch], queue)
+        batch = self._stepper.batch(prompts, self._decoding.max_tokens, preamble)
+        path = "recomputed" if isinstance(batch.steps, RecomputedSteps) else "stepped"
+        self._engine.paths.add(path)
+        self._write_rows(batch, by_prompt, queue)
 
         completions: list[list[Completion]] = [[] for _ in requests]
         for row in rows:
             completions[row.request_index].append(row.draft.completion())
         return completions
 
-    def _write_batch(self, steps: Steps, rows: list[_Row], queue: LensQueue | None) -> None:
-        residuals = steps.start([row.request.prompt_ids for row in rows])  # (row, layer, width)
-        position = 0
-        while True:
-            chosen = list(self._choose(rows, position, residuals[:, -1]))
-            for row, (token, cross_entropy), vectors in zip(rows, chosen, residuals, strict=True):
-                # The lens reads few of a batch's rows when most are samples, and a view keeps all.
-                kept = vectors.clone() if self._decoding.samples else vectors
-                for step in row.draft.add(Step(token, cross_entropy, kept)):
-                    if queue and row.sample is None:
+    def _write_rows(self, batch: Batch, rows: list[_Row], queue: LensQueue | None) -> None:
+        residuals = batch.advance({})  # (row, layer, width)
+        while batch.rows:
+            chosen = self._choose([rows[index] for index in batch.rows], residuals[:, -1])
+            next_tokens = {}
+            for place, (token, cross_entropy) in enumerate(chosen):
+                index = batch.rows[place]
+                row = rows[index]
+                is_reply = row.sample is None
+                # A view would keep every row's vectors for as long as this one's wait for the lens.
+                vectors = residuals[place].clone() if is_reply else _NO_VECTORS
+                for step in row.draft.add(Step(token, cross_entropy, vectors)):
+                    if queue and is_reply:
                         queue.add(row.request_index, step.vectors, step.token)
-            unfinished = [place for place, row in enumerate(rows) if not row.draft.finished]
-            if not unfinished:
-                return
-            rows = [rows[place] for place in unfinished]
-            residuals = steps.advance(unfinished, [chosen[place][0] for place in unfinished])
-            position += 1
+                row.n_written += 1
+                if not row.draft.finished:
+                    next_tokens[index] = token
+            residuals = batch.advance(next_tokens)
 
-    def _choose(
-        self, rows: Sequence[_Row], position: int, last_layer: Tensor
-    ) -> Iterator[tuple[int, float]]:
-        """Each row's next token and, where there are samples, its cross-entropy."""
-        decoding, start = self._decoding, 0
+    def _choose(self, rows: Sequence[_Row], last_layer: Tensor) -> Iterator[tuple[int, float]]:
+        """Each row's next token and its cross-entropy. Only here does a step wait for a GPU."""
+        tokens, cross_entropies, start = [], [], 0
         for logits in self._engine.final_logits(last_layer):  # (row, vocabulary)
-            part = rows[start : start + len(logits)]
+            drawn = self._draw(rows[start : start + len(logits)], logits)
             start += len(logits)
-            seeds = [(decoding.seed, row.request.example_id, position) for row in part]
-            tokens = choose_tokens(logits, decoding.temperature, decoding.top_p, seeds)
-            cross_entropies = torch.zeros_like(logits[:, 0])
-            sample_seeds = {
-                place: (*seeds[place], 1 + row.sample)
-                for place, row in enumerate(part)
-                if row.sample is not None
-            }
-            if sample_seeds:
-                places = list(sample_seeds)
+            tokens.append(drawn)
+            if self._decoding.samples:
+                cross_entropies.append(logits.logsumexp(1) - logits.gather(1, drawn[:, None])[:, 0])
+            else:  # only a sample's is stored
+                cross_entropies.append(logits.new_zeros(len(logits)))
+        return zip(torch.cat(tokens).tolist(), torch.cat(cross_entropies).tolist(), strict=True)
+
+    def _draw(self, rows: Sequence[_Row], logits: Tensor) -> Tensor:
+        decoding = self._decoding
+        reply_seeds: dict[int, Sequence[int]] = {}  # by place
+        sample_seeds: dict[int, Sequence[int]] = {}
+        for place, row in enumerate(rows):
+            seed = (decoding.seed, row.request.example_id, row.n_written)
+            if row.sample is None:
+                reply_seeds[place] = seed
+            else:
+                sample_seeds[place] = (*seed, 1 + row.sample)
+        tokens = logits.new_empty(len(rows), dtype=torch.long)
+        for seeds, temperature, top_p in (
+            (reply_seeds, decoding.temperature, decoding.top_p),
+            (sample_seeds, decoding.sample_temperature, None),
+        ):
+            if seeds:
+                places = integers(list(seeds), logits.device)
                 tokens[places] = choose_tokens(
-                    logits[places], decoding.sample_temperature, None, list(sample_seeds.values())
+                    logits[places], temperature, top_p, list(seeds.values())
                 )
-                cross_entropies = logits.logsumexp(1) - logits.gather(1, tokens[:, None])[:, 0]
-            yield from zip(tokens.tolist(), cross_entropies.tolist(), strict=True)
+        return tokens

@@ -5,7 +5,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from reslens.tasks.forward.stepping import TreeSteps
+from reslens.tasks.forward.tree_steps import TreeSteps
 from reslens.tasks.replica.replica import Replica
 from tests.methods.scripted import ALWAYS_THINKS, CHAT, chat_tokenizer, reciting, surprise
 from tests.methods.test_scoring import MODEL, PROMPTS, REPLICA, TOKENIZER, scored, shards_of
@@ -84,7 +84,8 @@ def test_rows_of_one_shared_cache_see_only_their_own_tokens(endings, preamble, r
         for _ in range(2):
             rows = sorted(random.sample(range(len(texts)), random.randint(1, len(texts))))
             texts = [(*texts[row], random.randrange(400)) for row in rows]
-            found = steps.advance(rows, [text[-1] for text in texts])
+            steps.keep(rows)
+            found = steps.advance([text[-1] for text in texts])
         expected = torch.stack([stack.read_alone(text)[-1] for text in texts])
         torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
 
@@ -96,9 +97,16 @@ def count_tokens(model, work):
         return work(), sum(counts)
 
 
+def ready_to_write(model):
+    """A replica's first reply also runs the model to check it, and to measure its cache."""
+    replica, options = Replica(model, TOKENIZER), {"match": "text", "max_new_tokens": 1}
+    scored(replica, shards_of(["the"], **options)[0], **options)
+    return replica
+
+
 def test_replies_read_their_preamble_once_for_all_shards():
     model, options = tiny_model(), {"match": "text", "max_new_tokens": 3}
-    replica = Replica(model, TOKENIZER)
+    replica = ready_to_write(model)
     shards = shards_of(["zq xv " * 40 + prompt for prompt in PROMPTS], size=1, **options)
     found, count = count_tokens(model, lambda: [scored(replica, s, **options) for s in shards])
     assert shards[0].preamble > 200 and count < shards[0].preamble + 40
@@ -110,9 +118,7 @@ def test_replies_read_their_preamble_once_for_all_shards():
 @pytest.mark.parametrize("family", ["llama", "bloom"])
 def test_samples_share_their_prompt_and_do_not_depend_on_the_sharding(family):
     model, options = tiny_model(family), {"match": "number", "max_new_tokens": 3, "samples": 6}
-    replica, prompts = Replica(model, TOKENIZER), ["zq xv " * 10, "the cat " * 20]
-    with replica.evaluating():
-        assert replica.engine.steps  # its check runs the model too
+    replica, prompts = ready_to_write(model), ["zq xv " * 10, "the cat " * 20]
     (shard,) = shards_of(prompts, **options)
     rows, count = count_tokens(model, lambda: scored(replica, shard, **options))
     assert count <= 2 * max(len(e.prompt_ids) for e in shard.examples()) + 2 * 7 * 2

@@ -10,7 +10,8 @@ from torch.overrides import TorchFunctionMode
 from reslens import InputError, Lens, ReslensError
 from reslens.tasks.forward.packed import PackedReader
 from reslens.tasks.forward.sizes import Sizes
-from reslens.tasks.forward.stepping import CachedSteps
+from reslens.tasks.forward.slot_steps import SlotSteps
+from reslens.tasks.forward.steps import RecomputedSteps
 from reslens.tasks.lens.engine import Engine
 from reslens.tasks.lens.reading import read_lens
 from reslens.tasks.lens.readout import Readout
@@ -49,7 +50,7 @@ def test_a_sound_mixture_of_experts_passes_in_bfloat16(seed):
         block.mlp.gate.weight.data = block.mlp.gate.weight[:1] + 0.01 * block.mlp.gate.weight
         block.mlp.register_forward_pre_hook(lambda _, a: a[0] * (1 + torch.randn_like(a[0]) / 256))
     engine, steps = engine_in("bfloat16", model)
-    assert engine.longest_packed == 512 and steps is CachedSteps
+    assert engine.longest_packed == 512 and steps is SlotSteps
 
 
 @pytest.mark.parametrize(
@@ -67,7 +68,7 @@ def test_the_tolerance_grows_with_what_a_model_makes_of_one_rounding(gain, least
 
 def test_a_sound_model_passes_under_tf32():
     engine, steps = engine_in("tf32", tiny_model("llama"))
-    assert engine.longest_packed == 512 and steps is CachedSteps
+    assert engine.longest_packed == 512 and steps is SlotSteps
     assert 1e-3 < engine.stack.tolerance < 0.06
 
 
@@ -84,7 +85,7 @@ def test_the_checks_catch_their_faults_in_every_precision(precision):
         engine_in(precision, faulty(lambda output: output.roll(1, 0)))
     mixing = faulty(lambda output: output + torch.nn.functional.pad(output, (0, 0, 1, -1)))
     engine, steps = engine_in(precision, mixing)  # causal, but not through attention
-    assert engine.longest_packed == 0 and steps is not CachedSteps
+    assert engine.longest_packed == 0 and steps is RecomputedSteps
 
 
 @pytest.mark.parametrize("rows", [3, 1100])

@@ -6,7 +6,8 @@ from transformers import AutoConfig, AutoModelForCausalLM, BertLMHeadModel
 from transformers.activations import ACT2FN
 
 from reslens import InputError, Lens
-from reslens.tasks.forward.stepping import CachedSteps, RecomputedSteps
+from reslens.tasks.forward.slot_steps import SlotSteps
+from reslens.tasks.forward.steps import RecomputedSteps
 from reslens.tasks.models.loading import fuse_activations
 from tests.tiny import FAMILIES, WINDOW, tiny_model, tiny_tokenizer
 from tests.twin import assert_layers_match, greedy, layer_logits, measures, twin_trace
@@ -57,7 +58,7 @@ def test_each_family_takes_the_fastest_path_that_is_right(loaded):
     longest = 0 if family in NEVER_PACKED else WINDOW if family in WINDOWED else 512
     assert engine.longest_packed == longest
     with torch.inference_mode():
-        assert engine.steps is (RecomputedSteps if family == "mamba" else CachedSteps)
+        assert engine.steps is (RecomputedSteps if family == "mamba" else SlotSteps)
 
 
 @pytest.mark.parametrize(
