@@ -26,7 +26,10 @@ def run(
     options: Options,
     model: Annotated[
         list[str] | None,
-        Option(metavar="ID|FOLDER", help=f"Repeat it for a sweep. Default: {DEFAULT_MODEL}."),
+        Option(
+            metavar="ID[@REVISION]|FOLDER",
+            help=f"Repeat it for a sweep over models or checkpoints. Default: {DEFAULT_MODEL}.",
+        ),
     ] = None,
     dataset: Annotated[
         list[str] | None,

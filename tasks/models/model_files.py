@@ -12,6 +12,7 @@ from reslens.tasks.models.folder_revision import folder_revision, released_folde
 from reslens.tasks.models.hub import ADAPTER_CONFIG, CONFIG
 
 _WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")  # or their shards, with an index
+_COMMIT = re.compile("[0-9a-f]{40}")
 _ADAPTER_AND_BASE = re.compile(r"(?P<adapter>[0-9a-f]{40})\+(?P<base>[0-9a-f]{40,64})")
 
 
@@ -102,9 +103,24 @@ def _locate(name: str, revision: str | None, trust_remote_code: bool) -> ModelFi
         return ModelFiles(name, str(folder), folder_revision(folder), True, trust_remote_code)
     if name and folder.is_file():
         raise InputError(f"{name} is a file; give the model's folder or its hub id")
-    if not name or name.startswith(("/", ".", "~")) or name.count("/") > 1:
+    return _locate_on_hub(name, revision, trust_remote_code)
+
+
+def _locate_on_hub(name: str, revision: str | None, trust_remote_code: bool) -> ModelFiles:
+    """`name` is ID or ID@REVISION. A run's command pins the latter's commit with `revision`."""
+    repository, at, named = name.partition("@")
+    if at and repository and Path(repository).expanduser().is_dir():
+        raise InputError(
+            f"{name}: @REVISION is for models on the hub, and {repository} is a folder"
+        )
+    if not repository or repository.startswith(("/", ".", "~")) or repository.count("/") > 1:
         raise InputError(f"no such model folder: {name}")
-    return ModelFiles(name, name, hub.resolve_commit(name, revision), False, trust_remote_code)
+    if at and not named:
+        raise InputError(f"{name} lacks a revision after its @")
+    if named and revision and revision != named and not _COMMIT.fullmatch(revision):
+        raise InputError(f"{name} names its revision, so leave out --revision {revision}")
+    commit = hub.resolve_commit(repository, revision or named or None)
+    return ModelFiles(name, repository, commit, False, trust_remote_code)
 
 
 def _locate_base(adapter: ModelFiles, trained_on: _AdapterBase) -> ModelFiles:

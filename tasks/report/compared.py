@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import quote
 
 import pyarrow as pa
 
 from reslens.storage.records import RunInfo
+from reslens.tasks.report.checkpoints import Checkpoint, checkpoints_of
 from reslens.tasks.report.wording import counted, setting, short_names
 
 # Hashes and internal records, which would tell a reader nothing.
@@ -22,6 +23,7 @@ class Compared:
     info: RunInfo
     summary: dict[str, Any]  # as `runs.summary` stores it
     metrics: pa.Table  # records.METRICS
+    checkpoint: Checkpoint | None = None  # from `with_checkpoints`
 
     @property
     def model_identity(self) -> tuple[str, str]:
@@ -33,6 +35,47 @@ class Compared:
         return self.info.dataset, self.info.data_hash
 
 
+@dataclass(frozen=True)
+class Course:
+    """One training's checkpoints, on the same data with the same settings, in order of step."""
+
+    name: str  # empty if the comparison has no other
+    steps: Sequence[int]
+    runs: Sequence[Compared]
+
+
+def with_checkpoints(runs: Sequence[Compared]) -> list[Compared]:
+    """Call it while the models' names still have their folders."""
+    checkpoints = checkpoints_of([run.info.model for run in runs])
+    return [replace(run, checkpoint=own) for run, own in zip(runs, checkpoints, strict=True)]
+
+
+def courses_of(runs: Sequence[Compared]) -> list[Course]:
+    """None unless the runs are of checkpoints."""
+    stepped = [(run.checkpoint, run) for run in runs if run.checkpoint]
+    settings = differing_settings([run for _, run in stepped])
+    members: dict[object, list[tuple[Checkpoint, Compared]]] = {}
+    for checkpoint, run in sorted(stepped, key=lambda pair: pair[0].step):
+        # A fitted lens belongs to one checkpoint, so its name does not start another course.
+        values = [setting(run.info.settings.get(name)) for name in settings if name != "lens_name"]
+        key = (checkpoint.training, run.data_identity, "lens" in run.info.settings, *values)
+        members.setdefault(key, []).append((checkpoint, run))
+
+    firsts = [pairs[0] for pairs in members.values()]
+    first_runs = [run for _, run in firsts]
+    names = [checkpoint.training for checkpoint, _ in firsts]
+    datasets = short_names([run.info.dataset for run in first_runs])
+    if len(set(datasets)) > 1:
+        pairs = zip(names, datasets, strict=True)
+        names = [f"{name} on {dataset}" if name else dataset for name, dataset in pairs]
+    names = _told_apart(names, first_runs, _distinct_settings)
+    names = _told_apart(names, first_runs, lambda run, _: run.info.run_id)
+    return [
+        Course(name.strip(), [checkpoint.step for checkpoint, _ in own], [run for _, run in own])
+        for name, own in zip(names, members.values(), strict=True)
+    ]
+
+
 def count_models(runs: Sequence[Compared]) -> int:
     return len({run.model_identity for run in runs})
 
@@ -41,13 +84,17 @@ def have_one_size(runs: Sequence[Compared]) -> bool:
     return len({run.info.parameters for run in runs}) == 1
 
 
-def run_labels(runs: Sequence[Compared]) -> list[str]:
+def run_labels(runs: Sequence[Compared], always_model: bool = False) -> list[str]:
     """Model, data set and lens, as they differ. Where that is not enough, settings or the id."""
     models = short_names([run.info.model for run in runs])
+    for index, run in enumerate(runs):
+        training = run.checkpoint.training if run.checkpoint else ""
+        if training not in models[index]:
+            models[index] = f"{training}/{models[index]}"
     datasets = short_names([run.info.dataset for run in runs])
     if len(set(datasets)) == 1:
         labels = models
-    elif count_models(runs) == 1:
+    elif count_models(runs) == 1 and not always_model:
         labels = datasets
     else:
         labels = [f"{model} on {dataset}" for model, dataset in zip(models, datasets, strict=True)]

@@ -20,10 +20,11 @@ _SUMMARY_COLUMNS = (
 def comparison_csv(runs: Sequence[Compared]) -> bytes:
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow([*_INFO_COLUMNS, *_SUMMARY_COLUMNS])
+    writer.writerow([*_INFO_COLUMNS, *_SUMMARY_COLUMNS, "step"])
     for run in runs:
         values = [getattr(run.info, column) for column in _INFO_COLUMNS]
         values += [run.summary.get(column) for column in _SUMMARY_COLUMNS]
+        values.append(run.checkpoint.step if run.checkpoint else None)
         writer.writerow(_cell(value) for value in values)
     return text.getvalue().encode()
 

@@ -9,7 +9,7 @@ from reslens.core.files import PAGE
 from reslens.storage.records import StoredRun
 from reslens.tasks.analysis.results import Analysis
 from reslens.tasks.methods.registry import method_of
-from reslens.tasks.report.compared import Compared
+from reslens.tasks.report.compared import Compared, with_checkpoints
 from reslens.tasks.report.comparison_csv import comparison_csv
 from reslens.tasks.report.figures.canvas import render
 from reslens.tasks.report.figures.comparison_figure import comparison
@@ -48,7 +48,7 @@ def generation_report(run: StoredRun) -> dict[str, bytes]:
 
 def comparison_report(runs: Sequence[Compared]) -> dict[str, bytes]:
     """A table, a figure and a page of several runs."""
-    runs = [replace(run, info=for_sharing(run.info)) for run in runs]
+    runs = [replace(run, info=for_sharing(run.info)) for run in with_checkpoints(runs)]
     figures = render("comparison", comparison, runs)
     return {PAGE: comparison_page(runs, figures), "comparison.csv": comparison_csv(runs), **figures}
 

@@ -13,6 +13,7 @@ from reslens.tasks.data.source import BUILT_IN
 MISSING = "–"
 PARTIAL_CHARACTER = "⟨part⟩"  # stands for bytes that are not a whole character
 _HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+")
+_AT_REVISION = re.compile(r"(?:\w[\w.-]*/)?(?P<short>[\w.-]+@(?:refs/\w+/)?[\w.-]+)")
 _FILE_ENDING = re.compile(r"\.[a-zA-Z]\w*$")
 _NOTE_LENGTH = 40  # about that of an excerpt's note, so that cutting never makes a text longer
 _MAX_SETTING = 20_000  # characters
@@ -114,6 +115,8 @@ def token_label(text: str | None) -> str:
 
 def last_part(name: str) -> str:
     """Of a hub id, or of a path on any system."""
+    if on_hub := _AT_REVISION.fullmatch(name):
+        return on_hub["short"]
     return name.replace("\\", "/").rstrip("/").rpartition("/")[2] or name
 
 
@@ -126,7 +129,7 @@ def short_names(names: Sequence[str]) -> list[str]:
 def shareable(name: str) -> str:
     """A hub id whole, and of a path only its last part."""
     is_local = _FILE_ENDING.search(name) or os.path.lexists(name)
-    if _HUB_ID.fullmatch(name) and not is_local:
+    if (_HUB_ID.fullmatch(name) or _AT_REVISION.fullmatch(name)) and not is_local:
         return name
     if name not in BUILT_IN and last_part(name) in BUILT_IN:
         return f"./{last_part(name)}"  # or it would name the built-in data set

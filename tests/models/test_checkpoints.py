@@ -14,10 +14,12 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
 
 from reslens import InputError, Lens, ReslensError
+from reslens.core.options import Options
 from reslens.tasks.models.adapters import files_of
 from reslens.tasks.models.facts import ModelFacts, model_facts
 from reslens.tasks.models.loading import load_model, load_tokenizer
 from reslens.tasks.models.model_files import locate_model
+from reslens.workflows.sweep import Sweep, check_jobs
 from tests.tiny import save_tiny, tiny_image_model, tiny_model, tiny_tokenizer
 from tests.twin import assert_layers_match, greedy, twin_trace
 
@@ -59,11 +61,11 @@ def publish(tmp_path, monkeypatch):
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
 
-    def put(folder, name, commit):
+    def put(folder, name, commit, branch="main"):
         repository = tmp_path / "hub" / f"models--{name.replace('/', '--')}"
         shutil.copytree(folder, repository / "snapshots" / commit)
         (repository / "refs").mkdir(exist_ok=True)
-        (repository / "refs" / "main").write_text(commit)
+        (repository / "refs" / branch).write_text(commit)
 
     return put
 
@@ -115,6 +117,26 @@ def test_an_adapter_on_the_hub_is_read_and_its_revision_pins_its_base(base, publ
     publish(save_tiny(tmp_path / "newer", "llama", seed=5), "owner/base", "c" * 40)
     assert locate_model("owner/adapter").revision == "a" * 40 + "+" + "c" * 40
     assert_read_as(model, Lens("owner/adapter", revision=first))
+
+
+def test_a_name_may_hold_its_revision_and_the_runs_command_pins_the_commit(base, publish, tmp_path):
+    publish(base, "owner/base", "b" * 40, "step1")
+    publish(save_tiny(tmp_path / "later", "llama", seed=5), "owner/base", "c" * 40, "step2")
+    rows = [{"prompt": "the cat", "answer": "sat"}]
+    sweep = Sweep("score", ["owner/base@step1", "owner/base@step2"], [rows], Options())
+    first, second = (job.info for job in check_jobs(sweep))
+    assert (first.model_revision, second.model_revision) == ("b" * 40, "c" * 40)
+    assert f"--model owner/base@step1 --dataset dataset --revision {'b' * 40}" in first.command
+    assert locate_model("owner/base@step2", "b" * 40).revision == "b" * 40
+    assert_read_as(tiny_model("llama"), Lens("owner/base@step1"))
+    refusals = [
+        ("owner/base@step1", "step2", "leave out --revision"),
+        ("owner/base@", None, "lacks a revision"),
+        (f"{base}@step1", None, "is a folder"),
+    ]
+    for model, revision, cause in refusals:
+        with pytest.raises(InputError, match=cause):
+            locate_model(model, revision)
 
 
 def test_an_adapters_own_tokenizer_wins(base, tmp_path):

@@ -51,6 +51,14 @@ _STYLE: dict[Any, Any] = {
 }
 
 
+class NotebookFigure(Figure):
+    def _repr_png_(self) -> bytes:
+        """A notebook shows a plain Figure only once pyplot has been used."""
+        png = io.BytesIO()
+        self.savefig(png, format="png", dpi=130)
+        return png.getvalue()
+
+
 @contextmanager
 def _styled() -> Iterator[None]:
     """Our style on matplotlib's defaults. The user's own settings return afterwards."""

@@ -13,6 +13,7 @@ from matplotlib.ticker import MaxNLocator
 from reslens.tasks.report.compared import Compared, count_models, have_one_size, run_labels
 from reslens.tasks.report.figures import fonts
 from reslens.tasks.report.figures.canvas import QUARTERS, label, log_axis, note, panels, place
+from reslens.tasks.report.figures.checkpoint_figure import by_step
 from reslens.tasks.report.palette import MUTED, SERIES
 from reslens.tasks.report.signal_metrics import auc_by_layer
 
@@ -35,6 +36,8 @@ class RunStyle(TypedDict):
 
 def comparison(runs: Sequence[Compared]) -> Figure:
     """Runs of one size, as of one model on several data sets, get a row each."""
+    if any(run.checkpoint for run in runs):
+        return by_step(runs)
     styles = _styles(runs)
     if have_one_size(runs):
         figure, last_panel = _in_rows(runs, styles)
@@ -134,7 +137,8 @@ def _draw_by_size(
         rising = sorted(points.values())
         sizes = [size for size, _ in rising]
         values = [value for _, value in rising]
-        axes.plot(sizes, values, color=MUTED, ls=styles[min(points)]["linestyle"], lw=0.6)
+        if len(set(sizes)) == len(sizes):  # or a line would pass between runs of one size
+            axes.plot(sizes, values, color=MUTED, ls=styles[min(points)]["linestyle"], lw=0.6)
         all_sizes += sizes
     log_axis(axes, min(all_sizes) / 1.4, max(all_sizes) * 1.4)
     axes.set_ylim(top=min(1.0, axes.get_ylim()[1] + 0.03))

@@ -1,6 +1,5 @@
 """An inspected text by position and layer."""
 
-import io
 import math
 
 import numpy as np
@@ -14,7 +13,7 @@ from numpy.typing import NDArray
 from reslens.tasks.lens.positions import Grid
 from reslens.tasks.report.cells import Shading, colours, label_of, summary, tracked_labels
 from reslens.tasks.report.figures import fonts
-from reslens.tasks.report.figures.canvas import heading, label, layer_axis, place
+from reslens.tasks.report.figures.canvas import NotebookFigure, heading, label, layer_axis, place
 from reslens.tasks.report.palette import BANDS, MUTED, SERIES
 
 MAX_LABELLED_ROWS = 60  # with more, a cell has no room for its token
@@ -30,14 +29,6 @@ _TRACKS_HEIGHT = 2.3
 _DASHES = ("-", "--", "-.", ":")
 
 
-class _NotebookFigure(Figure):
-    def _repr_png_(self) -> bytes:
-        """A notebook shows a plain Figure only once pyplot has been used."""
-        png = io.BytesIO()
-        self.savefig(png, format="png", dpi=130)
-        return png.getvalue()
-
-
 def grid_figure(grid: Grid, shading: Shading, rows: range) -> Figure:
     """The text reads downwards. Below it, the tracked words after the last of `rows`."""
     n_columns = grid.n_layers + 1
@@ -50,7 +41,7 @@ def grid_figure(grid: Grid, shading: Shading, rows: range) -> Figure:
         title = f"{shading.title}, after each token"
         width, height = _NARROWEST_GRID, _UNLABELLED_GRID_HEIGHT
     tracks_height = _TRACKS_HEIGHT if grid.tracked else 0
-    figure = _NotebookFigure((_LEFT + width + 0.15, _TOP + height + _LEGEND_HEIGHT + tracks_height))
+    figure = NotebookFigure((_LEFT + width + 0.15, _TOP + height + _LEGEND_HEIGHT + tracks_height))
     heading(figure, title, summary(grid, rows))
 
     axes = place(figure, _LEFT, tracks_height + _LEGEND_HEIGHT, width, height)

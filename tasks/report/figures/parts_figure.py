@@ -1,7 +1,5 @@
 """What each layer's attention and MLP add to the tracked words' logits."""
 
-import io
-
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -12,7 +10,7 @@ from reslens.tasks.lens.parts import Attribution, LogitParts
 from reslens.tasks.lens.positions import Grid
 from reslens.tasks.report.cells import label_of, tracked_labels
 from reslens.tasks.report.figures import fonts
-from reslens.tasks.report.figures.canvas import heading, label, place
+from reslens.tasks.report.figures.canvas import NotebookFigure, heading, label, place
 from reslens.tasks.report.palette import MUTED, SERIES
 from reslens.tasks.report.wording import short_names
 
@@ -22,18 +20,10 @@ _BAR = 0.38  # of a layer
 _ATTENTION, _MLP = SERIES[0], SERIES[4]  # dark and light, so they also differ in grey
 
 
-class _PartsFigure(Figure):
-    def _repr_png_(self) -> bytes:
-        """A notebook shows a plain Figure only once pyplot has been used."""
-        png = io.BytesIO()
-        self.savefig(png, format="png", dpi=130)
-        return png.getvalue()
-
-
 def parts_figure(grid: Grid, attribution: Attribution, position: int) -> Figure:
     """A row for each word: the parts of its logit, and of its centred logit."""
     names = tracked_labels(grid)[:MOST_WORDS]
-    figure = _PartsFigure((_WIDTH, _HEADING + _ROW * len(names)))
+    figure = NotebookFigure((_WIDTH, _HEADING + _ROW * len(names)))
     (model,) = short_names([grid.model])
     after = label_of(grid, grid.token_ids[position]).strip()
     subtitle = f"{model}, after “{after}” at position {position}. "

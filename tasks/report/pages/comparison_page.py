@@ -9,10 +9,12 @@ from reslens.tasks.methods.registry import method_of
 from reslens.tasks.report.compared import (
     Compared,
     count_models,
+    courses_of,
     differing_settings,
     have_one_size,
     run_labels,
 )
+from reslens.tasks.report.figures.checkpoint_figure import MAX_MAPS, mapped_courses
 from reslens.tasks.report.pages.document import page
 from reslens.tasks.report.pages.explanations import describe_task
 
@@ -24,6 +26,11 @@ class LabelledRun(NamedTuple):
 
 def comparison_page(runs: Sequence[Compared], figures: Mapping[str, bytes]) -> bytes:
     entries = [LabelledRun(label, run) for label, run in zip(run_labels(runs), runs, strict=True)]
+    courses = courses_of(runs)
+    if courses:
+        in_order = [run for course in courses for run in course.runs]
+        places = {run.info.run_id: place for place, run in enumerate(in_order)}
+        entries.sort(key=lambda entry: places.get(entry.run.info.run_id, len(places)))
     with_auc = [entry for entry in entries if entry.run.summary["auc"] is not None]
     return page(
         "comparison.html",
@@ -36,6 +43,10 @@ def comparison_page(runs: Sequence[Compared], figures: Mapping[str, bytes]) -> b
         n_datasets=len({run.data_identity for run in runs}),
         differing_settings=differing_settings(runs),
         one_size=have_one_size(runs),
+        n_checkpoints=count_models([run for run in runs if run.checkpoint]),
+        any_without_step=not all(run.checkpoint for run in runs),
+        n_mapped=len(mapped_courses(runs)),
+        max_maps=MAX_MAPS,
         any_probe=any(run.summary["probe_outcome"] for run in runs),
         any_user_signal=any(run.summary.get("evaluated") for run in runs),
         tasks=_labels_by_sentence(entries, describe_task),

@@ -1,0 +1,184 @@
+"""Checkpoints against their training step: accuracy, AUC and gain, and AUC by layer and step."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import FixedLocator, MaxNLocator, NullLocator
+
+from reslens.tasks.report.compared import Compared, Course, courses_of, run_labels
+from reslens.tasks.report.figures import fonts
+from reslens.tasks.report.figures.canvas import QUARTERS, label, note, place
+from reslens.tasks.report.palette import MUTED, SERIES
+from reslens.tasks.report.signal_metrics import auc_by_layer
+from reslens.tasks.report.wording import size_label
+
+MAX_MAPS = 6
+_COLUMNS = 3
+_WIDTH, _ROW, _LEGEND_LINE = 9.0, 2.8, 0.16  # inches
+_COLOUR_BAR = 0.7  # inches
+_MARKERS = "osD^vPXp*<>"
+_WIDEST_LINEAR_STEPS = 30  # the last step over the first that is not 0
+_MAX_STEP_LABELS = 6  # in a panel of a third of the width
+_NO_AUC = "#9aa1a9"
+# White at chance, and in hues that colour-blind readers tell apart.
+_AUC_COLOURS = colormaps["RdBu"].with_extremes(bad=_NO_AUC)
+
+
+@dataclass(frozen=True)
+class _Line:
+    """A course, or a model that names no step and is drawn level."""
+
+    name: str
+    runs: Sequence[Compared]
+    steps: Sequence[int] | None
+    colour: str
+    marker: str
+
+
+def mapped_courses(runs: Sequence[Compared]) -> list[Course]:
+    """Those that have an AUC at more layers than the last."""
+    return [
+        course
+        for course in courses_of(runs)
+        if any(len(auc_by_layer(run.metrics, "cross_entropy").layers) > 1 for run in course.runs)
+    ]
+
+
+def by_step(runs: Sequence[Compared]) -> Figure:
+    lines, mapped = _lines(runs), mapped_courses(runs)[:MAX_MAPS]
+    legend_height = _LEGEND_LINE * math.ceil(len(lines) / _COLUMNS) + 0.1 if len(lines) > 1 else 0
+    maps_height = _ROW * math.ceil(len(mapped) / _COLUMNS)
+    figure = Figure((_WIDTH, _ROW + legend_height + maps_height))
+    bottom = maps_height + legend_height + 0.46
+    accuracy, auc, gain = (
+        place(figure, 3 * column + 0.62, bottom, 2.2, _ROW - 0.76) for column in range(_COLUMNS)
+    )
+
+    label(accuracy, "Accuracy", "Training step", "Share correct")
+    if _draw_by_step(accuracy, lines, "accuracy", if_none="No run has an accuracy"):
+        accuracy.set_ylim(0, min(1, accuracy.get_ylim()[1] * 1.05))
+        accuracy.yaxis.set_major_formatter(lambda share, _: f"{100 * share:.3g}%")
+    label(auc, "Final-layer AUC", "Training step", "AUC, with 95% interval")
+    if _draw_by_step(auc, lines, "auc", if_none="No run has an AUC"):
+        auc.axhline(0.5, color=MUTED, lw=0.5)
+    label(gain, "Gain from the layers", "Training step", "AUC over the control's")
+    if _draw_by_step(gain, lines, "gain", if_none="No run has a verdict"):
+        gain.axhline(0, color=MUTED, lw=0.5)
+
+    if len(lines) > 1:
+        _draw_legend(figure, lines, maps_height)
+    _draw_maps(figure, mapped, maps_height)
+    return figure
+
+
+def _lines(runs: Sequence[Compared]) -> list[_Line]:
+    entries: list[tuple[str, Sequence[Compared], Sequence[int] | None]] = [
+        (course.name or "Checkpoints", course.runs, course.steps) for course in courses_of(runs)
+    ]
+    for name, run in zip(run_labels(runs), runs, strict=True):
+        if run.checkpoint is None:
+            entries.append((f"{name} (no step)", [run], None))
+    return [
+        _Line(*entry, SERIES[index % len(SERIES)], _MARKERS[index % len(_MARKERS)])
+        for index, entry in enumerate(entries)
+    ]
+
+
+def _draw_by_step(axes: Axes, lines: Sequence[_Line], measure: str, if_none: str) -> bool:
+    """Whether any run has the measure. A line breaks at one that lacks it."""
+    all_steps: list[int] = []
+    for line in lines:
+        values, low, high = (
+            np.array([run.summary.get(key) for run in line.runs], np.float64)
+            for key in (measure, f"{measure}_low", f"{measure}_high")
+        )
+        all_steps += line.steps or ()
+        if np.isnan(values).all():
+            continue
+        if line.steps is None:
+            axes.axhline(values[0], color=line.colour, ls="--", lw=1.1)
+        else:
+            axes.plot(line.steps, values, color=line.colour, marker=line.marker, ms=4, lw=1.1)
+            axes.vlines(line.steps, low, high, color=line.colour, lw=0.9)
+    if not axes.lines:
+        note(axes, if_none)
+        return False
+    _step_axis(axes, all_steps)
+    axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    return True
+
+
+def _step_axis(axes: Axes, steps: Sequence[int]) -> None:
+    """Steps that are saved at 0, 1, 2, 4 and so on get a logarithmic axis, with room for 0."""
+    first, last = min(step for step in steps if step), max(steps)
+    if last > _WIDEST_LINEAR_STEPS * first:
+        decades = range(math.floor(math.log10(first)), math.ceil(math.log10(last)) + 1)
+        axes.set_xscale("symlog", linthresh=10.0 ** decades[0], linscale=0.6)
+        axes.xaxis.set_major_locator(FixedLocator([0, *(10**power for power in decades)]))
+        axes.xaxis.set_minor_locator(NullLocator())
+        axes.set_xlim(first / 1.5 if min(steps) else -0.3 * 10 ** decades[0], last * 1.5)
+    else:
+        margin = 0.05 * (last - min(steps))
+        axes.set_xlim(min(steps) - margin, last + margin)
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
+    axes.xaxis.set_major_formatter(lambda step, _: _step_label(round(step)))
+
+
+def _step_label(step: int) -> str:
+    """Never rounded, since two checkpoints may lie close together."""
+    return size_label(step) if float(f"{step:.3g}") == step else f"{step:,}"
+
+
+def _draw_legend(figure: Figure, lines: Sequence[_Line], bottom: float) -> None:
+    keys = [
+        Line2D([], [], color=line.colour, lw=1.1, marker=line.marker, ms=4)
+        if line.steps
+        else Line2D([], [], color=line.colour, lw=1.1, ls="--")
+        for line in lines
+    ]
+    names = [fonts.fit(line.name, 7.5, _WIDTH / _COLUMNS - 0.7) for line in lines]
+    anchor = (0.5, bottom / figure.get_figheight())
+    figure.legend(
+        keys, names, loc="lower center", bbox_to_anchor=anchor, ncols=_COLUMNS, handlelength=3
+    )
+
+
+def _draw_maps(figure: Figure, courses: Sequence[Course], top: float) -> None:
+    if not courses:
+        return
+    n_columns = min(len(courses), _COLUMNS)
+    width = (_WIDTH - _COLOUR_BAR) / n_columns
+    for index, course in enumerate(courses):
+        row, column = divmod(index, n_columns)
+        bottom = top - _ROW * (row + 1) + 0.46
+        axes = place(figure, column * width + 0.62, bottom, width - 0.74, _ROW - 0.8)
+        title = f"AUC by layer: {course.name}" if course.name else "AUC by layer and step"
+        label(axes, fonts.fit(title, 9, width - 0.7), "Training step", "Layer")
+        _draw_map(axes, course, _MAX_STEP_LABELS * _COLUMNS // n_columns - 1)
+    bar = place(figure, _WIDTH - _COLOUR_BAR + 0.02, top - _ROW + 0.46, 0.1, _ROW - 0.8)
+    scale = ScalarMappable(Normalize(0, 1), _AUC_COLOURS)
+    figure.colorbar(scale, bar, ticks=QUARTERS, label="AUC of the cross-entropy")
+
+
+def _draw_map(axes: Axes, course: Course, max_labels: int) -> None:
+    """A column for each checkpoint, however far apart they are."""
+    n_layers = max(run.info.n_layers for run in course.runs)
+    aucs = np.full((n_layers + 1, len(course.runs)), np.nan)  # (layer, checkpoint)
+    for column, run in enumerate(course.runs):
+        curve = auc_by_layer(run.metrics, "cross_entropy")
+        aucs[curve.layers, column] = curve.auc
+    axes.imshow(
+        aucs, _AUC_COLOURS, vmin=0, vmax=1, origin="lower", aspect="auto", interpolation="none"
+    )
+    axes.grid(False)
+    labelled = range(0, len(course.steps), math.ceil(len(course.steps) / max_labels))
+    axes.set_xticks(labelled, [_step_label(course.steps[column]) for column in labelled])
+    axes.yaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 4, 5, 10]))
