@@ -65,6 +65,8 @@ def _run_lines(summary: dict[str, Any]) -> dict[str, str]:
         lines["replies"] += f", {summary['empty']:,} empty"
     if summary.get("accuracy") is not None:
         lines |= _finding_lines(summary)
+    if summary.get("sentences"):
+        lines |= _sentence_lines(summary["sentences"])
     if summary.get("detector"):
         lines["detector"] = _wrapped(summary["detector"]["message"])
     elif summary["flagged"] is not None:
@@ -88,6 +90,8 @@ def _finding_lines(summary: dict[str, Any]) -> dict[str, str]:
     lines["layers"] = _wrapped(summary["verdict"])
     if summary.get("probe_verdict"):
         lines["probe"] = _wrapped(summary["probe_verdict"])
+    if summary.get("attention_verdict"):
+        lines["attention"] = _wrapped(summary["attention_verdict"])
     for name, signal in (summary.get("evaluated") or {}).items():
         text = _wrapped(visible(f"{name}: AUC {_auc(signal)}. {signal['verdict']}"))
         lines["yours"] = f"{lines['yours']}{_NEXT_LINE}{text}" if "yours" in lines else text
@@ -97,6 +101,22 @@ def _finding_lines(summary: dict[str, Any]) -> dict[str, str]:
         f"{audit['conflicting_prompts']:,} with conflicting answers"
     )
     return lines
+
+
+def _sentence_lines(sentences: dict[str, Any]) -> dict[str, str]:
+    parts = []
+    if n_labelled := sentences["n_correct"] + sentences["n_wrong"]:
+        parts.append(f"{sentences['n_wrong']:,} of {n_labelled:,} are wrong.")
+    if sentences["auc"] is not None:
+        scorer = sentences["classifier"] or "the final layer's cross-entropy"
+        parts.append(f"AUC {_auc(sentences)}, by {scorer}.")
+    elif sentences["classifier"]:
+        parts.append(f"Each has an error_probability, by {sentences['classifier']}.")
+    if sentences["flagged"] is not None:
+        parts.append(f"{sentences['flagged']:,} are flagged.")
+    paragraphs = [" ".join(parts) or "They have scores. Labels or a --detector give probabilities."]
+    paragraphs += [verdict["text"] for verdict in sentences["verdicts"].values()]
+    return {"sentences": _NEXT_LINE.join(map(_wrapped, paragraphs))}
 
 
 def _auc(summary: dict[str, Any], label: str = "95% interval ") -> str:

@@ -11,9 +11,10 @@ from reslens.tasks.analysis.audit import audit
 from reslens.tasks.analysis.commonness import commonness_elsewhere
 from reslens.tasks.analysis.judging import (
     classifiers_to_fit,
-    judge_anew,
+    fit_classifiers,
     judge_user_scores,
     judgement_as_stored,
+    judgement_from,
 )
 from reslens.tasks.analysis.metrics import PROBABILITIES, Assessor, reliability, scores_table
 from reslens.tasks.analysis.promise import promise_kept
@@ -27,6 +28,7 @@ from reslens.tasks.analysis.results import (
     Floats,
     Quartiles,
 )
+from reslens.tasks.analysis.sentence_analysis import analyse_sentences
 from reslens.tasks.analysis.signals import MEANINGS, signals_of
 from reslens.tasks.analysis.stored import analysis_version, one_pass_scores, outdated, stored_scores
 from reslens.tasks.analysis.traces import Traces
@@ -45,39 +47,37 @@ def analyse(run: StoredRun, max_error: float | None = None) -> Analysis:
     A run that was analysed before keeps its scores and verdicts, whichever release made them.
     """
     traces = Traces.of_run(run.info, run.rows)
-    units = Units.of(traces)
+    units = Units.of_answers(traces)
     labels = Counter(run.rows.predictions["correct"].to_pylist())
     stored = stored_scores(run, traces)
 
     scores = signals_of(traces)
     every_answer = np.ones(len(traces), bool)
     scores["token_commonness"] = commonness_elsewhere(traces, units.groups, every_answer)
+    draws = None
     if _holds_its_analysis(run, units, labels, stored):
         scores = {name: stored.get(name, score) for name, score in scores.items()}
         judgement = judgement_as_stored(units, stored, run.summary)
         version, notes = analysis_version(run.summary), outdated(run.info, run.summary)
     else:
-        judgement = judge_anew(units)
+        draws = fit_classifiers(units)
+        judgement = judgement_from(draws[0], units)
         version, notes = ANALYSIS_VERSION, []
         if run.summary.get("gain") is not None and "control_auc" not in run.summary:
             notes.append(_FITTED_ANEW)
     scores |= judgement.probabilities
+
+    sentences = None
+    if units.sentences:
+        sentences = analyse_sentences(run, units, draws)
+    elif len(run.rows.sentences):  # these answers were fitted whole, so their sentences were not
+        sentences = analyse_sentences(run, units.through_sentences(), None)
 
     detections = run.detections.filter(pc.field("position").is_null())
     if len(detections):
         scores["detector"] = traces.aligned(detections, "error_probability")
     user_scores = {name: score for name, score in stored.items() if name not in MEANINGS}
     scores |= user_scores
-
-    one_pass = one_pass_scores(run.summary)
-    assessor = Assessor(units, one_pass)
-    evaluated = judge_user_scores(
-        units,
-        user_scores,
-        assessor,
-        run.summary.get("evaluated") or {},
-        judgement.layers.auc_without,
-    )
 
     rankings, reliabilities = {}, {}
     for name, score in scores.items():
@@ -88,6 +88,13 @@ def analyse(run: StoredRun, max_error: float | None = None) -> Analysis:
             rankings[name] = Ranking.of(wrong, score[measured])
             if name in PROBABILITIES:
                 reliabilities[name] = reliability(wrong, score[measured])
+
+    one_pass = one_pass_scores(run.summary)
+    assessor = Assessor(units, one_pass)
+    control_auc = rankings["control"].auc if "control" in rankings else None
+    evaluated = judge_user_scores(
+        units, user_scores, assessor, run.summary.get("evaluated") or {}, control_auc
+    )
 
     promise = None
     if len(detections) and units.labelled.any():
@@ -101,13 +108,13 @@ def analyse(run: StoredRun, max_error: float | None = None) -> Analysis:
         skipped=run.rows.skipped.num_rows,
         labels=labels,
         metrics=assessor.table(scores),
-        scores=scores_table(traces.example_ids, scores),
+        scores=scores_table(traces, scores),
         examples=AnswerScores(
             example_id=traces.example_ids,
             labelled=units.labelled,
             wrong=units.wrong,
             final_score=scores["cross_entropy"],
-            settling_depth=scores["settling_depth"],
+            settling_depth=scores.get("settling_depth", np.full(len(traces), np.nan)),
             baseline=scores.get("baseline"),
             trajectory=scores.get("trajectory"),
             scores=scores,
@@ -127,6 +134,9 @@ def analyse(run: StoredRun, max_error: float | None = None) -> Analysis:
         interval_note=assessor.bootstrap.note() if assessor.bootstrap else None,
         one_pass_scores=one_pass,
         version=version,
+        attention_verdict=judgement.attention,
+        sentences=sentences,
+        inner_layers=traces.inner_layers,
         notes=tuple(notes),
     )
 
@@ -143,7 +153,8 @@ def _holds_its_analysis(
 
 def _bands(cross_entropy: Floats, units: Units) -> Bands:
     """`cross_entropy` is (unit, layer)."""
-    has_values = np.isfinite(cross_entropy).all(axis=1)
+    stored_layers = slice(None) if units.traces.inner_layers else slice(-1, None)
+    has_values = np.isfinite(cross_entropy[:, stored_layers]).all(axis=1)
 
     def quartiles(of_class: Bools) -> Quartiles | None:
         values = cross_entropy[of_class & has_values]

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from reslens.tasks.analysis.results import Floats
-from reslens.tasks.analysis.signals import MEASURES, SIGNALS
+from reslens.tasks.analysis.results import Bools, Floats
+from reslens.tasks.analysis.signals import MEASURES, SIGNALS, context_gain, non_entailment
 from reslens.tasks.analysis.traces import Traces
 
 Features = dict[str, NDArray[np.floating[Any]]]  # by name, each (unit,)
@@ -17,6 +17,9 @@ def features_of(traces: Traces) -> dict[str, Features]:
     return {
         "baseline": _final_layer(traces) | _signals_feeding("baseline", traces),
         "control": _emitted_tokens(traces),
+        "words": _place(traces) | _word_overlap(traces),
+        "without_context": _without_context(traces),
+        "entailment": _entailment(traces),
         "trajectory": _signals_feeding("trajectory", traces) | _every_layer(traces),
     }
 
@@ -26,7 +29,7 @@ def _final_layer(traces: Traces) -> Features:
     # last, would be credited with what is only a better fit to the last.
     features = {}
     for column in ("cross_entropy", "entropy"):
-        final = np.maximum(traces.by_layer(column)[:, -1], 0)
+        final = np.maximum(traces.at_final_layer(column), 0)
         features[f"final_{column}"] = _as_feature(traces.mean(final))
         features[f"final_log_{column}"] = _as_feature(traces.mean(np.log(final + 1e-3)))
     return features
@@ -36,7 +39,7 @@ def _emitted_tokens(traces: Traces) -> Features:
     # A given or chosen answer need not be on top, and a long one is mostly decided by its first
     # token. Layers would be credited with telling what the final one knows of these.
     cross_entropy = np.maximum(traces.by_token("cross_entropy"), 0)
-    rank = traces.by_layer("rank")[:, -1]
+    rank = traces.at_final_layer("rank")
     return {
         "final_log_rank": _as_feature(traces.mean(np.log(rank))),
         "final_on_top": _as_feature(traces.mean((rank == 1).astype(np.float64))),
@@ -46,11 +49,62 @@ def _emitted_tokens(traces: Traces) -> Features:
     }
 
 
+def _place(traces: Traces) -> Features:
+    """Where a sentence stands in its answer."""
+    if traces.sentences is None:
+        return {}
+    answer = traces.answer_of_unit
+    n_before = np.arange(len(traces)) - np.searchsorted(answer, answer)
+    n_sentences = np.bincount(answer)[answer]
+    return {
+        "log_sentences_before": _as_feature(np.log1p(n_before)),
+        "share_of_sentences_before": _as_feature(n_before / n_sentences),
+        "is_first_sentence": _as_feature(n_before == 0),
+        "is_last_sentence": _as_feature(n_before == n_sentences - 1),
+    }
+
+
+def _word_overlap(traces: Traces) -> Features:
+    # On several scales, or attention would be credited with a better fit to the same counts.
+    if not traces.has("predictions.context"):
+        return {}
+    features = {}
+    for measure, values in traces.novelty.items():
+        features[measure] = _as_feature(values)
+        features[f"{measure}_root"] = _as_feature(np.sqrt(values))
+    return features
+
+
+def _without_context(traces: Traces) -> Features:
+    if not traces.has("tokens.cross_entropy_without_context"):
+        return {}
+    gain = context_gain(traces)
+    kl = np.maximum(traces.by_token("context_kl"), 0)
+    return {
+        "context_gain": _as_feature(traces.mean(gain)),
+        "context_gain_least": _as_feature(-traces.max(-gain)),
+        "context_gain_under_0": _as_feature(traces.mean((gain < 0).astype(np.float64))),
+        "context_gain_over_2": _as_feature(traces.mean((gain > 2).astype(np.float64))),
+        "context_kl": _as_feature(traces.mean(kl)),
+        "context_log_kl": _as_feature(traces.mean(np.log(kl + 1e-3))),
+    }
+
+
+def _entailment(traces: Traces) -> Features:
+    if not traces.has("sentences.non_entailment"):
+        return {}
+    probability = np.clip(np.nan_to_num(non_entailment(traces), nan=0.5), 1e-4, 1 - 1e-4)
+    return {
+        "non_entailment": _as_feature(probability),
+        "non_entailment_log_odds": _as_feature(np.log(probability / (1 - probability))),
+    }
+
+
 def _signals_feeding(feature_set: str, traces: Traces) -> Features:
     return {
         name: _as_feature(signal.score(traces))
         for name, signal in SIGNALS.items()
-        if signal.feeds == feature_set and traces.has(signal.needs)
+        if signal.feeds == feature_set and signal.applies_to(traces)
     }
 
 
@@ -67,5 +121,5 @@ def _every_layer(traces: Traces) -> Features:
     return features
 
 
-def _as_feature(values: Floats) -> NDArray[np.floating[Any]]:
+def _as_feature(values: Floats | Bools) -> NDArray[np.floating[Any]]:
     return np.where(np.isfinite(values), values, 0).astype(np.float32)

@@ -9,16 +9,23 @@ import numpy as np
 from scipy.special import ndtri
 
 from reslens.tasks.analysis.classifiers import CLASSIFIERS, CONTROL, Classifier
-from reslens.tasks.analysis.cross_validation import cross_validate
+from reslens.tasks.analysis.cross_validation import (
+    Probabilities,
+    cross_validate,
+    cross_validate_with_sentences,
+)
 from reslens.tasks.analysis.metrics import Assessor, MetricsRow
 from reslens.tasks.analysis.results import Floats, Verdict
 from reslens.tasks.analysis.units import Units
 from reslens.tasks.analysis.verdict import (
+    ATTENTION,
     LAYERS,
     LAYERS_WITHOUT_CONTROL,
     STATES,
     Contrast,
+    Terms,
     judge,
+    lack_of_labels,
     obstacle,
     worded,
 )
@@ -26,32 +33,41 @@ from reslens.tasks.analysis.verdict import (
 
 @dataclass(frozen=True)
 class Judgement:
-    probabilities: dict[str, Floats]  # by classifier: out of fold, the mean over the draws
+    probabilities: Probabilities  # out of fold, the mean over the draws
     layers: Verdict
     layers_without_control: Verdict
     states: Verdict | None
+    attention: Verdict | None
 
 
 def classifiers_to_fit(units: Units) -> dict[str, Classifier]:
-    if obstacle(units, LAYERS_WITHOUT_CONTROL):
+    """A few long answers may hold enough labelled sentences."""
+    measured = [units, units.fitted.with_own_labels()]
+    if all(lack_of_labels(level, "classifiers") for level in measured):
         return {}
     return {name: entry for name, entry in CLASSIFIERS.items() if units.supports(entry)}
 
 
-def judge_anew(units: Units) -> Judgement:
+def fit_classifiers(units: Units) -> tuple[Probabilities, Probabilities]:
+    """(draw, unit) and (draw, sentence), for all that the run supports."""
     classifiers = classifiers_to_fit(units)
-    draws = cross_validate(units, classifiers) if classifiers else {}
+    return cross_validate_with_sentences(units, classifiers) if classifiers else ({}, {})
 
-    def verdict_on(contrast: Contrast) -> Verdict:
-        return obstacle(units, contrast) or judge(
-            units, draws[contrast.plainer], draws[contrast.richer], contrast.subject
-        )
 
+def verdict_from(draws: Probabilities, units: Units, contrast: Contrast) -> Verdict:
+    return obstacle(units, contrast) or judge(
+        units, draws[contrast.plainer], draws[contrast.richer], contrast.subject
+    )
+
+
+def judgement_from(draws: Probabilities, units: Units) -> Judgement:
+    has_attention = units.fitted.attention is not None
     return Judgement(
-        probabilities={name: draws[name].mean(axis=0) for name in classifiers},
-        layers=verdict_on(LAYERS),
-        layers_without_control=verdict_on(LAYERS_WITHOUT_CONTROL),
-        states=verdict_on(STATES) if units.states else None,
+        probabilities={name: of_draws.mean(axis=0) for name, of_draws in draws.items()},
+        layers=verdict_from(draws, units, LAYERS),
+        layers_without_control=verdict_from(draws, units, LAYERS_WITHOUT_CONTROL),
+        states=verdict_from(draws, units, STATES) if units.fitted.states else None,
+        attention=verdict_from(draws, units, ATTENTION) if has_attention else None,
     )
 
 
@@ -67,19 +83,25 @@ def judgement_as_stored(
             return blocked
         low, high = summary[f"{prefix}gain_low"], summary[f"{prefix}gain_high"]
         aucs = summary[auc_without], summary[auc_with]
-        verdict = worded(contrast.subject, *aucs, low, high, fold_draws)
+        verdict = worded(contrast.subject, *aucs, low, high, fold_draws, Terms.of(units))
         if f"{prefix}outcome" not in summary:
             return verdict
         outcome, text = summary[f"{prefix}outcome"], summary[f"{prefix}verdict"]
         return replace(verdict, outcome=outcome, text=text)  # a gain may have been withheld
 
+    states = attention = None
+    if units.fitted.states:
+        states = verdict_on(STATES, "probe_", "control_auc", "probe_auc")
+    if units.fitted.attention is not None:
+        attention = verdict_on(ATTENTION, "attention_", "control_auc", "attention_auc")
     return Judgement(
         probabilities={name: scores[name] for name in classifiers_to_fit(units)},
         layers=verdict_on(LAYERS, "", "control_auc", "control_trajectory_auc"),
         layers_without_control=verdict_on(
             LAYERS_WITHOUT_CONTROL, "baseline_", "baseline_auc", "trajectory_auc"
         ),
-        states=verdict_on(STATES, "probe_", "control_auc", "probe_auc") if units.states else None,
+        states=states,
+        attention=attention,
     )
 
 

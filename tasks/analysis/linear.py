@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from reslens.tasks.analysis.results import Floats
+from reslens.tasks.analysis.results import Floats, Ints
 
 Vectors = NDArray[np.float16]  # (unit, width)
 
@@ -37,6 +37,15 @@ class Probe:
 
     weights: Floats  # (width,)
     offset: float
+
+
+def pooled(log_odds: Floats, answer_of_sentence: Ints, n_answers: int) -> Floats:
+    """(answer,) from its sentences' log-odds: 1 - Π(1 - p), on the scale log(-log(1 - that)).
+
+    An answer is wrong if any sentence is. On this scale long answers do not all round to 1.
+    """
+    hazard = np.bincount(answer_of_sentence, np.logaddexp(0, log_odds), minlength=n_answers)
+    return np.asarray(np.log(hazard + 1e-12))
 
 
 def widened(vectors: Vectors) -> NDArray[np.float32]:

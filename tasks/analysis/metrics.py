@@ -1,22 +1,24 @@
-"""The `metrics` and `scores` tables: each signal's worth, and its value for each answer."""
+"""The `metrics` and `scores` tables: each signal's worth, and its value for each unit."""
 
+import math
 from collections.abc import Collection
 from dataclasses import asdict, dataclass
 
 import numpy as np
 import pyarrow as pa
 
-from reslens.storage.records import METRICS, SCORES, table_of
+from reslens.storage.records import METRICS, SCORES, SENTENCE_SCORES, table_of
 from reslens.tasks.analysis.bootstrap import Bootstrap, bootstrap_of
 from reslens.tasks.analysis.classifiers import CLASSIFIERS
 from reslens.tasks.analysis.ranking import Ranking
-from reslens.tasks.analysis.results import Bools, Floats, Ints, Reliability
+from reslens.tasks.analysis.results import Bools, Floats, Reliability
 from reslens.tasks.analysis.signals import MEANINGS, MEASURES, SIGNALS
 from reslens.tasks.analysis.traces import Traces
 from reslens.tasks.analysis.units import Units, groups_as_stored
 
 RELIABILITY_BINS = 10
 PROBABILITIES = (*CLASSIFIERS, "detector")  # the signals that are probabilities of error
+_PASSES_OF_CONTROL = ("negative_context_gain", "non_entailment")  # the signals that they give
 
 
 @dataclass
@@ -61,6 +63,8 @@ class Assessor:
             if traces.has(f"layers.{column}"):
                 for layer, score in enumerate(traces.mean(traces.by_layer(column)).T):
                     rows.append(self.row(column, score, layer))
+            elif column in scores:
+                rows.append(self.row(column, scores[column], traces.n_layers))
         one_token_each = traces.rows.tokens.num_rows == len(traces)
         for name, score in scores.items():
             says_nothing_new = one_token_each and name in SIGNALS and SIGNALS[name].many_tokens
@@ -95,13 +99,27 @@ class Assessor:
     def _counts(self, name: str, layer: int | None, measured: Bools) -> MetricsRow:
         wrong = self._units.wrong[measured]
         row = MetricsRow(name, layer, n_correct=int((~wrong).sum()), n_wrong=int(wrong.sum()))
-        if measured.any() and (name in MEANINGS or name in self._one_pass_scores):
-            tokens = self._one_pass
-            extra_tokens = SIGNALS[name].extra_tokens if name in SIGNALS else None
-            if extra_tokens:
-                tokens = tokens + extra_tokens(self._units.traces)
-            row.cost = float(tokens[measured].mean())
+        if measured.any():
+            row.cost = self._cost(name, measured)
         return row
+
+    def _cost(self, name: str, measured: Bools) -> float | None:
+        """None where it is unknown, and for sentences, which share their answer's pass."""
+        traces = self._units.traces
+        if traces.sentences is not None or not (name in MEANINGS or name in self._one_pass_scores):
+            return None
+        if name in CLASSIFIERS and "without_context" in CLASSIFIERS[name].feature_sets:
+            signals = [
+                signal for signal in _PASSES_OF_CONTROL if SIGNALS[signal].applies_to(traces)
+            ]
+        else:
+            signals = [name] if name in SIGNALS else []
+        tokens = self._one_pass
+        for signal in signals:
+            if extra_tokens := SIGNALS[signal].extra_tokens:
+                tokens = tokens + extra_tokens(traces)
+        cost = float(tokens[measured].mean())
+        return None if math.isnan(cost) else cost
 
 
 def _tokens_of_one_pass(traces: Traces) -> Floats:
@@ -113,11 +131,15 @@ def _tokens_of_one_pass(traces: Traces) -> Floats:
     return np.asarray(traces.prompt_tokens + np.fmax(traces.by_answer("n_tokens"), of_choices))
 
 
-def scores_table(example_ids: Ints, scores: dict[str, Floats]) -> pa.Table:
-    values = np.array(list(scores.values()))  # (signal, answer)
-    signal, answer = np.nonzero(~np.isnan(values))
+def scores_table(traces: Traces, scores: dict[str, Floats]) -> pa.Table:
+    """Rows of `scores`, or of `sentence_scores` for sentences."""
+    values = np.array(list(scores.values()))  # (signal, unit)
+    signal, unit = np.nonzero(~np.isnan(values))
     names = pa.array(list(scores)).take(signal)
-    return pa.table([example_ids[answer], names, values[signal, answer]], schema=SCORES)
+    if traces.sentences is None:
+        return pa.table([traces.example_ids[unit], names, values[signal, unit]], schema=SCORES)
+    keys = traces.sentences.select(["example_id", "sentence"]).take(unit).columns
+    return pa.table([*keys, names, values[signal, unit]], schema=SENTENCE_SCORES).drop_null()
 
 
 def reliability(wrong: Bools, probability: Floats) -> Reliability:

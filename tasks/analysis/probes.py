@@ -16,6 +16,8 @@ from reslens.tasks.analysis.results import Bools, Floats, Ints
 from reslens.tasks.analysis.traces import Traces
 
 PENALTY = 3_000.0
+ATTENTION_PENALTY = 1_000.0
+SENTENCE_STATE_PENALTY = 20_000.0
 MAX_NUMBERS = 2**25  # of the vectors that one fit reads: 4,096 units at width 8,192
 _COLUMNS_AT_ONCE = 512
 
@@ -59,16 +61,17 @@ class InnerFolds:
         share_wrong = (wrong[:, None] & in_fit).sum(axis=0) / np.maximum(in_fit.sum(axis=0), 1)
         return InnerFolds(rows, fold, in_fit, np.where(in_fit, wrong[:, None] - share_wrong, 0))
 
-    def error_rate(self, shares: sparse.csr_array) -> Floats:
+    def error_rate(self, shares: sparse.csr_array) -> tuple[Floats, Floats]:
         """How much more often than others a unit's tokens were wrong: a probe on their ids.
 
         It learns what sets one token apart, which a probe with fewer numbers than tokens cannot.
+        Returns the mean of the inner folds' rates for each id, and every unit's feature.
         """
         in_training = shares[self.rows].T  # (id, row)
         rates = in_training @ self.residuals / (in_training @ self.in_fit + 1)  # (id, fold)
-        return self._feature(shares @ rates)
+        return rates.mean(axis=1), self._feature(shares @ rates)
 
-    def probe(self, vectors: Vectors) -> tuple[Probe, Floats]:
+    def probe(self, vectors: Vectors, penalty: float = PENALTY) -> tuple[Probe, Floats]:
         """The mean of the inner folds' fits, and every unit's feature."""
         width = vectors.shape[1]
         max_rows = MAX_NUMBERS // width
@@ -82,7 +85,7 @@ class InnerFolds:
         for fold, in_fit in enumerate(self.in_fit[:max_rows].T):
             if in_fit.any():
                 residuals = self.residuals[:max_rows][in_fit, fold].astype(np.float32)
-                fitted = ridge_regression(inputs[in_fit], residuals, PENALTY, solver="cholesky")
+                fitted = ridge_regression(inputs[in_fit], residuals, penalty, solver="cholesky")
                 weights[:, fold] = fitted * scale
         offsets = -mean.astype(np.float64) @ weights
         probe = Probe(weights.mean(axis=1), float(offsets.mean()))

@@ -20,7 +20,7 @@ Bools = NDArray[np.bool_]
 # 1 drew the folds once, and weighed samples by their probability given their own thought.
 ANALYSIS_VERSION = 2
 
-Outcome = Literal["gain", "no_evidence", "loss", "too_few", "no_control", "unlabelled"]
+Outcome = Literal["gain", "no_evidence", "loss", "too_few", "no_control", "no_layers", "unlabelled"]
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class AnswerScores:
     labelled: Bools
     wrong: Bools  # false without a label
     final_score: Floats  # final-layer cross-entropy, the mean over the answer's tokens
-    settling_depth: Floats  # likewise the mean
+    settling_depth: Floats  # likewise the mean; NaN without the inner layers
     baseline: Floats | None  # out-of-fold probability of error; None with too few examples
     trajectory: Floats | None
     scores: dict[str, Floats]  # by signal; NaN for an answer that lacks one
@@ -39,15 +39,15 @@ class AnswerScores:
 
 @dataclass(frozen=True)
 class Quartiles:
-    """The quartiles of a cross-entropy at each layer, over `count` examples."""
+    """The quartiles of a cross-entropy at each layer, over `count` examples.
+
+    They are NaN at a layer that the run left out.
+    """
 
     low: Floats
     median: Floats
     high: Floats
     count: int
-
-
-# The names that the report imports.
 
 
 @dataclass(frozen=True)
@@ -150,9 +150,30 @@ class SentenceAnalysis:
     results: SentenceResults
     n_correct: int
     n_wrong: int
-    classifier: str | None  # the one that gave `results.detections`; None without any labels
+    # The signal that gave `results.detections`: "detector", or else the classifier with the
+    # highest AUC. None with neither a detector nor enough labels.
+    classifier: str | None
     verdicts: dict[str, Verdict]  # by classifier, such as "control+attention", against `control`
     roc: dict[str, Roc]  # by signal, of those that are worth drawing
+
+    def metric(self, signal: str) -> dict[str, Any]:
+        """Its row of `results.metrics`, at the final layer; all None if there is no such row."""
+        metrics = self.results.metrics
+        rows = [row for row in metrics.to_pylist() if row["signal"] == signal]
+        return dict(rows[-1]) if rows else dict.fromkeys(metrics.column_names)
+
+    def summary(self) -> dict[str, Any]:
+        """The headline numbers, as plain JSON. The AUC is that of `classifier`."""
+        row = self.metric(self.classifier or "cross_entropy")
+        flags = self.results.detections["flagged"].drop_null().to_pylist()
+        return {
+            "n_correct": self.n_correct,
+            "n_wrong": self.n_wrong,
+            "classifier": self.classifier,
+            **{key: row[key] for key in ("auc", "auc_low", "auc_high")},
+            "flagged": sum(flags) if flags else None,
+            "verdicts": {name: asdict(verdict) for name, verdict in self.verdicts.items()},
+        }
 
 
 @dataclass(frozen=True)
@@ -188,6 +209,7 @@ class Analysis:
     version: int = ANALYSIS_VERSION  # of the method behind the scores and verdicts
     attention_verdict: Verdict | None = None  # `control+attention` against `control`, by answer
     sentences: SentenceAnalysis | None = None
+    inner_layers: bool = True  # false under --lens-layers final
     notes: tuple[str, ...] = ()  # how an analysis by an earlier release bears on this one
 
     @property
@@ -228,18 +250,25 @@ class Analysis:
             "baseline_gain": self.baseline_verdict.gain,
             "baseline_gain_low": self.baseline_verdict.gain_low,
             "baseline_gain_high": self.baseline_verdict.gain_high,
-            "control_auc": self.verdict.auc_without,
+            "control_auc": self.metric("control")["auc"],
             "control_trajectory_auc": self.verdict.auc_with,
             **_verdict_keys(self.verdict),
             "probe_auc": self.metric("control+probe")["auc"],
             **_verdict_keys(self.probe_verdict, "probe_"),
-            "fold_draws": self.baseline_verdict.fold_draws,
+            "attention_auc": self.metric("control+attention")["auc"],
+            **_verdict_keys(self.attention_verdict, "attention_"),
+            "sentences": self.sentences.summary() if self.sentences else None,
+            "fold_draws": self._fold_draws(),
             "analysis_version": self.version,
             "analysis_notes": list(self.notes),
             "evaluated": {name: asdict(self._evaluation(name)) for name in self.evaluated},
             "detector": asdict(self.promise) if self.promise else None,
             "audit": asdict(self.audit),
         }
+
+    def _fold_draws(self) -> int | None:
+        verdicts = (self.baseline_verdict, self.probe_verdict, self.attention_verdict)
+        return next((one.fold_draws for one in verdicts if one and one.fold_draws), None)
 
     def _areas(self, signal: str, layer: int | None = None) -> dict[str, Any]:
         row = self.metric(signal, layer)

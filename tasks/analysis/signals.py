@@ -1,6 +1,6 @@
-"""Named scores of an answer, each meant to rise with uncertainty. None sees the expected answer.
+"""Named scores of a unit, each meant to rise with uncertainty. None sees the expected answer.
 
-To add one, write a function from `Traces` to a number for each answer, under `@signal`.
+To add one, write a function from `Traces` to a number for each unit, under `@signal`.
 """
 
 from collections.abc import Callable
@@ -14,6 +14,8 @@ from reslens.tasks.analysis.results import Floats, Ints
 from reslens.tasks.analysis.traces import Traces
 
 Scorer = Callable[[Traces], Floats]
+# A set of features. What needs no layer but the last feeds `baseline`, and so every classifier.
+Feeds = Literal["baseline", "trajectory"] | None
 
 
 @dataclass(frozen=True)
@@ -21,10 +23,13 @@ class Signal:
     score: Scorer
     meaning: str
     needs: str  # "table.column": a run that did not store it lacks the signal
-    # What needs no layer but the last feeds `baseline`, and so every classifier.
-    feeds: Literal["baseline", "trajectory"] | None
+    feeds: Feeds
     many_tokens: bool  # it says nothing new where every answer is one token
-    extra_tokens: Scorer | None  # what it takes beyond one pass
+    extra_tokens: Scorer | None  # what it takes beyond one pass; NaN where that is unknown
+    whole_answers: bool  # a sentence has none
+
+    def applies_to(self, traces: Traces) -> bool:
+        return traces.has(self.needs) and not (self.whole_answers and traces.sentences is not None)
 
 
 @dataclass(frozen=True)
@@ -52,12 +57,15 @@ MEANINGS = {name: measure.meaning for name, measure in MEASURES.items() if measu
 def signal(
     meaning: str,
     needs: str,
-    feeds: Literal["baseline", "trajectory"] | None = None,
+    feeds: Feeds = None,
     many_tokens: bool = False,
     extra_tokens: Scorer | None = None,
+    whole_answers: bool = False,
 ) -> Callable[[Scorer], Scorer]:
     def register(score: Scorer) -> Scorer:
-        SIGNALS[score.__name__] = Signal(score, meaning, needs, feeds, many_tokens, extra_tokens)
+        SIGNALS[score.__name__] = Signal(
+            score, meaning, needs, feeds, many_tokens, extra_tokens, whole_answers
+        )
         MEANINGS[score.__name__] = meaning
         return score
 
@@ -134,7 +142,46 @@ def low_token_id(traces: Traces) -> Floats:
     return -traces.mean(np.log1p(traces.by_token("token_id")))
 
 
-@signal("minus the log-probability of the whole answer", "predictions.sequence_cross_entropy")
+@signal(
+    "the share of its words that are in neither the context nor the question", "predictions.context"
+)
+def novel_words(traces: Traces) -> Floats:
+    return traces.novelty["novel_words"]
+
+
+def context_gain(traces: Traces) -> Floats:
+    """(token,) by how many nats the context lowers its cross-entropy."""
+    return traces.by_token("cross_entropy_without_context") - traces.by_token("cross_entropy")
+
+
+@signal(
+    "the cross-entropy with the context less that without it",
+    "tokens.cross_entropy_without_context",
+    extra_tokens=lambda traces: traces.lengths.astype(np.float64),
+)
+def negative_context_gain(traces: Traces) -> Floats:
+    return -traces.mean(context_gain(traces))
+
+
+@signal(
+    "the probability that the context does not entail a sentence; of an answer, the highest",
+    "sentences.non_entailment",
+    extra_tokens=lambda traces: np.full(len(traces), np.nan),  # those of another model
+)
+def non_entailment(traces: Traces) -> Floats:
+    if traces.sentences is not None:
+        return traces.by_sentence("non_entailment")
+    sentences = traces.sentence_by_sentence()
+    highest = np.full(len(traces), np.nan)
+    np.fmax.at(highest, sentences.answer_of_unit, non_entailment(sentences))
+    return highest
+
+
+@signal(
+    "minus the log-probability of the whole answer",
+    "predictions.sequence_cross_entropy",
+    whole_answers=True,
+)
 def sequence_cross_entropy(traces: Traces) -> Floats:
     return traces.by_answer("sequence_cross_entropy")
 
@@ -161,7 +208,7 @@ def _sampled_tokens(traces: Traces) -> Floats:
 
 
 def _signal_from_samples(meaning: str) -> Callable[[Scorer], Scorer]:
-    return signal(meaning, "samples.sample", extra_tokens=_sampled_tokens)
+    return signal(meaning, "samples.sample", extra_tokens=_sampled_tokens, whole_answers=True)
 
 
 @_signal_from_samples("the share of samples that differ in meaning from the answer")
@@ -206,6 +253,7 @@ def cocoa(traces: Traces) -> Floats:
     "minus the log-probability that the model, shown its answer, calls it true",
     "predictions.p_true",
     extra_tokens=lambda traces: traces.by_answer("p_true_tokens"),
+    whole_answers=True,
 )
 def p_true(traces: Traces) -> Floats:
     """arXiv 2207.05221"""
@@ -223,9 +271,8 @@ def signals_of(traces: Traces) -> dict[str, Floats]:
     """All that needs no label and no other answer. Of the measures, the final layer's."""
     scores = {}
     for column in ("cross_entropy", "entropy"):
-        final_layer = traces.by_layer(column)[:, -1].copy()  # a view would keep every layer alive
-        scores[column] = traces.mean(final_layer)
+        scores[column] = traces.mean(traces.at_final_layer(column))
     for name, entry in SIGNALS.items():
-        if traces.has(entry.needs):
+        if entry.applies_to(traces):
             scores[name] = entry.score(traces)
     return scores

@@ -13,10 +13,11 @@ from reslens.tasks.analysis.traces import Traces
 
 
 def stored_scores(run: StoredRun, traces: Traces) -> dict[str, Floats]:
-    """By signal, ours and the user's own, with NaN for an answer that lacks one."""
+    """By signal, ours and the user's own, with NaN for a unit that lacks one."""
+    table = run.scores if traces.sentences is None else run.sentence_results.scores
     return {
-        name: traces.aligned(run.scores.filter(pc.field("signal") == name), "value")
-        for name in sorted(run.scores["signal"].unique().to_pylist())
+        name: traces.aligned(table.filter(pc.field("signal") == name), "value")
+        for name in sorted(table["signal"].unique().to_pylist())
     }
 
 

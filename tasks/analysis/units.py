@@ -1,7 +1,7 @@
 """What classifiers learn from: units, with their labels, groups, features and vectors."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -29,11 +29,21 @@ class Units:
     features: dict[str, Features]  # by set
     embeddings: Vectors | None
     states: dict[int, Vectors]  # by layer
+    attention: Vectors | None
+    # Sentences whose label is their answer's. Of such wrong ones, only some are at fault.
+    inherits_label: Bools
+    # If answers have these, classifiers are fitted to them, and an answer's probability follows.
+    sentences: "Units | None" = None
 
     @staticmethod
     def of(traces: Traces) -> "Units":
-        """Each with the label and the group of its answer."""
+        """Each with the group of its answer, and with its label unless it has one of its own."""
         correct = traces.by_answer("correct")
+        inherits_label = np.zeros(len(traces), bool)
+        if traces.sentences is not None:
+            own = traces.by_sentence("correct")
+            inherits_label = np.isnan(own) & ~np.isnan(correct)
+            correct = np.where(inherits_label, correct, own)
         content = _rank_by_content(traces, correct)
         groups = _renumber_by_content(groups_as_stored(traces), content)
         return Units(
@@ -45,13 +55,43 @@ class Units:
             features=features_of(traces),
             embeddings=mean_embeddings(traces),
             states=traces.states(),
+            attention=traces.attention(),
+            inherits_label=inherits_label,
         )
+
+    @staticmethod
+    def of_answers(traces: Traces) -> "Units":
+        """With a context or with spans, they are judged by their sentences."""
+        answers = Units.of(traces)
+        if traces.has("predictions.context") or traces.has("sentences.correct"):
+            return answers.through_sentences()
+        return answers
+
+    def through_sentences(self) -> "Units":
+        """These answers with their sentences, if the run stored any."""
+        if self.sentences is not None or not len(self.traces.rows.sentences):
+            return self
+        return replace(self, sentences=Units.of(self.traces.sentence_by_sentence()))
+
+    def with_own_labels(self) -> "Units":
+        """What scores are measured against. An inherited label serves only to learn from."""
+        own = ~self.inherits_label
+        return replace(self, labelled=self.labelled & own, wrong=self.wrong & own)
+
+    @property
+    def fitted(self) -> "Units":
+        """The units that classifiers are fitted to."""
+        return self.sentences or self
 
     def supports(self, classifier: Classifier) -> bool:
         """Whether the run stored all that it reads."""
-        if "control" in classifier.feature_sets and self.embeddings is None:
-            return False
-        return "probe" not in classifier.feature_sets or bool(self.states)
+        is_stored = {
+            "control": self.embeddings is not None,
+            "trajectory": self.traces.inner_layers,
+            "probe": bool(self.fitted.states),
+            "attention": self.fitted.attention is not None,
+        }
+        return all(is_stored.get(name, True) for name in classifier.feature_sets)
 
 
 def groups_as_stored(traces: Traces) -> Ints:

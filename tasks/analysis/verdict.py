@@ -19,9 +19,9 @@ MIN_REPEATS = 10  # of an answer in another group, to say that the answer decide
 UNLABELLED = "There are no labels, and no expected answers to be compared with."
 
 _OPENINGS: dict[Outcome, str] = {
-    "gain": "The {} help to tell wrong answers from correct ones.",
-    "no_evidence": "No evidence of a gain from the {}.",
-    "loss": "No gain from the {}: the classifier does worse with them.",
+    "gain": "The {subject} help to tell wrong {units} from correct ones.",
+    "no_evidence": "No evidence of a gain from the {subject}.",
+    "loss": "No gain from the {subject}: the classifier does worse with them.",
 }
 
 
@@ -37,11 +37,50 @@ class Contrast:
 LAYERS = Contrast("layers", "control+trajectory")
 LAYERS_WITHOUT_CONTROL = Contrast("layers", "trajectory", "baseline")
 STATES = Contrast("hidden states", "control+probe")
+ATTENTION = Contrast("attention heads", "control+attention")
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What a verdict calls the units, and what it says that their control reads."""
+
+    units: str = "answers"
+    control: str = "the final layer and which token was emitted"
+
+    @staticmethod
+    def of(units: Units) -> "Terms":
+        terms = Terms("answers" if units.traces.sentences is None else "sentences")
+        if not units.features["without_context"]:
+            return terms
+        control = "word overlap, the final layer with and without the context, and the tokens"
+        if units.features["entailment"]:
+            control = f"entailment, {control}"
+        return replace(terms, control=control)
+
+
+_PLAIN_TERMS = Terms()
 
 
 def obstacle(units: Units, contrast: Contrast) -> Verdict | None:
     """The verdict where the units cannot support the contrast, or None if they can."""
     subject = contrast.subject
+    if lacking := lack_of_labels(units, subject):
+        return lacking
+    if contrast in (LAYERS, LAYERS_WITHOUT_CONTROL) and not units.traces.inner_layers:
+        return Verdict(
+            "no_layers", "No verdict on the layers: --lens-layers final left the inner ones out."
+        )
+    if contrast.plainer == "control" and units.embeddings is None:
+        return Verdict(
+            "no_control",
+            f"No verdict on the {subject}: the control needs the embeddings of the emitted tokens, "
+            "which this run did not store. Run its command again to add them.",
+        )
+    return None
+
+
+def lack_of_labels(units: Units, subject: str) -> Verdict | None:
+    """The verdict where there are too few labels to fit and measure a classifier."""
     if len(units.labelled) and not units.labelled.any():
         return Verdict("unlabelled", f"No verdict on the {subject}. {UNLABELLED}")
     wrong, groups = units.wrong[units.labelled], units.groups[units.labelled]
@@ -54,14 +93,8 @@ def obstacle(units: Units, contrast: Contrast) -> Verdict | None:
     if n_groups < MIN_GROUPS:
         return Verdict(
             "too_few",
-            f"{opening}: correct and wrong answers must each occur in {MIN_GROUPS} groups, and "
-            f"one kind occurs in only {n_groups}.",
-        )
-    if contrast.plainer == "control" and units.embeddings is None:
-        return Verdict(
-            "no_control",
-            f"No verdict on the {subject}: the control needs the embeddings of the emitted tokens, "
-            "which this run did not store. Run its command again to add them.",
+            f"{opening}: correct and wrong {Terms.of(units).units} must each occur in "
+            f"{MIN_GROUPS} groups, and one kind occurs in only {n_groups}.",
         )
     return None
 
@@ -70,7 +103,9 @@ def judge(units: Units, plainer: Floats, richer: Floats, subject: str) -> Verdic
     """From two classifiers' probabilities, each (draw, unit), where there is no `obstacle`."""
     labelled = units.labelled
     bootstrap = Bootstrap(units.wrong[labelled], units.groups[labelled])
-    verdict = compare(plainer[:, labelled], richer[:, labelled], bootstrap, subject)
+    verdict = compare(
+        plainer[:, labelled], richer[:, labelled], bootstrap, subject, Terms.of(units)
+    )
     if verdict.outcome == "gain" and _tokens_decide_the_label(units):
         cause = (
             "But an answer that recurs has the same label every time, so the labels may depend on "
@@ -80,7 +115,9 @@ def judge(units: Units, plainer: Floats, richer: Floats, subject: str) -> Verdic
     return verdict
 
 
-def compare(plainer: Floats, richer: Floats, bootstrap: Bootstrap, subject: str) -> Verdict:
+def compare(
+    plainer: Floats, richer: Floats, bootstrap: Bootstrap, subject: str, terms: Terms = _PLAIN_TERMS
+) -> Verdict:
     """The gain is that of the mean probabilities over the draws, which are the stored scores.
 
     Its interval has two parts: which groups the data happened to hold, by a paired bootstrap, and
@@ -102,7 +139,7 @@ def compare(plainer: Floats, richer: Floats, bootstrap: Bootstrap, subject: str)
     low = gain - math.hypot(gain - low, margin_of_draws)
     high = gain + math.hypot(high - gain, margin_of_draws)
 
-    verdict = worded(subject, without.auc, with_subject.auc, low, high, fold_draws=len(plainer))
+    verdict = worded(subject, without.auc, with_subject.auc, low, high, len(plainer), terms)
     lowest_auc, _ = bootstrap.interval(resampled)
     if verdict.outcome == "gain" and lowest_auc <= 0.5:  # a control below chance is easy to beat
         return _withheld(verdict, subject, "Even with them, it may be no better than chance.")
@@ -110,7 +147,13 @@ def compare(plainer: Floats, richer: Floats, bootstrap: Bootstrap, subject: str)
 
 
 def worded(
-    subject: str, auc_without: float, auc_with: float, low: float, high: float, fold_draws: int
+    subject: str,
+    auc_without: float,
+    auc_with: float,
+    low: float,
+    high: float,
+    fold_draws: int,
+    terms: Terms = _PLAIN_TERMS,
 ) -> Verdict:
     """Judged as printed, so that the words never claim what the digits do not show."""
     outcome: Outcome = "no_evidence"
@@ -119,9 +162,10 @@ def worded(
     elif round(high, 3) < 0:
         outcome = "loss"
     gain = auc_with - auc_without
+    opening = _OPENINGS[outcome].format(subject=subject, units=terms.units)
     text = (
-        f"{_OPENINGS[outcome].format(subject)} AUC is {auc_with:.3f} with them and "
-        f"{auc_without:.3f} with the control alone (the final layer and which token was emitted), "
+        f"{opening} AUC is {auc_with:.3f} with them and "
+        f"{auc_without:.3f} with the control alone ({terms.control}), "
         f"a difference of {gain:+z.3f} (95% interval {low:+z.3f} to {high:+z.3f})."
     )
     return Verdict(outcome, text, auc_without, auc_with, gain, low, high, fold_draws)
@@ -147,6 +191,6 @@ def _tokens_decide_the_label(units: Units) -> bool:
 
 
 def _withheld(verdict: Verdict, subject: str, cause: str) -> Verdict:
-    numbers = verdict.text.removeprefix(_OPENINGS["gain"].format(subject))
-    text = f"{_OPENINGS['no_evidence'].format(subject)}{numbers} {cause}"
+    _, numbers = verdict.text.split(". ", 1)
+    text = f"{_OPENINGS['no_evidence'].format(subject=subject)} {numbers} {cause}"
     return replace(verdict, outcome="no_evidence", text=text)

@@ -70,7 +70,7 @@ def calibrate(run: StoredRun, max_error: float | None = None) -> Calibration:
         max_error=None if threshold is None else max_error,
         logistic=trained.logistic,
         features=trained.feature_names,
-        probes=trained.probes,
+        probes={int(name.removeprefix("probe@")): p for name, p in trained.learned.probes.items()},
         token_counts=count_tokens(units.traces, training),
     )
     return Calibration(detector, int(training.sum()), _metrics(units), max_error, held_out)

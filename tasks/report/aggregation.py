@@ -46,7 +46,10 @@ def aggregate(run: StoredRun, detector: Detector | None = None) -> Aggregated:
     analysis = analyse(run, source["max_error"] if source else None)
     summary = analysis.summary() | _common_summary(run)
     files = run_report(run, analysis)
-    return Aggregated(analysis.metrics, summary, run.detections, files, analysis.scores)
+    by_sentence = analysis.sentences.results if analysis.sentences else SentenceResults()
+    return Aggregated(
+        analysis.metrics, summary, run.detections, files, analysis.scores, by_sentence
+    )
 
 
 def _common_summary(run: StoredRun) -> dict[str, Any]:
