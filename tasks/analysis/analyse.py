@@ -54,7 +54,7 @@ def analyse(run: StoredRun, max_error: float | None = None) -> Analysis:
     scores = signals_of(traces)
     every_answer = np.ones(len(traces), bool)
     scores["token_commonness"] = commonness_elsewhere(traces, units.groups, every_answer)
-    draws = None
+    with_sentences, draws = units.through_sentences(), None
     if _holds_its_analysis(run, units, labels, stored):
         scores = {name: stored.get(name, score) for name, score in scores.items()}
         judgement = judgement_as_stored(units, stored, run.summary)
@@ -62,16 +62,14 @@ def analyse(run: StoredRun, max_error: float | None = None) -> Analysis:
     else:
         draws = fit_classifiers(units)
         judgement = judgement_from(draws[0], units)
+        if with_sentences is not units:  # the answers were fitted whole
+            draws = fit_classifiers(with_sentences)
         version, notes = ANALYSIS_VERSION, []
         if run.summary.get("gain") is not None and "control_auc" not in run.summary:
             notes.append(_FITTED_ANEW)
     scores |= judgement.probabilities
 
-    sentences = None
-    if units.sentences:
-        sentences = analyse_sentences(run, units, draws)
-    elif len(run.rows.sentences):  # these answers were fitted whole, so their sentences were not
-        sentences = analyse_sentences(run, units.through_sentences(), None)
+    sentences = analyse_sentences(run, with_sentences, draws) if with_sentences.sentences else None
 
     detections = run.detections.filter(pc.field("position").is_null())
     if len(detections):

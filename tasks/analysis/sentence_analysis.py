@@ -31,7 +31,7 @@ class _SentenceJudgement:
 def analyse_sentences(
     run: StoredRun, answers: Units, draws: tuple[Probabilities, Probabilities] | None
 ) -> SentenceAnalysis:
-    """`answers` have their sentences. `draws` are those of `fit_classifiers`, if it was called."""
+    """`answers` have their sentences. Without `draws`, the stored classifiers' scores are kept."""
     sentences = answers.fitted.with_own_labels()
     traces = sentences.traces
     stored = stored_scores(run, traces)
