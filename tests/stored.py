@@ -44,6 +44,9 @@ def store(path, run, ids=None):
                 _analysed[id(run)] = run, analyse(run)
             _, analysis = _analysed[id(run)]
             writes.replace_table(connection, run.info.run_id, "scores", analysis.scores)
+            if analysis.sentences:
+                for name, table in analysis.sentences.results.tables().items():
+                    writes.replace_table(connection, run.info.run_id, name, table)
             writes.finish_run(connection, run.info.run_id, analysis.metrics, analysis.summary())
     return database
 

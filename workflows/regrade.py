@@ -136,8 +136,18 @@ def _with_expected(rows: Rows, expected: pa.Array) -> Rows:
 
 
 def _with_grades(rows: Rows, correct: list[bool | None]) -> Rows:
-    predictions = with_columns(rows.predictions, correct=pa.array(correct, pa.bool_()))
-    return replace(rows, predictions=predictions)
+    """An answer whose grade changes loses its spans and sentence labels, which would belie it."""
+    predictions, sentences = rows.predictions, rows.sentences
+    grades = pa.array(correct, pa.bool_())
+    is_kept = pc.equal(predictions["correct"], grades).fill_null(False)
+    spans = pc.if_else(is_kept, predictions["spans"], None)
+    in_kept_answer = pc.is_in(sentences["example_id"], predictions["example_id"].filter(is_kept))
+    labels = pc.if_else(in_kept_answer, sentences["correct"], None)
+    return replace(
+        rows,
+        predictions=with_columns(predictions, correct=grades, spans=spans),
+        sentences=with_columns(sentences, correct=labels),
+    )
 
 
 def _clustered_again(rows: Rows, rules: RuleGrader) -> pa.Table:

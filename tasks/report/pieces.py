@@ -104,7 +104,7 @@ def read_tokens(
         return table.sort_by([(key, "ascending") for key in keys])
 
     layers = wanted_rows(run.rows.layers, "layer")
-    depth = run.info.n_layers + 1
+    depth = len(layers["layer"].unique()) or 1  # under --lens-layers final, only the last
 
     def by_token_and_layer(column: str) -> NDArray[np.float64]:
         return np.asarray(layers[column].to_numpy(), np.float64).reshape(-1, depth)

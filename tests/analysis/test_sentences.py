@@ -8,6 +8,7 @@ from scipy.optimize import approx_fprime
 from sklearn.metrics import roc_auc_score
 
 from reslens.cli.summary import _run_lines
+from reslens.core.options import Options
 from reslens.storage.records import SENTENCES, Rows
 from reslens.tasks.analysis.analyse import analyse
 from reslens.tasks.analysis.classifiers import CLASSIFIERS
@@ -18,7 +19,9 @@ from reslens.tasks.analysis.signals import signals_of
 from reslens.tasks.analysis.stored import with_user_scores
 from reslens.tasks.analysis.traces import Traces
 from reslens.tasks.analysis.units import Units
+from reslens.workflows.regrade import regrade
 from tests.analysis.edits import with_columns, wrong_of
+from tests.stored import select, store
 from tests.synthetic import synthetic_run
 from tests.synthetic_context import synthetic_context_run
 
@@ -81,7 +84,7 @@ def test_both_kinds_of_probability_are_calibrated(analysis):
 
 
 def test_the_signals_of_a_context_match_a_case_worked_out_on_paper():
-    run = synthetic_context_run(1, seed=3, max_sentences=2, entailment_signal=0)
+    run = synthetic_context_run(1, seed=1, max_sentences=2, entailment_signal=0)
     run = with_columns(
         run, "predictions", context=["Cats purr loudly."], prompt=["Do dogs bark?"],
         emitted=["Cats bark. Owls purr at night."],
@@ -194,7 +197,7 @@ def test_without_labels_sentences_have_signals_and_no_probability():
 
 
 def test_a_sentence_without_a_token_has_no_score():
-    run = synthetic_context_run(1, seed=3, max_sentences=2)
+    run = synthetic_context_run(1, seed=1, max_sentences=2)
     run = with_columns(run, "sentences", first_position=[0, 0], n_tokens=[0, 12])
     assert set(analyse(run).sentences.results.scores["sentence"].to_pylist()) == {1}
 
@@ -230,6 +233,23 @@ def test_with_the_final_layer_alone_its_numbers_stay_and_the_others_go():
     assert part.verdict.outcome == "no_layers"
     assert part.emitted.wrong.median[3] == full.emitted.wrong.median[3]
     assert part.summary()["control_auc"] == full.summary()["control_auc"]
+
+
+def test_regrading_keeps_the_sentence_labels_of_unchanged_answers_alone(tmp_path):
+    run = synthetic_context_run(12, run_id="a" * 12)
+    database = store(tmp_path / "r.duckdb", run)
+    labels = {
+        "example_id": list(range(12)),
+        "label": (wrong_of(run) ^ (np.arange(12) >= 4)).tolist(),
+    }
+    graded = regrade(database, run.info.run_id, Options(), labels)
+    kept = f"""SELECT example_id >= 4, count(sentences.correct) = count(*), count(spans) > 0
+               FROM sentences JOIN predictions USING (run_id, example_id)
+               WHERE run_id = '{graded.run_id}' GROUP BY 1 ORDER BY 1"""
+    assert select(database.path, kept) == [(False, False, False), (True, True, True)]
+    counts = graded.summary["sentences"]
+    n_kept = (run.rows.sentences["example_id"].to_numpy() >= 4).sum()
+    assert counts["n_correct"] + counts["n_wrong"] == n_kept
 
 
 def test_no_rows_have_no_sentences():

@@ -18,7 +18,6 @@ from reslens.tasks.detector.detector_file import MAX_BYTES
 from reslens.tasks.detector.fit import calibrate
 from reslens.tasks.report.aggregation import aggregate
 from tests.analysis.edits import with_columns, wrong_of
-from tests.report.runs import BLANK
 from tests.synthetic import synthetic_run
 
 pytestmark = pytest.mark.usefixtures("fewest_draws")
@@ -183,9 +182,11 @@ def test_the_table_for_programs_agrees_with_a_runs_scores(detector):
     assert score_table(run.info, run.rows, None)["flagged"].null_count == 9
 
 
-def test_a_run_keeps_what_may_mislead_in_its_detector(detector):
+def test_a_run_keeps_what_may_mislead_in_its_detector(detector, monkeypatch):
+    monkeypatch.setattr("reslens.tasks.report.contents.run_report", lambda *_: {})
+
     def source(run, given=None):
-        return aggregate(run, given, spread=lambda *_: [BLANK]).summary["detector_source"]
+        return aggregate(run, given).summary["detector_source"]
 
     run = synthetic_run(9, 3)
     own = replace(run, info=replace(run.info, run_id=detector.run_id))
