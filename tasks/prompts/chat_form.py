@@ -38,6 +38,7 @@ class ChatForm:
         """A generation prompt, continued with a thought to where the answer starts."""
         marks = self.thought
         assert marks is not None
+        prompt = marks.reopened(prompt)  # a template may have no switch that we know
         if not marks.is_open_in(prompt):
             prompt += marks.opening
         elif prompt.endswith(marks.start):
@@ -151,12 +152,14 @@ def _reply_form(
     if thought:
         thoughts.insert(0, thought)
     openings = [mark.strip() for mark in declared.answer_openings]
-    if TAG.match(lead.strip()):  # a lead of plain words could also be an answer's start
+    if TAG.search(lead):  # a lead of plain words could also be an answer's start
         openings.append(lead.strip())
     if probes.last_tail.strip():
         tails = (probes.last_tail, probes.earlier_tail)
         turn_ends = [_first_mark(tail, vocabulary) for tail in tails if tail.strip()]
-    else:  # only the next turn's opening ends it
+    elif TAG.match(probes.earlier_tail):  # the template leaves only the last turn open
+        turn_ends = [_first_mark(probes.earlier_tail, vocabulary)]
+    else:  # only the next turn's label ends it
         turn_ends = [probes.earlier_tail.rstrip()]
     turn_ends += declared.turn_ends
     return ReplyForm(

@@ -1,7 +1,7 @@
 """A model's chat template as a function from turns to text."""
 
 import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from reslens.core.errors import InputError, first_line
 from reslens.tasks.prompts.turns import Turns, user_turn
@@ -15,6 +15,20 @@ class ChatError(InputError):
     """The template rejects a conversation."""
 
 
+class _Switch(NamedTuple):
+    """A template's variable that turns thinking on and off."""
+
+    name: str
+    on: bool | str = True
+    off: bool | str = False
+
+    def variables(self, thinking: bool) -> dict[str, Any]:
+        return {"enable_thinking": thinking, self.name: self.on if thinking else self.off}
+
+
+_SWITCHES = (_Switch("enable_thinking"), _Switch("thinking"))
+
+
 class ChatTemplate:
     def __init__(self, tokenizer: Any) -> None:
         if not tokenizer.chat_template:
@@ -24,18 +38,16 @@ class ChatTemplate:
         self.prints_date = "strftime_now" in self.source
         if self.prints_date:
             self.source = _fixed_date_macro() + self.source
-        self._switches = ["enable_thinking"]
-        if not self._obeys("enable_thinking") and self._obeys("thinking"):
-            self._switches.append("thinking")
+        self._switch = self._thinking_switch()
 
     def prompt(self, turns: Turns, thinking: bool = False) -> str:
         """The turns and the generation prompt: what a server gives the model."""
-        return self.render(turns, True, dict.fromkeys(self._switches, thinking))
+        return self.render(turns, True, self._switch.variables(thinking))
 
     def transcript(self, turns: Turns, thinking: bool = False) -> str:
-        return self.render(turns, False, dict.fromkeys(self._switches, thinking))
+        return self.render(turns, False, self._switch.variables(thinking))
 
-    def render(self, turns: Turns, generation_prompt: bool, variables: dict[str, bool]) -> str:
+    def render(self, turns: Turns, generation_prompt: bool, variables: dict[str, Any]) -> str:
         try:
             text = self.tokenizer.apply_chat_template(
                 list(turns),
@@ -48,13 +60,28 @@ class ChatTemplate:
             raise ChatError(f"the chat template fails: {first_line(error)}") from error
         return str(text)
 
-    def _obeys(self, switch: str) -> bool:
-        turns = [user_turn("Hello")]
+    def _thinking_switch(self) -> _Switch:
+        for switch in _SWITCHES:
+            off = self._probe(switch.variables(thinking=False))
+            on = self._probe(switch.variables(thinking=True))
+            if on and off and on != off:
+                return switch
+        # Where a template reasons by default, as gpt-oss's does, its effort is left as it is.
+        default = self._probe({})
+        for no_effort in ("none", "no_think"):
+            switch = _Switch("reasoning_effort", on="high", off=no_effort)
+            off = self._probe(switch.variables(thinking=False))
+            on = self._probe(switch.variables(thinking=True))
+            if on and on != off and off == default and no_effort in self.source:
+                return switch
+        return _SWITCHES[0]
+
+    def _probe(self, variables: dict[str, Any]) -> str:
+        """Empty where the template rejects the variables, or wants a system turn."""
         try:
-            switched_on = self.render(turns, True, {switch: True})
-            return switched_on != self.render(turns, True, {switch: False})
-        except ChatError:  # it may want a system turn
-            return False
+            return self.render([user_turn("Hello")], True, variables)
+        except ChatError:
+            return ""
 
 
 def _fixed_date_macro() -> str:

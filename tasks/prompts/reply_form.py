@@ -23,6 +23,13 @@ class ThoughtMarks(NamedTuple):
     def is_open_in(self, prompt: str) -> bool:
         return prompt.rstrip().endswith(self.start)
 
+    def reopened(self, prompt: str) -> str:
+        """Without the end of an empty thought with which the prompt closes, if it does."""
+        before, start, rest = prompt.rpartition(self.start)
+        if start and rest.strip() == self.end:
+            return before + start
+        return prompt
+
 
 THINK_TAGS = ThoughtMarks("<think>\n", "\n</think>\n\n")
 _FINAL_CHANNEL = "<|channel|>final<|message|>"
@@ -37,6 +44,7 @@ KNOWN_THOUGHTS = (
     ThoughtMarks("<|START_THINKING|>", "<|END_THINKING|>"),  # Command
     ThoughtMarks("<seed:think>", "</seed:think>"),  # Seed-OSS
     ThoughtMarks("◁think▷", "◁/think▷"),  # Kimi-VL
+    ThoughtMarks("<|inner_prefix|>", "<|inner_suffix|>"),  # Apertus
 )
 KNOWN_ANSWER_OPENINGS = (_FINAL_CHANNEL, "<|START_RESPONSE|>")
 

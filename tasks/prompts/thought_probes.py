@@ -37,14 +37,22 @@ def _around_a_thought(probes: Probes) -> ThoughtMarks | None:
     for turn in _turns_that_think(THOUGHT):
         before, _, rest = probes.answered(turn).partition(THOUGHT)
         closing, answer, _ = rest.partition(ANSWER)
-        prints_the_list = re.search("['\"]type['\"]", closing)
+        prints_the_list = re.search("['\"]type['\"]", before + closing)
         if not answer or not closing.strip() or prints_the_list:
             continue
         opening = before.removeprefix(probes.thinking_prompt)
         if not before.startswith(probes.thinking_prompt) or not opening.strip():
-            opening = last_mark(before)  # the generation prompt has opened the thought
+            opening = _opening_in_prompt(before, closing)
         return ThoughtMarks(opening, closing)
     return None
+
+
+def _opening_in_prompt(prompt: str, closing: str) -> str:
+    """The prompt's last mark, or as many as tell a thought's start from an answer's."""
+    opening = last_mark(prompt)
+    while closing.rstrip().endswith(opening.strip()) and prompt.removesuffix(opening).strip():
+        opening = last_mark(prompt.removesuffix(opening)) + opening
+    return opening
 
 
 def _from_the_switch(probes: Probes) -> ThoughtMarks | None:
