@@ -81,12 +81,13 @@ def learn_form(probes: Probes) -> ChatForm:
 def _as_declared(
     probed: ThoughtMarks | None, declared: DeclaredMarks | None
 ) -> ThoughtMarks | None:
-    """Probed marks that hold the declared ones stay, since they have the white space too."""
+    """Probed or known marks that hold the declared ones count, as they have the white space too."""
     if not declared or not declared.thoughts:
         return probed
-    for marks in declared.thoughts:
-        if probed and marks.start in probed.opening and marks.end in probed.closing:
-            return probed
+    for spaced in [probed] if probed else KNOWN_THOUGHTS:
+        for marks in declared.thoughts:
+            if marks.start in spaced.opening and marks.end in spaced.closing:
+                return spaced
     return declared.thoughts[0]
 
 

@@ -73,6 +73,14 @@ class ReplyForm:
         text = text.lstrip()
         return next((mark for mark in self.answer_openings if text.startswith(mark)), "")
 
+    def ends_in_restart(self, text: str) -> bool:
+        """Whether a text that was cut short ends with words of the template's start."""
+        for length in range(len(self.restart), 0, -1):
+            begun = self.restart[:length]
+            if text.endswith(begun):
+                return len(begun.split()) > 1  # one word of it could be the answer's own
+        return False
+
     def split(self, response: str) -> SplitResponse:
         """A whole response. One that ends while thinking has no answer."""
         thought, answer = "", response

@@ -155,8 +155,16 @@ def _form_without_chat(template: Template | None, shots: Sequence[Shot]) -> Repl
     restart = ""
     if template and template.first_line():
         restart = f"\n{template.first_line()}"
-    elif template and shots and not label and len(template.first_words().split()) > 1:
-        restart = _BETWEEN_SHOTS + template.first_words()
+    elif template and shots and not label:
+        restart = _restart_by_first_words(template.first_words(), shots)
     if restart in turn_ends:
         restart = ""
     return ReplyForm(turn_ends=tuple(turn_ends), restart=restart)
+
+
+def _restart_by_first_words(words: str, shots: Sequence[Shot]) -> str:
+    """Empty where a paragraph of an answer could start with them too."""
+    restart = _BETWEEN_SHOTS + words
+    if not words or words.isalpha() or any(restart in shot.answer for shot in shots):
+        return ""
+    return restart

@@ -171,9 +171,9 @@ class Draft:
         endings = []
         if self._n_written == self._decoding.max_tokens:
             endings.append(_Ending(len(answer), "length"))
-            begun = self._restart[: self._begun_restart()]
-            if len(begun.split()) > 1:  # one word of it could be the answer's own
-                endings.append(_Ending(len(answer) - len(begun), "end", is_restart=True))
+            if self._form.ends_in_restart(answer.decode(errors="ignore")):
+                kept_bytes = len(answer) - self._begun_restart()
+                endings.append(_Ending(kept_bytes, "end", is_restart=True))
         if token in self._end_tokens:
             endings.append(_Ending(max(0, len(answer) - len(piece)), "end"))
         for turn_end in self._turn_ends:

@@ -25,13 +25,13 @@ def chat_model(family="llama"):
 
 def reciting(text, tokenizer, after):
     """A Lens on a GPT-2 that says `text` after any prompt of `after` tokens."""
-    sizes = {"hidden_size": 64, "vocab_size": VOCABULARY + 1, "num_hidden_layers": 1}
+    sizes = {"hidden_size": 128, "vocab_size": VOCABULARY + 1, "num_hidden_layers": 1}
     model = tiny_model(tie_word_embeddings=False, **sizes)
     with torch.no_grad():
         for parameter in model.parameters():
             parameter.zero_()
         model.transformer.ln_f.weight += 1
-        model.transformer.wpe.weight += 0.01 * torch.randn(512, 64)
+        model.transformer.wpe.weight += 0.01 * torch.randn(512, 128)
         for at, token in enumerate(tokenizer.encode(text)):
             model.transformer.wpe.weight[after - 1 + at, at] = model.lm_head.weight[token, at] = 1
     return Lens(model, tokenizer)

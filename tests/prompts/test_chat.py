@@ -130,3 +130,13 @@ def test_a_given_answers_samples_follow_the_open_question():
     tokenizer = chat_tokenizer(ALWAYS_THINKS)
     found = encode(encoder(tokenizer, response_column="r", samples=1), turns("a"), "fox")
     assert tokenizer.decode(found.question_ids).endswith("assistant\n<think>\n\n</think>\n\n")
+
+
+def test_a_run_gets_another_id_only_where_its_answers_moved():
+    moved = CHAT.replace(
+        "{{ m.content | trim }}", "{{ '<final>' if m.role == 'assistant' }}{{ m.content }}"
+    )
+    for options in ({}, {"response_column": "r"}, {"match": "text"}):
+        assert encoder(chat_tokenizer(), **options).identities == {}
+    assert encoder(chat_tokenizer(moved)).identities == {"answer_start": "template"}
+    assert encoder(chat_tokenizer(moved), response_column="r").identities == {}

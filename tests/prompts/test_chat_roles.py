@@ -1,0 +1,93 @@
+"""Developer and tool turns, as each template takes them."""
+
+import json
+
+import pytest
+
+from reslens.tasks.data.example import Example, examples_table
+from tests.prompts.templated import tokenizer_for
+from tests.prompts.test_chat import encoder, system, turns
+from tests.prompts.test_chat_forms import REAL, written
+
+DEVELOPER = [{"role": "developer", "content": "Be brief."}]
+
+
+def calling(*cities, **fields):
+    calls, results = [], []
+    for city in cities:
+        function = {"name": "weather", "arguments": {"city": city}}
+        calls.append({"id": city, "type": "function", "function": function})
+        results.append({"role": "tool", "content": f"{city} is wet", "tool_call_id": city})
+    call = {"role": "assistant", "content": "", "tool_calls": calls, **fields}
+    return [*turns("Rain?"), call, *results]
+
+
+def checked(template, *conversations):
+    """The encoder, after it has seen these rows, and the prompt or the reason of each."""
+    tokenizer = tokenizer_for(template)
+    examples = [
+        Example(example_id=index, prompt="Rain?", group_id="", messages=json.dumps(messages))
+        for index, messages in enumerate(conversations)
+    ]
+    made = encoder(tokenizer)
+    made.check(examples_table(examples))
+    texts = [
+        getattr(row, "reason", None) or tokenizer.decode(row.prompt_ids)
+        for row in made.encode(examples)
+    ]
+    return made, texts
+
+
+@pytest.fixture
+def real(shared_data):
+    return lambda name: (shared_data / f"inputs/chat_templates/{name}.jinja").read_text()
+
+
+@pytest.mark.parametrize("name", REAL)
+def test_a_developer_turn_is_the_system_turn(name, real, caplog):
+    question = turns("Rain?")
+    _, (text, as_system) = checked(real(name), DEVELOPER + question, system("Be brief.") + question)
+    assert "Be brief." in text and text == as_system
+    assert not caplog.records
+
+
+def test_a_template_with_its_own_use_for_a_developer_turn_keeps_it_and_its_run_id():
+    own_use = written().replace(
+        "{{ m.role }}", "{{ 'rules' if m.role == 'developer' else m.role }}"
+    )
+    made, (text,) = checked(own_use, DEVELOPER + turns("Rain?"))
+    assert text.startswith("<rules>Be brief.") and made.identities == {}
+    made, (text,) = checked(written(), system("Be kind.") + DEVELOPER + turns("Rain?"))
+    assert text.startswith("<system>Be kind.\n\nBe brief.<end><user>")
+    assert made.identities == {"developer_turn": "system"}
+
+
+def test_turns_that_a_template_drops_are_counted_in_a_warning(caplog):
+    deaf = written().replace("in messages", "in messages if m.role not in ('system', 'tool')")
+    checked(deaf, DEVELOPER + turns("a"), calling("Oslo"), calling("Rome"), turns("a"))
+    warnings = [message.partition(" rows")[0] for message in caplog.messages]
+    assert warnings == [
+        "the chat template drops developer turns, so in 1 of 4",
+        "the chat template drops tool calls, so in 2 of 4",
+        "the chat template drops tool turns, so in 2 of 4",
+    ]
+
+
+@pytest.mark.parametrize("name", sorted(set(REAL) - {"gemma3", "phi3"}))
+def test_every_call_and_its_result_reach_the_model(name, real, caplog):
+    _, (text,) = checked(real(name), calling("Oslo", "Rome"))
+    for city in ("Oslo", "Rome"):
+        assert text.count(city) == 2 and text.index(city) < text.index(f"{city} is wet")
+    assert not caplog.records
+
+
+def test_a_row_that_the_template_rejects_is_skipped_alone(real):
+    _, (reason, text) = checked(real("gemma3"), calling("Oslo"), turns("Rain?"))
+    assert "roles must alternate" in reason and text.endswith("<start_of_turn>model\n")
+
+
+@pytest.mark.parametrize(("content", "analysis"), [("", "Ask."), ("Wait.", "Ask.\n\nWait.")])
+def test_gpt_oss_gets_a_calls_thought_as_its_analysis(content, analysis, real):
+    _, (text,) = checked(real("gptoss"), calling("Oslo", content=content, reasoning_content="Ask."))
+    assert f"<|channel|>analysis<|message|>{analysis}<|end|>" in text
+    assert text.endswith("<|start|>assistant<|channel|>final<|message|>")
