@@ -50,6 +50,12 @@ def tokens_without_embedding(connection: Connection, run_id: str) -> list[int]:
     return [row[0] for row in connection.execute(query, [run_id]).fetchall()]
 
 
+def read_columns(connection: Connection, run_id: str, name: str, *columns: str) -> pa.Table:
+    """Some of a table's plain columns, in its key's order."""
+    rows = connection.sql(f"FROM stored_{name} WHERE run_id = {literal(run_id)}")
+    return rows.order(", ".join(TABLES[name].key)).select(*columns).to_arrow_table()
+
+
 def read_table(connection: Connection, run_id: str, name: str) -> pa.Table:
     table, schema = TABLES[name], schema_of(name)
     rows = connection.sql(f"FROM stored_{name} WHERE run_id = {literal(run_id)}")

@@ -16,7 +16,7 @@ def warn_of_earlier_release(job: Job, stored: RunInfo, database: Database) -> No
         _warn_of_earlier_rules(job, stored, database)
     corrected = stored.settings.get("corrections", ())
     faults = [fault for name, fault in job.corrections.items() if name not in corrected]
-    faults += faults_in_rows(job, stored.run_id, database)
+    faults += faults_in_rows(job, stored, database)
     for fault in faults:
         _log.warning(
             "run %s keeps its rows from an earlier reslens, in which %s; "

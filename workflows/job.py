@@ -37,6 +37,9 @@ from reslens.tasks.models.model_files import ModelFiles
 from reslens.tasks.passes.further_pass import Pass
 from reslens.tasks.prompts.encoding import PromptEncoder
 
+# Among a run's corrections: its given texts were scored on the tokens of the joined text. Where
+# a stored run lacks it, only its rows tell whether that made a difference.
+JOINED_TOKENS = "joined_tokens"
 # Options that name a file. Its content is part of a run's id, and its name is only recorded.
 _FILE_OPTIONS = ("lens", "shots_from", "entailment_model", "grader")
 _PACKAGES = (
@@ -153,8 +156,11 @@ class Job(Workload):
         in_template = {role: name for role, name in self.data.columns.items() if name in template}
         if set(in_template.values()) - {"prompt"}:
             notes["template_columns"] = in_template
-        if self.corrections:
-            notes["corrections"] = list(self.corrections)
+        corrected = list(self.corrections)
+        if self.method.reads_given_text:
+            corrected.append(JOINED_TOKENS)
+        if corrected:
+            notes["corrections"] = corrected
         return notes
 
     def _command(self) -> list[str]:

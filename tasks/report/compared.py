@@ -13,7 +13,17 @@ from reslens.tasks.report.checkpoints import Checkpoint, checkpoints_of
 from reslens.tasks.report.wording import counted, setting, short_names
 
 # Hashes and internal records, which would tell a reader nothing.
-_UNREADABLE_SETTINGS = ("shots_from", "template_columns", "template_parts")
+_UNREADABLE_SETTINGS = (
+    "shots_from",
+    "template_columns",
+    "template_parts",
+    "corrections",
+    "answer_start",
+    "thought_marks",
+    "given_thoughts",
+    "developer_turn",
+    "samples_prompt",
+)
 _MAX_LABEL_SETTINGS = 30  # characters
 _END_OF_HEADER = re.compile(rb'(<nav aria-label="Comparisons">.*?</nav>)?</header>')
 
