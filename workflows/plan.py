@@ -7,6 +7,8 @@ from typing import Any
 from reslens.tasks.prompts.encoded import Tokens
 from reslens.tasks.prompts.sharding import Sharded, make_shards, split_for_sharding
 from reslens.workflows.cluster.executor import OnRay
+from reslens.workflows.cluster.placement import Placement
+from reslens.workflows.cluster.writing import Writing, rows_per_example
 from reslens.workflows.job import Job
 
 # Measured on GPT-2's rows, as DuckDB compresses them.
@@ -15,9 +17,10 @@ _LAYER_BYTES, _TOKEN_BYTES, _EXAMPLE_BYTES = 30, 80, 30
 
 def plan(job: Job, executor: OnRay) -> dict[str, Any]:
     """Where the model writes, the counts are those of replies that reach their limit."""
-    placement, shard_tokens = executor.placement(job), executor.shard_tokens(job)
+    placement = executor.placement(job)
+    shard_size = executor.shard_tokens(job), executor.shard_examples(job)
     parts = split_for_sharding(job.data.table)
-    sharded = Sharded.join([make_shards(part, job.encoder, shard_tokens) for part in parts])
+    sharded = Sharded.join([make_shards(part, job.encoder, *shard_size) for part in parts])
     n_prompts = sum(map(len, sharded.shards))
     reasons = Counter(reason.partition(":")[0] for reason in sharded.skipped["reason"].to_pylist())
 
@@ -47,12 +50,26 @@ def plan(job: Job, executor: OnRay) -> dict[str, Any]:
         "replica_memory": placement.memory,
         "replica_cpus": placement.cpus,
         "replica_gpus": placement.gpus,
+        "rows_at_once": _rows_at_once(job, placement, sharded),
         "rows": layer_rows,
         "pass_rows": n_prompts * sum(cost.rows for cost in costs),
         "bytes": size,
         "problem": placement.problem,
         "example": _first_example(job, sharded),
     }
+
+
+def _rows_at_once(job: Job, placement: Placement, sharded: Sharded) -> int | None:
+    """For prompts of the mean length. 0 if nothing is written, and None on an unknown card."""
+    shard_sizes = [len(shard) for shard in sharded.shards]
+    if not rows_per_example(job) or not shard_sizes:
+        return 0
+    if placement.work_memory is None:
+        return None
+    rows = Writing(job, placement).rows_at_once(sharded.prompt_tokens / sum(shard_sizes))
+    if len(shard_sizes) > 1:  # then it may be the shards that limit them
+        rows = min(rows, max(shard_sizes) * rows_per_example(job))
+    return rows
 
 
 def _first_example(job: Job, sharded: Sharded) -> dict[str, Any] | None:

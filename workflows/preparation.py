@@ -70,6 +70,7 @@ def make_job(kind: str, model: Model, data: Data, given: Options, dataset: Any =
         options=options,
         tokens=_estimated_work(data, method),
         positions=method.positions,
+        extra_bytes=max((further.model_bytes for further in passes), default=0),
         data=data,
         method=method,
         passes=passes,

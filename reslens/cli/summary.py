@@ -136,6 +136,7 @@ def _plan_lines(plan: dict[str, Any], columns: dict[str, str]) -> dict[str, str]
         "tokens": _wrapped(_planned_tokens(plan)),
         "shards": f"{plan['shards']:,}",
         "replicas": f"up to {plan['replicas']}, each with {plan['replica']}",
+        **_writing_lines(plan["rows_at_once"]),
         "stored": _planned_rows(plan),
     }
     lines |= {"not here": _wrapped(plan["problem"])} if plan["problem"] else {}
@@ -147,6 +148,15 @@ def _plan_lines(plan: dict[str, Any], columns: dict[str, str]) -> dict[str, str]
         if example["label"] is not None:
             lines["label"] = "correct" if example["label"] else "wrong"
     return lines
+
+
+def _writing_lines(rows: int | None) -> dict[str, str]:
+    if rows is None:
+        return {"writes": "as many rows at once as a GPU holds; give --gpu-memory to count them"}
+    if rows == 0:
+        return {}
+    count = "1 row" if rows == 1 else f"about {rows:,} rows"
+    return {"writes": f"{count} at once on each replica"}
 
 
 def _planned_tokens(plan: dict[str, Any]) -> str:

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+_WITHOUT_KEYS = ("linear_attention", "mamba", "conv", "moe", "mlp")  # of a config's layer types
+
 
 @dataclass(frozen=True)
 class CacheShape:
@@ -28,7 +30,8 @@ class CacheShape:
         for layer in layers:
             if getattr(layer, "keys", None) is not None:
                 token_bytes = layer.keys.nbytes + layer.values.nbytes
-                attending[layer.keys.device].append((token_bytes, _window(layer)))
+                window = getattr(layer, "sliding_window", None)
+                attending[layer.keys.device].append((token_bytes, window))
             if hasattr(layer, "conv_states"):
                 for state in (*layer.conv_states.values(), *layer.recurrent_states.values()):
                     if state is not None:
@@ -43,19 +46,27 @@ class CacheShape:
 
 def key_value_width(config: Any) -> int:
     """How many numbers one layer caches for a token, by the names that most models use."""
-    config = config.get_text_config()
-    n_heads = getattr(config, "num_attention_heads", None) or 1
-    head_width = getattr(config, "head_dim", None) or getattr(config, "hidden_size", 0) // n_heads
-    return int(2 * (getattr(config, "num_key_value_heads", None) or n_heads) * head_width)
+    config = _layer_config(config)
+    n_heads = _number(config, "num_attention_heads") or 1
+    head_width = _number(config, "head_dim") or _number(config, "hidden_size") // n_heads
+    return 2 * (_number(config, "num_key_value_heads") or n_heads) * head_width
 
 
-def attention_windows(config: Any) -> list[int | None]:
+def attention_windows(config: Any, n_layers: int) -> list[int | None]:
     """For each layer that caches keys and values: its window, if it has one."""
-    from transformers.cache_utils import DynamicCache, DynamicLayer
+    window = _number(_layer_config(config), "sliding_window") or None
+    kinds = getattr(config.get_text_config(), "layer_types", None)
+    if kinds is None:
+        return [window] * n_layers
+    return [window if "sliding" in kind else None for kind in kinds if kind not in _WITHOUT_KEYS]
 
-    layers = DynamicCache(config=config).layers
-    return [_window(layer) for layer in layers if isinstance(layer, DynamicLayer)]
+
+def _layer_config(config: Any) -> Any:
+    """Where layers differ, the first stands for all."""
+    config = config.get_text_config()
+    return config.per_layer_config[0] if config.is_heterogeneous else config
 
 
-def _window(layer: Any) -> int | None:
-    return getattr(layer, "sliding_window", None)
+def _number(config: Any, name: str) -> int:
+    value = getattr(config, name, None)
+    return value if isinstance(value, int) else 0

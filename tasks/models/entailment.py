@@ -74,6 +74,20 @@ def locate_entailment_model(name: str, trust_remote_code: bool) -> ModelFiles:
     return files
 
 
+def entailment_bytes(files: ModelFiles) -> int:
+    """The memory that the classifier's weights take. It needs only the configuration."""
+    import torch
+    from transformers import AutoConfig, AutoModelForSequenceClassification
+
+    from reslens.tasks.models.loading import pretrained
+
+    with pretrained(files, "the architecture") as source, torch.device("meta"):
+        model = AutoModelForSequenceClassification.from_config(
+            AutoConfig.from_pretrained(**source), trust_remote_code=files.trust_remote_code
+        )
+    return sum(parameter.nbytes for parameter in model.parameters())
+
+
 def entailment_label(files: ModelFiles) -> int:
     """Which of the classifier's outputs stands for entailment. It needs no weights."""
     from transformers import AutoConfig

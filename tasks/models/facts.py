@@ -5,6 +5,7 @@ cached, and a driver that has met the model before imports neither.
 """
 
 import json
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
@@ -13,11 +14,13 @@ from typing import Any
 
 from reslens.core.files import cache_folder, replacing
 from reslens.core.options import DTYPES
+from reslens.tasks.models.cache_shape import attention_windows, key_value_width
 from reslens.tasks.models.model_files import ModelFiles
 
 # transformers and its libraries turn these formats back into floats, on loading or on first use.
 _WIDENED_EVERYWHERE = ("compressed-tensors",)
 _WIDENED_ON_CPU = (*_WIDENED_EVERYWHERE, "fp8", "mxfp4")
+_CACHE_FORMAT = 2  # rises when `ModelFacts` gains a field
 _TEST_TEXTS = [" Great minds  think\n\nalike ", "東京 🙂, café's 007", "a\tb <s> <|endoftext|>"]
 
 
@@ -33,6 +36,8 @@ class ModelFacts:
     tokenizer_json: str | None = None  # where the `tokenizers` library alone encodes the same
     quantisation: str | None = None
     stored_bytes: int = 0  # of a quantised checkpoint's files
+    key_value_width: int = 0  # the numbers that one layer caches for a token
+    windows: Sequence[int | None] = ()  # one for each layer that does so
 
     def weight_bytes(self, dtype: str, on_gpu: bool = True) -> int:
         """The memory that the weights take, once loaded."""
@@ -71,7 +76,8 @@ class PlainTokenizer:
 def model_facts(files: ModelFiles) -> ModelFacts:
     releases = "-".join(version(package) for package in ("reslens", "transformers", "tokenizers"))
     trust = "-trusted" if files.trust_remote_code else ""
-    cache_file = cache_folder() / "models" / f"{files.revision}-{releases}{trust}.json"
+    name = f"{files.revision}-{releases}-{_CACHE_FORMAT}{trust}.json"
+    cache_file = cache_folder() / "models" / name
     with suppress(OSError, ValueError, TypeError):
         return ModelFacts(**json.loads(cache_file.read_text()))
     facts = _learn_facts(files)
@@ -99,14 +105,17 @@ def facts_of(model: Any, tokenizer: Any) -> ModelFacts:
     from reslens.tasks.models.blocks import context_length, find_blocks, vocabulary_of
 
     width = getattr(model.config.get_text_config(), "hidden_size", None)
+    n_layers = len(find_blocks(model))
     return ModelFacts(
         parameters=sum(parameter.numel() for parameter in model.parameters()),
-        n_layers=len(find_blocks(model)),
+        n_layers=n_layers,
         width=width or model.get_input_embeddings().weight.shape[1],
         context_length=context_length(model.config),
         vocabulary=vocabulary_of(model),
         dtype=str(model.dtype).removeprefix("torch."),
         bos_token_id=tokenizer.bos_token_id,
+        key_value_width=key_value_width(model.config),
+        windows=attention_windows(model.config, n_layers),
     )
 
 

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from reslens.tasks.methods.answer import Answer
 from reslens.tasks.methods.reader import Reader
-from reslens.tasks.models.entailment import TextPair, locate_entailment_model
+from reslens.tasks.models.entailment import TextPair, entailment_bytes, locate_entailment_model
 from reslens.tasks.models.model_files import ModelFiles
 from reslens.tasks.passes.further_pass import Pass, PassResult, Setup
 from reslens.tasks.passes.sentences import sentences_of
@@ -36,6 +36,10 @@ class Entailment(Pass):
         return cls(
             locate_entailment_model(str(options.entailment_model), options.trust_remote_code)
         )
+
+    @property
+    def model_bytes(self) -> int:
+        return entailment_bytes(self.model)
 
     @property
     def identities(self) -> Mapping[str, Any]:

@@ -63,6 +63,11 @@ class Pass:
         return PassCost()
 
     @property
+    def model_bytes(self) -> int:
+        """Of a second model that it has the replica load. A replica holds only one such."""
+        return 0
+
+    @property
     def identities(self) -> Mapping[str, Any]:
         """For the run's id: what decides its numbers and no option's value shows."""
         return {}

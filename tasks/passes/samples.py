@@ -10,7 +10,7 @@ from reslens.tasks.grading.meaning import Meaning, meanings_by_key
 from reslens.tasks.methods.answer import Answer
 from reslens.tasks.methods.method import Method
 from reslens.tasks.methods.reader import Reader
-from reslens.tasks.models.entailment import TextPair, locate_entailment_model
+from reslens.tasks.models.entailment import TextPair, entailment_bytes, locate_entailment_model
 from reslens.tasks.models.model_files import ModelFiles
 from reslens.tasks.passes.further_pass import Pass, PassResult, Setup
 from reslens.tasks.prompts.encoded import PassCost
@@ -43,6 +43,10 @@ class Samples(Pass):
         count, length = self.method.decoding.samples, self.method.decoding.max_tokens
         size = count * (_BYTES_OF_A_ROW + length * _BYTES_OF_A_TOKEN)
         return PassCost(tokens=count * length, after_prompt=length, rows=count, bytes=size)
+
+    @property
+    def model_bytes(self) -> int:
+        return entailment_bytes(self.entailment_model) if self.entailment_model else 0
 
     @property
     def identities(self) -> Mapping[str, Any]:

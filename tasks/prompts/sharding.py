@@ -138,8 +138,10 @@ def split_for_sharding(examples: pa.Table) -> Iterator[pa.Table]:
         yield examples.take(order[start : start + _PART_ROWS])
 
 
-def make_shards(examples: pa.Table, encoder: PromptEncoder, shard_tokens: float) -> Sharded:
-    """Cut into shards of about `shard_tokens` of work."""
+def make_shards(
+    examples: pa.Table, encoder: PromptEncoder, shard_tokens: float, least_examples: int = 1
+) -> Sharded:
+    """Cut into shards of about `shard_tokens` of work, or of `least_examples` if that is more."""
     usable, skipped = _encode(examples, encoder)
     usable.sort(key=lambda encoded: (encoded.prompt_ids, encoded.example.example_id))
     # Every prompt keeps its last token, where it is read, out of the prefix.
@@ -157,7 +159,8 @@ def make_shards(examples: pa.Table, encoder: PromptEncoder, shard_tokens: float)
     for encoded in usable:
         context = encoded.example.context
         shares_context = context and groups and context == groups[-1][-1].example.context
-        if not groups or work >= shard_tokens * (_MOST_OVERSIZE if shares_context else 1):
+        most_work = shard_tokens * (_MOST_OVERSIZE if shares_context else 1)
+        if not groups or (work >= most_work and len(groups[-1]) >= least_examples):
             groups.append([])
             work, previous_ids = 0, prefix
         groups[-1].append(encoded)

@@ -122,7 +122,7 @@ def test_as_many_rows_advance_as_their_real_keys_and_values_allow(monkeypatch):
 @pytest.mark.parametrize("family", [*FAMILIES, *HYBRIDS])
 def test_the_config_tells_the_size_of_the_keys_and_values(family):
     config, measured = model_of(family).config, Stepper(engine_of(family)).cache_shape
-    windows = tuple(attention_windows(config))
+    windows = tuple(attention_windows(config, n_layers=3))
     token_bytes = (4 * key_value_width(config),) * len(windows)
     assert measured == CacheShape(token_bytes, windows, measured.state_bytes)
     assert bool(measured.state_bytes) == (family in ("mamba", *HYBRIDS))

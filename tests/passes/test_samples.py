@@ -7,6 +7,8 @@ import torch
 from transformers import AutoConfig, AutoModelForSequenceClassification
 
 from reslens import InputError
+from reslens.core.options import Resources
+from reslens.core.progress import Progress
 from reslens.tasks.data.example import Example
 from reslens.tasks.methods.answer import Answer
 from reslens.tasks.methods.reader import Completion
@@ -14,9 +16,10 @@ from reslens.tasks.models.entailment import Entailed, EntailmentModel
 from reslens.tasks.models.model_files import locate_model
 from reslens.tasks.passes.samples import Samples
 from reslens.tasks.prompts.encoded import Encoded
-from tests.here import method
+from reslens.workflows.cluster.executor import OnRay
+from tests.here import job_here, method
 from tests.methods.test_given_and_choices import LENS, MODEL
-from tests.tiny import VOCABULARY, tiny_tokenizer
+from tests.tiny import VOCABULARY, save_tiny, tiny_tokenizer
 
 
 @pytest.fixture(scope="module")
@@ -81,3 +84,11 @@ def test_a_model_that_is_no_such_classifier_is_refused(tmp_path):
     MODEL.config.save_pretrained(tmp_path)
     with pytest.raises(InputError, match="no label 'entailment'"):
         LENS.score("the", samples=2, entailment_model=tmp_path)
+
+
+def test_an_entailment_model_counts_in_a_replicas_size(classifier, tmp_path):
+    model, executor = save_tiny(tmp_path), OnRay(Resources(device="cpu"), Progress())
+    alone = job_here(model, "idioms", samples=2)
+    beside = job_here(model, "idioms", samples=2, entailment_model=str(classifier.folder))
+    added = executor.placement(beside).memory - executor.placement(alone).memory
+    assert added == 4 * classifier.model.num_parameters()

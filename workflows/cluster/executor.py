@@ -16,6 +16,7 @@ from reslens.workflows.cluster.hardware import usable_cpus
 from reslens.workflows.cluster.placement import Placement, place, uses_gpus
 from reslens.workflows.cluster.ray_session import RaySession, beside_driver
 from reslens.workflows.cluster.replica_actor import ReplicaActor, ReplicaSpec
+from reslens.workflows.cluster.writing import Writing, rows_per_example
 from reslens.workflows.job import Job, Workload
 
 if TYPE_CHECKING:
@@ -29,10 +30,10 @@ _GPU_SHARD = 5 * 10**13  # tokens times parameters: a quarter of a second at 400
 class OnRay(RaySession):
     """Ray is started, and imported, only when a step needs it."""
 
-    def __init__(self, asked: Resources, progress: Progress) -> None:
-        if asked.device not in (None, "cpu", "cuda"):
-            raise InputError(f"--device {asked.device} is neither cpu nor cuda")
-        super().__init__(asked)
+    def __init__(self, resources: Resources, progress: Progress) -> None:
+        if resources.device not in (None, "cpu", "cuda"):
+            raise InputError(f"--device {resources.device} is neither cpu nor cuda")
+        super().__init__(resources)
         self._progress = progress
         self._pool: Pool | None = None
         self._loaded: tuple[ReplicaSpec, Placement] | None = None  # what the pool holds
@@ -45,7 +46,7 @@ class OnRay(RaySession):
 
     @property
     def _on_gpus(self) -> bool:
-        return uses_gpus(self.hardware, self._asked)
+        return uses_gpus(self.hardware, self._resources)
 
     def with_dtype(self, job: W) -> W:
         default = job.model.facts.dtype if self._on_gpus else "float32"
@@ -57,13 +58,21 @@ class OnRay(RaySession):
         size = 1024
         if self._on_gpus:
             size = min(max(_GPU_SHARD // job.model.facts.parameters, 8192), 65536)
-        return self._asked.shard_tokens or size * min(job.positions, 4)
+        return self._resources.shard_tokens or size * min(job.positions, 4)
+
+    def shard_examples(self, job: Job) -> int:
+        """The least in a shard: in a run that writes, enough to keep a replica's batch full."""
+        if self._resources.shard_tokens or not rows_per_example(job):
+            return 1
+        return Writing(job, self.placement(job)).shard_examples()
 
     def placement(self, job: Workload) -> Placement:
         jobs = [job, *self._sharing(job)]
         shards = max(math.ceil(other.tokens / self.shard_tokens(other)) for other in jobs)
         weights = job.model.facts.weight_bytes(str(job.options.dtype), self._on_gpus)
-        return place(weights + job.extra_bytes, self.hardware, self._asked, shards)
+        weights += max(other.extra_bytes for other in jobs)
+        writes = any(map(rows_per_example, jobs))
+        return place(weights, self.hardware, self._resources, shards, writes)
 
     def start(self, job: Workload) -> None:
         self._connect()
@@ -78,7 +87,7 @@ class OnRay(RaySession):
             str(job.options.dtype),
             threads=math.ceil(placement.cpus),
             gpus=placement.gpus,
-            work_memory=self._asked.work_bytes,
+            work_memory=self._resources.work_bytes,
             hub_token=get_token() if job.model.files.needs_hub else None,
         )
         if self._pool and self._loaded == (spec, placement):
@@ -91,7 +100,7 @@ class OnRay(RaySession):
         def spawn(seat: int) -> Any:
             return actor.remote(spec, seats[seat] if seats else None, lens)
 
-        self._pool = Pool(spawn, placement, self._asked.wait).__enter__()
+        self._pool = Pool(spawn, placement, self._resources.wait).__enter__()
         self._loaded = spec, placement
         self.callback(self._release)
 
@@ -100,11 +109,12 @@ class OnRay(RaySession):
 
         task, encoder = beside_driver(make_shards), ray.put(job.encoder)
         at_once = min(usable_cpus(), 8)  # these tasks reserve no cores, so Ray sets no limit
+        size = self.shard_tokens(job), self.shard_examples(job)
         calls: list[Any] = []
         for part in split_for_sharding(job.data.table):
             if len(calls) >= at_once:
                 ray.wait([calls[-at_once]])
-            calls.append(task.remote(part, encoder, self.shard_tokens(job)))
+            calls.append(task.remote(part, encoder, *size))
         sharded = Sharded.join([_result(call, "sharding") for call in calls])
         beside_driver(import_libraries).remote()
         return sharded

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from reslens.core.options import Resources
-from reslens.tasks.forward.sizes import DEFAULT_WORK_MEMORY
+from reslens.tasks.forward.sizes import DEFAULT_WORK_MEMORY, GPU_WORK_SHARE
 from reslens.workflows.cluster.hardware import GIGABYTE, Card, Hardware, Node, usable_gpu_memory
 
 _PROCESS_MEMORY = int(0.6 * GIGABYTE)  # Python with torch and transformers, or a CUDA context
@@ -34,6 +34,7 @@ class Placement:
     accelerator: str = ""  # set where the cluster has several, to get the one that was sized for
     reserve_memory: bool = False
     seats: tuple[Seat, ...] = ()  # in the order in which they are taken
+    work_memory: int | None = None  # that a replica will find, where its device's size is known
     problem: str | None = None  # why this cannot run
 
     def actor_options(self) -> dict[str, Any]:
@@ -73,15 +74,23 @@ def uses_gpus(hardware: Hardware, resources: Resources) -> bool:
     return any(node.gpus for node in hardware.kinds)
 
 
-def place(weights: int, hardware: Hardware, resources: Resources, shards: int) -> Placement:
-    """`weights` is in bytes. `shards`, an estimate, keeps a small job's replicas few and large."""
+def place(
+    weights: int, hardware: Hardware, resources: Resources, shards: int, writes: bool = False
+) -> Placement:
+    """`weights` is in bytes. `shards`, an estimate, keeps a small job's replicas few and large.
+
+    A replica that `writes` gets a card to itself, where --workers allows. A second copy of the
+    weights would take the room of the cache, and would have to be read at every step too.
+    """
     overhead = _PROCESS_MEMORY + (resources.work_bytes or _GPU_WORK_MEMORY)  # on each GPU
     if not uses_gpus(hardware, resources):
         placement, capacity = _on_cpus(weights, hardware, resources, shards)
     elif hardware.cards:
-        placement, capacity = _on_cards(weights, overhead, hardware, resources)
+        placement, capacity = _on_cards(weights, overhead, hardware, resources, writes)
     else:
-        placement, capacity = _on_gpu_nodes(weights, overhead, hardware, resources, shards)
+        placement, capacity = _on_gpu_nodes(weights, overhead, hardware, resources, shards, writes)
+    if resources.work_bytes or not placement.gpus:
+        placement = replace(placement, work_memory=resources.work_bytes or DEFAULT_WORK_MEMORY)
     least, most = resources.worker_range()
     if hardware.local and least > capacity and not placement.problem:
         problem = (
@@ -101,6 +110,14 @@ def _capacity(hardware: Hardware, per_node: Callable[[Node], int]) -> int:
     running = sum(per_node(node) * count for node, count in hardware.running.items())
     startable = sum(per_node(node) * count for node, count in hardware.startable.items())
     return max(running, startable)
+
+
+def _gpu_work_memory(weights: int, gpus: float, card_memory: float) -> int | None:
+    """What a replica takes by default on each of its cards, which have `card_memory` in all."""
+    if not 0 < card_memory < math.inf:
+        return None
+    free = card_memory * min(gpus, 1) - weights / math.ceil(gpus) - _PROCESS_MEMORY
+    return max(1, int(free * GPU_WORK_SHARE))
 
 
 def _on_cpus(
@@ -140,7 +157,7 @@ def _on_cpus(
 
 
 def _on_cards(
-    weights: int, overhead: int, hardware: Hardware, resources: Resources
+    weights: int, overhead: int, hardware: Hardware, resources: Resources, writes: bool
 ) -> tuple[Placement, int]:
     """On this machine's GPUs. A group is the cards of one replica."""
     room = {card: _room_on(card, resources) for card in hardware.cards}
@@ -159,17 +176,20 @@ def _on_cards(
         return Placement(weights + overhead, cpus=1, gpus=1, problem=problem), 0
 
     least, most = resources.worker_range()
-    if most is None:
+    n_cards = len({group[0] for group in groups})
+    if writes and not gpus_asked:
+        most = max(least, min(most or n_cards, n_cards))
+    elif most is None:
         # Replicas beyond the first on each card only hide each other's work on the host, so they
         # are of no use without a core each.
-        first_cards = {group[0] for group in groups}
-        most = max(least, hardware.kinds[0].cpus, len(first_cards))
+        most = max(least, hardware.kinds[0].cpus, n_cards)
     groups = groups[:most]
 
     seats = tuple(_seat(group, sharers=groups.count(group)) for group in groups)
     memory = weights + overhead * len(groups[0])
     gpus = len(groups[0]) / groups.count(groups[0])
-    return Placement(memory, cpus=1, gpus=gpus, seats=seats), len(seats)
+    work_memory = _gpu_work_memory(weights, gpus, room[groups[0][-1]])
+    return Placement(memory, cpus=1, gpus=gpus, seats=seats, work_memory=work_memory), len(seats)
 
 
 def _room_on(card: Card, resources: Resources) -> float:
@@ -223,9 +243,12 @@ def _seat(group: list[Card], sharers: int) -> Seat:
 
 
 def _on_gpu_nodes(
-    weights: int, overhead: int, hardware: Hardware, resources: Resources, shards: int
+    weights: int, overhead: int, hardware: Hardware, resources: Resources, shards: int, writes: bool
 ) -> tuple[Placement, int]:
     """On a cluster's GPUs, of which only the type is known."""
+    least, _ = resources.worker_range()
+    n_cards = _gpu_capacity(hardware, accelerator="", gpus=1)
+    shares = (1,) if writes and least <= max(1, n_cards) else (0.25, 0.5, 1)
 
     def card_memory(node: Node) -> int:
         return usable_gpu_memory(resources.gpu_memory) if resources.gpu_memory else node.gpu_memory
@@ -235,14 +258,16 @@ def _on_gpu_nodes(
             return resources.gpus_per_replica
         if not card_memory(node):
             return 1
-        for share in (0.25, 0.5, 1):
+        for share in shares:
             if weights + overhead <= share * card_memory(node):
                 return share
         return math.ceil(weights * _UNEVEN / max(card_memory(node) - overhead, 1))
 
-    def sized_for(node: Node) -> Placement:
-        gpus = gpus_needed(node)
-        return Placement(weights + overhead * math.ceil(gpus), cpus=min(gpus, 1), gpus=gpus)
+    def sized_for(node: Node, gpus: float | None = None) -> Placement:
+        gpus = gpus or gpus_needed(node)
+        memory = weights + overhead * math.ceil(gpus)
+        work_memory = _gpu_work_memory(weights, gpus, card_memory(node))
+        return Placement(memory, cpus=min(gpus, 1), gpus=gpus, work_memory=work_memory)
 
     def preference(node: Node) -> tuple[bool, int, float]:
         """Nodes that run already cost nothing more; after them, the smallest that will do."""
@@ -262,30 +287,30 @@ def _on_gpu_nodes(
         return replace(sized_for(largest), problem=problem), 0
 
     chosen = min(fitting, key=preference)
-    placement = sized_for(chosen)
+    gpus, accelerator = gpus_needed(chosen), ""
     has_several_types = len({node.accelerator for node in kinds}) > 1
     if has_several_types and not resources.gpus_per_replica and not resources.gpu_memory:
-        placement = replace(placement, accelerator=chosen.accelerator)
+        accelerator = chosen.accelerator
     if not resources.gpus_per_replica:
-        placement = _with_largest_share(placement, hardware, resources, shards)
-    return placement, _gpu_capacity(hardware, placement.accelerator, placement.gpus)
+        gpus = _largest_share(gpus, accelerator, hardware, resources, 1 if writes else shards)
+    placement = replace(sized_for(chosen, gpus), accelerator=accelerator)
+    return placement, _gpu_capacity(hardware, accelerator, gpus)
 
 
-def _with_largest_share(
-    placement: Placement, hardware: Hardware, resources: Resources, shards: int
-) -> Placement:
+def _largest_share(
+    gpus: float, accelerator: str, hardware: Hardware, resources: Resources, shards: int
+) -> float:
     """Ray fills one card before it uses the next, so shares are as large as leaves none idle."""
     least, most = resources.worker_range()
     wanted = max(least, min(most or shards, shards))
     running = replace(hardware, startable={})
-    gpus = placement.gpus
     while (
         gpus < 1
-        and _gpu_capacity(running, placement.accelerator, gpus) > wanted
-        and _gpu_capacity(running, placement.accelerator, 2 * gpus) >= least
+        and _gpu_capacity(running, accelerator, gpus) > wanted
+        and _gpu_capacity(running, accelerator, 2 * gpus) >= least
     ):
         gpus *= 2
-    return replace(placement, gpus=gpus, cpus=min(gpus, 1))
+    return gpus
 
 
 def _gpu_capacity(hardware: Hardware, accelerator: str, gpus: float) -> int:

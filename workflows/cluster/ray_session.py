@@ -19,7 +19,7 @@ from reslens.workflows.cluster.hardware import Hardware, cluster_hardware, local
 class RaySession(ExitStack):
     def __init__(self, resources: Resources) -> None:
         super().__init__()
-        self._asked = resources
+        self._resources = resources
         # A caller who has started Ray keeps it.
         self.connected: bool = "ray" in sys.modules and sys.modules["ray"].is_initialized()
         self._local = not self.connected and resources.cluster_address is None
@@ -42,7 +42,7 @@ class RaySession(ExitStack):
 
         # Under `uv run`, Ray would upload the working directory, databases and .env included.
         self.enter_context(replaced(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False))
-        verbose = self._asked.verbose
+        verbose = self._resources.verbose
         # Or it reports a lost worker on standard output, in the middle of --json.
         self.enter_context(replaced(worker, "_worker_logs_enabled", verbose))
         options: dict[str, Any] = {
@@ -54,7 +54,7 @@ class RaySession(ExitStack):
         # Older Rays announce a change to GPU variables that none of our tasks depends on.
         warnings.filterwarnings("ignore", "Tip: In future versions of Ray", FutureWarning)
         on_sigterm = signal.getsignal(signal.SIGTERM)
-        if address := self._asked.cluster_address:
+        if address := self._resources.cluster_address:
             _check_reachable(address)
             try:
                 ray.init(address=address, **options)

@@ -8,7 +8,7 @@ from typing import Any
 
 from reslens.core.errors import ReslensError
 from reslens.storage.records import Rows, ShardRows
-from reslens.tasks.prompts.sharding import Shard
+from reslens.tasks.prompts.sharding import KILLS_REPLICA, Shard
 
 _STRIKES = 2  # one death may be chance: a reclaimed node, say
 _MOST_ISOLATED_IN_A_ROW = 4
@@ -83,7 +83,7 @@ class ShardQueue:
             rows = random.Random(0).sample(range(len(work.shard)), len(work.shard))
             self._waiting.extendleft(Work(work.shard.take([row])) for row in rows)
             return
-        skipped = work.shard.skip(f"it kept killing its replica: {cause}")
+        skipped = work.shard.skip(f"{KILLS_REPLICA}: {cause}")
         self._isolated.append(ShardRows(Rows(skipped=skipped)))
         if len(self._isolated) >= _MOST_ISOLATED_IN_A_ROW:
             raise ReslensError(f"replicas die whatever they are given: {cause}")

@@ -120,6 +120,27 @@ def test_a_cluster_uses_each_running_card_before_it_shares_one(shards, workers, 
     assert (found.gpus, found.most) == (gpus, most)
 
 
+@pytest.mark.parametrize(
+    ("asked", "cards"),
+    [
+        ({}, ["0", "1"]),
+        ({"workers": "1:8"}, ["0", "1"]),
+        ({"workers": 1}, ["0"]),
+        ({"workers": 3}, ["0", "1", "0"]),
+        ({"gpus_per_replica": 0.5}, ["0", "1", "0", "1"]),
+    ],
+)
+def test_a_local_run_that_writes_has_one_replica_on_each_card_unless_told(asked, cards):
+    found = place(EIGHT * 2, with_cards(80, 80), Resources(**asked), 99, writes=True)
+    assert [seat.cards[0] for seat in found.seats] == cards and found.most == len(cards)
+
+
+@pytest.mark.parametrize(("workers", "gpus", "most"), [(None, 1, 4), (4, 1, 4), (8, 0.5, 8)])
+def test_a_cluster_run_that_writes_has_one_replica_on_each_card_unless_told(workers, gpus, most):
+    found = place(XL * 4, Hardware({L40S: 1}, {}, False), Resources(workers=workers), 99, True)
+    assert (found.gpus, found.most) == (gpus, most)
+
+
 def test_local_gpus_are_those_that_are_visible(tmp_path, monkeypatch):
     listing = "#!/bin/sh\necho GPU-aa, 81559, 900\necho GPU-bb, 23034, 23000\n"
     (program := tmp_path / "nvidia-smi").write_text(listing)

@@ -1,0 +1,50 @@
+"""What `--dry-run` says of a run that writes, for Qwen3-8B's shape on pretend cards."""
+
+import pytest
+from transformers import AutoConfig
+
+from reslens.workflows.cluster import ray_session
+from reslens.workflows.cluster.hardware import GIGABYTE, Card, Hardware, Node
+from tests.methods.scripted import ALWAYS_THINKS, chat_tokenizer
+
+SHAPE = {
+    "hidden_size": 4096,
+    "intermediate_size": 12288,
+    "num_hidden_layers": 36,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "vocab_size": 151_936,
+}
+TOKEN_BYTES = 36 * 2 * 8 * 128 * 2
+
+
+@pytest.fixture(scope="module")
+def words(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("eight")
+    AutoConfig.for_model("qwen3", dtype="bfloat16", **SHAPE).save_pretrained(folder / "model")
+    chat_tokenizer(ALWAYS_THINKS).save_pretrained(folder / "model")
+    rows = [f"what is {number} and the cat?,{number}" for number in range(2000)]
+    (folder / "sums.csv").write_text("\n".join(["prompt,answer", *rows]))
+    return ["run", "--model", folder / "model", "--dataset", folder / "sums.csv", "--dry-run"]
+
+
+def test_an_8b_model_thinks_on_128_rows_or_more_that_fit_its_card(cli, words, monkeypatch):
+    cards = tuple(Card(name, 80 * GIGABYTE, 79 * GIGABYTE) for name in "01")
+    machine = Hardware({Node(32, 0, 2): 1}, {}, local=True, cards=cards)
+    monkeypatch.setattr(ray_session, "local_hardware", lambda: machine)
+    plan = cli(*words, "--chat", "--thinking", "--json").json()
+    rows, length = plan["rows_at_once"], plan["tokens"] / plan["prompts"] + 1024
+    assert rows >= 128 and rows * length * TOKEN_BYTES + 2 * plan["parameters"] < 79 * GIGABYTE
+    assert (plan["replicas"], plan["replica_gpus"]) == (2, 1)
+    assert plan["shards"] % 2 == 0 and rows <= 2000 / plan["shards"] < 5 * rows
+
+
+def test_a_plan_prints_the_rows_at_once_where_it_can_tell(cli, words):
+    few = [*words, "--limit", 40]
+    said = cli(*few, "--match", "text", "--gpu-memory", 80).out
+    assert "about 512 rows at once" in said and "each with 1 GPU" in said
+    assert (
+        "1 row at once" in cli(*few, "--match", "text", "--gpu-memory", 80, "--shard-tokens", 1).out
+    )
+    assert "give --gpu-memory" in cli(*few, "--samples", 2, "--gpus-per-replica", 1).out
+    assert "at once" not in cli(*few, "--gpu-memory", 80).out
