@@ -94,6 +94,8 @@ def read_run(connection: Connection, info: RunInfo) -> StoredRun:
     scores = read_table(connection, info.run_id, "scores")
     by_sentence = [read_table(connection, info.run_id, name) for name in SentenceResults().tables()]
     entry = read_entry(connection, info.run_id) or {}
+    summary = entry.get("summary") or {}
+    columns = read_table(connection, info.run_id, "slices")["by_column"].unique().to_pylist()
     return StoredRun(
-        info, rows, detections, scores, entry.get("summary") or {}, SentenceResults(*by_sentence)
+        info, rows, detections, scores, summary, SentenceResults(*by_sentence), tuple(columns)
     )

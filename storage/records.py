@@ -64,6 +64,7 @@ SENTENCE_DETECTIONS = schema_of("sentence_detections")
 EMBEDDINGS = schema_of("embeddings")
 METRICS = schema_of("metrics")
 SCORES = schema_of("scores")
+SLICES = schema_of("slices")
 DETECTIONS = schema_of("detections")
 
 
@@ -189,3 +190,4 @@ class StoredRun:
     scores: pa.Table = field(default_factory=SCORES.empty_table)
     summary: dict[str, Any] = field(default_factory=dict)
     sentence_results: SentenceResults = field(default_factory=SentenceResults)
+    sliced_by: tuple[str, ...] = ()  # the columns that `slices` has, which follow its scores

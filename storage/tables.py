@@ -277,6 +277,23 @@ TABLES = {
     "sentence_metrics": Table(
         "As metrics, for sentences that have labels.", ("signal", "layer"), _METRICS
     ),
+    "slices": Table(
+        "AUCs by a column of the data, for each --by that was given to table, report or evaluate.",
+        ("by_column", "scope", "value", "signal"),
+        {
+            "by_column": ("VARCHAR", "The column, or several with commas between them."),
+            "scope": (
+                "VARCHAR",
+                "value; within, pooled over the values; all answers; or column, for it alone.",
+            ),
+            "value": ("VARCHAR", "The column's value, where scope is value."),
+            "signal": ("VARCHAR", "NULL for the column alone, whose AUC is out of fold."),
+            **{name: _METRICS[name] for name in ("auc", "auc_low", "auc_high")},
+            "n_correct": ("BIGINT", "Correct answers; for within, of values that have both kinds."),
+            "n_wrong": ("BIGINT", "Likewise wrong answers."),
+            "explained": ("BOOLEAN", "For within: whether the column explains most of the AUC."),
+        },
+    ),
     "sentence_detections": Table(None, ("example_id", "sentence"), _SENTENCE | _SENTENCE_DETECTED),
     "embeddings": Table(
         None,
@@ -318,4 +335,5 @@ DERIVED_TABLES = (
     "sentence_metrics",
     "sentence_scores",
     "sentence_detections",
+    "slices",
 )

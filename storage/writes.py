@@ -225,6 +225,14 @@ def replace_table(connection: Connection, run_id: str, name: str, table: pa.Tabl
     _insert(connection, run_id, name, table)
 
 
+def replace_slices(connection: Connection, run_id: str, column: str, slices: pa.Table) -> None:
+    """Those by other columns stay."""
+    connection.execute(
+        "DELETE FROM stored_slices WHERE run_id = ? AND by_column = ?", [run_id, column]
+    )
+    _insert(connection, run_id, "slices", slices)
+
+
 def _insert(connection: Connection, run_id: str, name: str, table: pa.Table) -> None:
     if not len(table):
         return

@@ -35,3 +35,8 @@ CREATE TABLE stored_sentence_metrics (
 CREATE TABLE stored_sentence_detections (
     run_id VARCHAR, example_id BIGINT, sentence INTEGER, error_probability DOUBLE, flagged BOOLEAN
 );
+
+CREATE TABLE stored_slices (
+    run_id VARCHAR, by_column VARCHAR, scope VARCHAR, value VARCHAR, signal VARCHAR, auc DOUBLE,
+    auc_low DOUBLE, auc_high DOUBLE, n_correct BIGINT, n_wrong BIGINT, explained BOOLEAN
+);

@@ -33,6 +33,13 @@ PROMISED = {
     "scores": "run_id example_id signal value",
     "samples": "run_id example_id sample text sequence_cross_entropy cluster",
     "states": "run_id example_id layer state",
+    "slices": "run_id by_column scope value signal auc auc_low auc_high explained",
+    "sentences": "run_id example_id sentence start_char end_char text correct error_probability "
+    "flagged evidence",
+    "sentence_attention": "run_id example_id sentence shares",
+    "sentence_states": "run_id example_id sentence layer state",
+    "sentence_scores": "run_id example_id sentence signal value",
+    "sentence_metrics": "run_id signal auc auc_low auc_high n_correct n_wrong",
 }
 
 
