@@ -19,7 +19,7 @@ from reslens.tasks.prompts.turns import (
 
 
 class Chat:
-    """An answer always follows the generation prompt: the model saw that when it wrote."""
+    """An answer follows the generation prompt: the model saw that when it wrote."""
 
     def __init__(self, tokenizer: Any, settings: Settings, shots: Turns = ()) -> None:
         self.template, self.shots = ChatTemplate(tokenizer), shots
@@ -52,6 +52,9 @@ class Chat:
             if response.rstrip().endswith(turn_end):  # as some logs have it
                 response = response.rstrip().removesuffix(turn_end)
         parts = form.reply.split(response)
+        if form.moves_given_answers:
+            closed = [*self.conversation(turns), assistant_turn(parts.before + ANSWER)]
+            return self.template.transcript(closed).rpartition(ANSWER)[0], parts
         if form.thought and parts.thought.strip():
             return form.with_thought(self._prompt(turns, True), parts.thought), parts
         prompt = self.asking(turns, may_think=False)

@@ -27,6 +27,8 @@ class ChatForm:
     empty_thought_closing: str  # the lead, where the generation prompt opens a thought
     keeps_spaces: bool  # whether those around a thought stay
     reply: ReplyForm
+    # A template without a turn for the assistant has one place for a reply, and one for a log's.
+    moves_given_answers: bool
 
     def before_answer(self, prompt: str) -> str:
         """A generation prompt, continued to where an answer starts."""
@@ -54,7 +56,14 @@ def learn_form(probes: Probes) -> ChatForm:
     declared = declared_marks(tokenizer, [*vocabulary, probes.template.source])
     thought = _as_declared(thought_marks(probes, vocabulary), declared)
 
-    lead = _lead(probes, thought, declared)
+    probed_lead = _probed_lead(probes, thought)
+    if probed_lead is None and not declared and probes.has_assistant_turn():
+        raise InputError(
+            "cannot tell where an answer starts: after a question the chat template prompts with "
+            f"{probes.plain_prompt!r}, but writes an answer after {probes.last_head!r}. A "
+            "response_template in tokenizer_config.json would say"
+        )
+    lead = _with_declared_opening(probes, probed_lead or "", declared)
     empty_thought_closing = ""
     if thought:
         if thought.end not in lead and not thought.closing.rstrip().endswith(lead.strip()):
@@ -67,6 +76,7 @@ def learn_form(probes: Probes) -> ChatForm:
         empty_thought_closing=empty_thought_closing,
         keeps_spaces=keeps_spaces_around_thought(probes),
         reply=_reply_form(probes, thought, lead, declared or DeclaredMarks(), vocabulary),
+        moves_given_answers=probed_lead is None and not declared,
     )
     if declared and "content" in tokenizer.response_template["fields"]:
         prompt = form.before_answer(probes.template.prompt(probes.question))
@@ -91,15 +101,7 @@ def _as_declared(
     return declared.thoughts[0]
 
 
-def _lead(probes: Probes, thought: ThoughtMarks | None, declared: DeclaredMarks | None) -> str:
-    lead = _probed_lead(probes, thought)
-    if lead is None and not declared:
-        raise InputError(
-            "cannot tell where an answer starts: after a question the chat template prompts with "
-            f"{probes.plain_prompt!r}, but writes an answer after {probes.last_head!r}. A "
-            "response_template in tokenizer_config.json would say"
-        )
-    lead = lead or ""
+def _with_declared_opening(probes: Probes, lead: str, declared: DeclaredMarks | None) -> str:
     if declared and declared.answer_openings:
         head = (probes.plain_prompt + lead).rstrip()
         if not any(head.endswith(mark.strip()) for mark in declared.answer_openings):
@@ -108,6 +110,7 @@ def _lead(probes: Probes, thought: ThoughtMarks | None, declared: DeclaredMarks 
 
 
 def _probed_lead(probes: Probes, thought: ThoughtMarks | None) -> str | None:
+    """None where the generation prompt does not lead to where the template writes an answer."""
     prompt, head = probes.plain_prompt, probes.last_head
     if thought and thought.is_open_in(prompt):
         return ""  # the thought's closing leads to the answer

@@ -31,6 +31,10 @@ class Probes:
         except InputError:  # a template for one question alone
             self.earlier_head, self.earlier_tail = self.last_head, self.last_tail
 
+    def has_assistant_turn(self) -> bool:
+        """False for a template that writes an answer just as it writes a question."""
+        return self.answered(assistant_turn(ANSWER)) != self.answered(user_turn(ANSWER))
+
     def answered(self, turn: Turn, thinking: bool = True) -> str:
         """Empty where the template rejects the turn."""
         try:

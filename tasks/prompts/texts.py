@@ -1,5 +1,6 @@
 """An example as texts: all that the model is given, and each ending as it would be written."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, Protocol
@@ -16,6 +17,7 @@ from reslens.tasks.prompts.template import Template, UnfilledError
 from reslens.tasks.prompts.turns import Turn, Turns, assistant_turn, turns_of
 
 _BETWEEN_SHOTS = "\n\n"
+_log = logging.getLogger(__name__)
 
 
 class TextDemands(Protocol):
@@ -62,6 +64,13 @@ class PromptWriter:
                 shot_turns += [*shot.turns, assistant_turn(shot.answer)]
             self.chat = Chat(tokenizer, self._settings, shot_turns)
             self.reply_form = self.chat.form.reply
+            if method.reads_responses and self.chat.form.moves_given_answers:
+                _log.warning(
+                    "the chat template writes the assistant's turns as the user's, so a given "
+                    "answer is scored after %r, and a written one after %r",
+                    self.chat.probes.last_head,
+                    self.chat.probes.plain_prompt,
+                )
         else:
             for shot in shots:
                 question = shot.turns[-1]["content"]

@@ -174,6 +174,15 @@ def test_a_template_that_cannot_be_read_is_refused_with_the_cause(
         encoder(tokenizer_for(template, response_template))
 
 
+def test_a_template_without_an_assistants_turn_is_followed_with_a_warning(caplog):
+    tokenizer = tokenizer_for("{% for m in messages %}user: {{ m.content }}\n{% endfor %}bot:")
+    assert tokenizer.decode(encode(encoder(tokenizer), turns("a")).prompt_ids) == "user: a\nbot:"
+    assert not caplog.records
+    given = encode(encoder(tokenizer, response_column="r"), turns("a"), "b")
+    assert tokenizer.decode([*given.prompt_ids, *given.continuation_ids[0]]) == "user: a\nuser: b"
+    assert "a given answer is scored after '\\nuser: '" in caplog.text
+
+
 THOUGHTS = [
     "[THINK]Paris. No.[/THINK]Rome",
     "<|channel>thought\nParis. No.<channel|>Rome",
