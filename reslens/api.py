@@ -84,15 +84,28 @@ def grade(
 
 
 def evaluate(
-    run: str | RunResult, scores: Any, *, db: PathLike | None = None
+    run: str | RunResult,
+    scores: Any = None,
+    *,
+    db: PathLike | None = None,
+    encoding: str | None = None,
+    remove: str | Sequence[str] = (),
+    against: str | None = None,
+    by: str | Sequence[str] = (),
 ) -> dict[str, dict[str, Any]]:
     """What `reslens evaluate` does: each score's metrics, and whether it adds to the control.
 
     `scores` is a file or a table, with `example_id` and a column for each score of your own.
+    Without it, the result has every signal of the run.
     """
-    from reslens.workflows.evaluate import evaluate_run
+    from reslens.workflows.evaluate import EvaluationRequest, evaluate_run
 
-    return evaluate_run(*_stored(run, db), scores)
+    request = EvaluationRequest(scores, encoding, _names(remove), against, _names(by))
+    return evaluate_run(*_stored(run, db), request)
+
+
+def _names(given: str | Sequence[str] | None) -> list[str]:
+    return [given] if isinstance(given, str) else list(given or ())
 
 
 def _stored(run: str | RunResult, db: PathLike | None) -> tuple[Database, str]:

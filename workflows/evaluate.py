@@ -1,104 +1,127 @@
-"""The user's own scores, judged like ours and stored with the run; and the table of any runs."""
+"""The user's own scores, judged like ours and stored with the run."""
 
-import logging
-import math
-from collections.abc import Iterator
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from reslens.core.errors import InputError
 from reslens.storage.database import Database, run_lock
-from reslens.storage.reads import info_of, read_table
-from reslens.storage.records import SCORES, StoredRun, table_of
-from reslens.storage.runs import find_runs, list_runs
+from reslens.storage.records import StoredRun
+from reslens.storage.runs import find_runs
+from reslens.tasks.analysis.labelled import LabelledScores
+from reslens.tasks.analysis.paired import Estimate, Paired
 from reslens.tasks.analysis.signals import MEANINGS
-from reslens.tasks.analysis.stored import outdated, with_user_scores
-from reslens.tasks.report.aggregation import aggregate
-from reslens.tasks.report.compared import Compared
-from reslens.workflows.reports import claim_report, load_run, store_aggregate
+from reslens.tasks.analysis.slices import Slicing
+from reslens.tasks.analysis.stored import with_user_scores, without_user_scores
+from reslens.tasks.data.own_scores import read_own_scores
+from reslens.tasks.data.table import listing
+from reslens.tasks.report.aggregation import Aggregated, aggregate
+from reslens.tasks.report.signal_metrics import answer_metrics
+from reslens.tasks.report.slice_wording import describe_slicing, slicing_caveats
+from reslens.tasks.report.table_columns import known_signal
+from reslens.workflows.reports import claim_report, load_run, store_aggregate, with_slicing
 
-MAX_NAME = 100  # characters of a column's name
-_log = logging.getLogger(__name__)
+_AREAS = ("auc", "auc_low", "auc_high", "auprc", "aurc", "prr")
 
 
-def evaluate_run(database: Database, given: str, scores: Any) -> dict[str, dict[str, Any]]:
-    """By column of `scores`, a file or a table. It replaces an earlier column of the same name."""
+@dataclass(frozen=True)
+class EvaluationRequest:
+    scores: Any = None  # a file or a table; a column replaces an earlier score of its name
+    encoding: str | None = None
+    remove: Sequence[str] = ()
+    against: str | None = None
+    by: Sequence[str] = ()
+
+
+def evaluate_run(
+    database: Database, given: str, request: EvaluationRequest
+) -> dict[str, dict[str, Any]]:
+    """By column of the new scores, or without any by each signal that the run has."""
+    _check(request)
     with database.reading() as connection:
         (run_id,) = find_runs(connection, [given])
     database.prepare()
     claim_report(database, run_id)
     with run_lock(database, run_id):
-        run = load_run(database, run_id)
-        if run.info.status != "complete":
-            raise InputError(f"run {run_id} is {run.info.status}; run its command again first")
-        if not run.rows.predictions["correct"].drop_null():
-            raise InputError(f"run {run_id} has no labels to judge scores by")
-        new_scores = table_of(SCORES, _read_scores(scores, run))
-        summary = store_aggregate(database, run_id, aggregate(with_user_scores(run, new_scores)))
-    return {name: summary["evaluated"][name] for name in new_scores["signal"].unique().to_pylist()}
+        run, new_names = _with_changed_scores(load_run(database, run_id), request)
+        if request.by:
+            run = with_slicing(run, request.by)
+        aggregated = aggregate(run)
+        results = _results(run, aggregated, new_names, request)  # which may still refuse
+        store_aggregate(database, run_id, aggregated)
+    return results
 
 
-def _read_scores(scores: Any, run: StoredRun) -> Iterator[dict[str, Any]]:
-    """Every labelled answer needs each score, or the signals would be judged on other answers."""
-    from reslens.tasks.data.keyed import read_keyed
-    from reslens.tasks.data.table import listing, refusal
-
-    table = read_keyed(scores, "scores", run.info.run_id, set(run.rows.example_ids))
-    if not table.columns:
-        raise refusal(table.name, "needs a column for each score, beside example_id")
-    for name in table.columns:
-        if name in MEANINGS or not 0 < len(name.strip()) <= MAX_NAME:
-            cause = f"of at most {MAX_NAME} characters that no signal of reslens has"
-            raise refusal(table.name, f"the column {listing([name])} needs a name {cause}")
-    predictions = run.rows.predictions
-    answered = set(predictions["example_id"].to_pylist())  # and not skipped
-    labelled = set(predictions["example_id"].filter(predictions["correct"].is_valid()).to_pylist())
-    missing = set(labelled)
-    for place, (example_id, *cells) in table.rows:
-        if example_id not in answered:
-            continue
-        missing.discard(example_id)
-        for name, cell in zip(table.columns, cells, strict=True):
-            if cell is not None and not isinstance(cell, str):
-                cause = f"{name!r} is a list or an object, where a score is one number"
-                raise refusal(table.name, cause, place, table.unit)
-            value = _number(cell)
-            if not math.isnan(value):
-                yield {"example_id": example_id, "signal": name, "value": value}
-            elif example_id in labelled:
-                cause = f"{name!r} is {listing([cell or ''])}, which is not a number"
-                raise refusal(table.name, cause, place, table.unit)
-    if missing:
-        cause = f"has no row for {len(missing):,} labelled answers"
-        raise refusal(table.name, f"{cause}, such as example_id {min(missing)}")
+def _check(request: EvaluationRequest) -> None:
+    if request.scores is not None:
+        return
+    if request.encoding:
+        raise InputError("--encoding goes with --scores")
+    if not request.remove and request.against is None and not request.by:
+        raise InputError("give --scores, or else --remove, --against or --by")
 
 
-def _number(cell: str | None) -> float:
-    """NaN if it is none."""
-    try:
-        return float(cell or "")
-    except ValueError:
-        return math.nan
+def _with_changed_scores(run: StoredRun, request: EvaluationRequest) -> tuple[StoredRun, list[str]]:
+    """With the names of the new ones."""
+    run_id = run.info.run_id
+    if run.info.status != "complete":
+        raise InputError(f"run {run_id} is {run.info.status}; run its command again first")
+    own = [name for name in run.scores["signal"].unique().to_pylist() if name not in MEANINGS]
+    for name in request.remove:
+        if name not in own:
+            raise InputError(
+                f"--remove: {listing([name])} was not added to run {run_id}; "
+                f"the scores that were are {listing(sorted(own))}"
+            )
+    run = without_user_scores(run, request.remove)
+    only_removes = request.scores is None and request.against is None and not request.by
+    if not only_removes and not run.rows.predictions["correct"].drop_null():
+        raise InputError(f"run {run_id} has no labels to judge scores by")
+    if request.scores is None:
+        return run, []
+    new_scores = read_own_scores(request.scores, run, MEANINGS, request.encoding)
+    return with_user_scores(run, new_scores), new_scores["signal"].unique().to_pylist()
 
 
-def runs_with_metrics(database: Database, given: list[str]) -> list[Compared]:
-    """The given runs, or else every complete one that has labels. The database is only read."""
-    with database.reading() as connection:
-        entries = {entry["run_id"]: entry for entry in list_runs(connection)}
-        run_ids = find_runs(connection, given) or list(entries)
-        metrics = {run_id: read_table(connection, run_id, "metrics") for run_id in run_ids}
-    for run_id in run_ids:
-        if given and not len(metrics[run_id]):
-            raise InputError(f"run {run_id} has no metrics: it is unfinished, or has no labels")
-    runs = [
-        Compared(info_of(entries[run_id]), entries[run_id]["summary"], table)
-        for run_id, table in metrics.items()
-        if len(table)
-    ]
-    if not runs:
-        raise InputError(f"{database.path} holds no complete run with labels")
-    for run in runs:
-        for warning in outdated(run.info, run.summary):
-            _log.warning("%s", warning)
-        for caveat in (run.summary.get("detector_source") or {}).get("caveats", ()):
-            _log.warning("in run %s, %s", run.info.run_id, caveat)
-    return runs
+def _results(
+    run: StoredRun, aggregated: Aggregated, names: Sequence[str], request: EvaluationRequest
+) -> dict[str, dict[str, Any]]:
+    paired = Paired(LabelledScores.of(run.rows.predictions, aggregated.scores, aggregated.metrics))
+    signals = paired.answers.scores
+    against = request.against
+    if against is not None:
+        against = known_signal(against, signals, "--against")
+    metrics = answer_metrics(aggregated.metrics, run.info.n_layers)
+    results = {}
+    for name in names or signals:
+        result = {key: getattr(metrics[name], key) for key in _AREAS}
+        result |= aggregated.summary["evaluated"].get(name, {})
+        if against is not None:
+            result["against"] = against
+            result |= _keys("difference", paired.difference(name, against))
+        if request.by:
+            result["by"] = _slices_of(name, aggregated.slicings[-1], against)
+        results[name] = result
+    return results
+
+
+def _slices_of(signal: str, slicing: Slicing, against: str | None) -> dict[str, Any]:
+    def numbers(paired: Paired) -> dict[str, Any]:
+        found = _keys("auc", paired.estimate(signal)) | paired.counts(signal)._asdict()
+        if against is not None:
+            found |= _keys("difference", paired.difference(signal, against))
+        return found
+
+    return {
+        "column": slicing.column,
+        "alone": _keys("auc", slicing.alone),
+        "within": numbers(slicing.within),
+        "values": {value: numbers(paired) for value, paired in slicing.by_value.items()},
+        "explained": slicing.is_explained(signal),
+        "verdict": " ".join([describe_slicing(slicing, [signal]), *slicing_caveats(slicing)]),
+    }
+
+
+def _keys(name: str, estimate: Estimate | None) -> dict[str, Any]:
+    value, low, high = estimate or (None, None, None)
+    return {name: value, f"{name}_low": low, f"{name}_high": high}

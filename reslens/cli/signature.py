@@ -26,6 +26,14 @@ Detector = Annotated[
     Option(metavar="FILE", help="Add probabilities of error, from `reslens calibrate`."),
 ]
 DryRun = Annotated[bool, Option("--dry-run", help="Print the plan, and load no weights.")]
+By = Annotated[
+    list[str] | None,
+    Option(
+        metavar="COLUMN",
+        help="Each signal's AUC for each value of this column of the data, and within its values. "
+        "A,B crosses two. The figures are stored, in the view `slices`.",
+    ),
+]
 
 
 def with_options(*groups: type[Group] | str) -> Callable[[Command], Command]:

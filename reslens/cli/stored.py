@@ -42,6 +42,7 @@ def runs(db: o.Db = None, json: o.Json = False) -> None:
 
 def report(
     run: Annotated[list[str] | None, Argument(help="Default: the latest run.")] = None,
+    by: o.By = None,
     db: o.Db = None,
     json: o.Json = False,
 ) -> None:
@@ -49,7 +50,7 @@ def report(
     from reslens.storage.database import Database
     from reslens.workflows.reports import redraw
 
-    page = redraw(Database(db), run or [])
+    page = redraw(Database(db), run or [], by or ())
     say_json({"report": page}) if json else say(short_path(page))
 
 

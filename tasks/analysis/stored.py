@@ -1,6 +1,6 @@
 """What a stored run holds of its last analysis. A driver can import this without scikit-learn."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -33,6 +33,13 @@ def with_user_scores(run: StoredRun, scores: pa.Table, one_pass: bool = False) -
         evaluated[name] = {"one_pass": one_pass}
     summary = run.summary | {"evaluated": evaluated}
     return replace(run, scores=pa.concat_tables([others, scores]), summary=summary)
+
+
+def without_user_scores(run: StoredRun, names: Collection[str]) -> StoredRun:
+    others = run.scores.filter(~pc.field("signal").isin(pa.array(names, pa.string())))
+    evaluated = run.summary.get("evaluated") or {}
+    kept = {name: entry for name, entry in evaluated.items() if name not in names}
+    return replace(run, scores=others, summary=run.summary | {"evaluated": kept})
 
 
 def one_pass_scores(summary: Mapping[str, Any]) -> frozenset[str]:

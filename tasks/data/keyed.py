@@ -16,7 +16,9 @@ _KEY = "example_id"
 _WHOLE = re.compile(r"(\d{1,18})(?:\.0+)?")
 
 
-def read_keyed(given: Any, what: str, run_id: str, known: Collection[int]) -> SourceTable:
+def read_keyed(
+    given: Any, what: str, run_id: str, known: Collection[int], encoding: str | None = None
+) -> SourceTable:
     """A file or a table in memory, which is then called `what`.
 
     The columns are all but example_id and run_id. A row is its example's id, then its tidied
@@ -24,7 +26,8 @@ def read_keyed(given: Any, what: str, run_id: str, known: Collection[int]) -> So
     id is refused.
     """
     is_file = isinstance(given, str | Path)
-    table = open_table(DataSource(dataset=Path(given) if is_file else given, prompt_column=_KEY))
+    dataset = Path(given) if is_file else given
+    table = open_table(DataSource(dataset=dataset, prompt_column=_KEY, encoding=encoding))
     if not is_file:
         table = replace(table, name=what)
     check_columns(table)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
@@ -11,6 +11,9 @@ from reslens.tasks.detector.detector import Detector
 from reslens.tasks.methods.diagnosis import diagnose
 from reslens.tasks.methods.registry import method_of
 from reslens.tasks.report.wording import shareable
+
+if TYPE_CHECKING:
+    from reslens.tasks.analysis.slices import Slicing
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,7 @@ class Aggregated:
     files: dict[str, bytes]
     scores: pa.Table
     sentence_results: SentenceResults = field(default_factory=SentenceResults)
+    slicings: tuple["Slicing", ...] = ()  # for each column of `StoredRun.sliced_by`
 
 
 def aggregate(run: StoredRun, detector: Detector | None = None) -> Aggregated:
@@ -41,14 +45,16 @@ def aggregate(run: StoredRun, detector: Detector | None = None) -> Aggregated:
         )
 
     from reslens.tasks.analysis.analyse import analyse
+    from reslens.tasks.analysis.slices import slicings_of
 
     source = run.summary.get("detector_source")
     analysis = analyse(run, source["max_error"] if source else None)
     summary = analysis.summary() | _common_summary(run)
-    files = run_report(run, analysis)
+    slicings = slicings_of(run, analysis)
+    files = run_report(run, analysis, slicings)
     by_sentence = analysis.sentences.results if analysis.sentences else SentenceResults()
     return Aggregated(
-        analysis.metrics, summary, run.detections, files, analysis.scores, by_sentence
+        analysis.metrics, summary, run.detections, files, analysis.scores, by_sentence, slicings
     )
 
 

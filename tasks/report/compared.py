@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 import pyarrow as pa
@@ -11,6 +11,10 @@ import pyarrow as pa
 from reslens.storage.records import RunInfo
 from reslens.tasks.report.checkpoints import Checkpoint, checkpoints_of
 from reslens.tasks.report.wording import counted, setting, short_names
+
+if TYPE_CHECKING:  # they import scikit-learn, which a driver does without
+    from reslens.tasks.analysis.labelled import LabelledScores
+    from reslens.tasks.analysis.slices import Slicing
 
 # Hashes and internal records, which would tell a reader nothing.
 _UNREADABLE_SETTINGS = (
@@ -34,6 +38,8 @@ class Compared:
     summary: dict[str, Any]  # as `runs.summary` stores it
     metrics: pa.Table  # records.METRICS
     checkpoint: Checkpoint | None = None  # from `with_checkpoints`
+    answers: "LabelledScores | None" = None  # for paired tests
+    slicing: "Slicing | None" = None  # with `--by`
 
     @property
     def model_identity(self) -> tuple[str, str]:

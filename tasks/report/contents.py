@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 from reslens.core.files import PAGE
 from reslens.storage.records import StoredRun
 from reslens.tasks.analysis.results import Analysis
+from reslens.tasks.analysis.slices import Slicing
 from reslens.tasks.methods.registry import method_of
 from reslens.tasks.report.compared import Compared, with_checkpoints
 from reslens.tasks.report.comparison_csv import comparison_csv
@@ -27,7 +28,9 @@ MAX_FIGURE_TOKENS = 600  # more would not be legible on one sheet
 _TITLE_CHARACTERS = 60  # of a prompt
 
 
-def run_report(run: StoredRun, analysis: Analysis) -> dict[str, bytes]:
+def run_report(
+    run: StoredRun, analysis: Analysis, slicings: Sequence[Slicing] = ()
+) -> dict[str, bytes]:
     """The four figures and the page."""
     run = replace(run, info=for_sharing(run.info))
     figures = {
@@ -36,7 +39,7 @@ def run_report(run: StoredRun, analysis: Analysis) -> dict[str, bytes]:
         **render("roc", roc_curve, analysis),
         **render("diagnostics", diagnostics, analysis),
     }
-    return {PAGE: run_page(run, analysis, figures), **figures}
+    return {PAGE: run_page(run, analysis, figures, slicings), **figures}
 
 
 def generation_report(run: StoredRun) -> dict[str, bytes]:

@@ -1,106 +1,181 @@
 """Signals by runs, with intervals, as text for a paper. Names stay text in every format."""
 
-import csv
-import io
 import re
+import textwrap
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
-from reslens.core.escaping import spreadsheet_text, visible
-from reslens.tasks.analysis.signals import MEANINGS
-from reslens.tasks.report.compared import Compared, run_labels
+from reslens.core.escaping import visible
+from reslens.tasks.analysis.paired import Estimate
+from reslens.tasks.analysis.slices import Slicing
+from reslens.tasks.report.compared import Compared, run_labels, with_checkpoints
 from reslens.tasks.report.latex import latex_text
-from reslens.tasks.report.signal_metrics import SignalMetrics, answer_metrics
+from reslens.tasks.report.slice_wording import describe_slicing, slicing_caveats
+from reslens.tasks.report.table_columns import Column, Selection, run_column, slice_columns
+from reslens.tasks.report.table_csv import runs_csv, slices_csv
 
-# By signal, its metrics in each run. None for a run that lacks the signal.
-MetricsBySignal = dict[str, list[SignalMetrics | None]]
-
+TABLE_FORMATS = ("markdown", "latex", "csv")
+_MAX_SLICE_COLUMNS = 6  # more go on in another table
 # Inside a word, an underscore is no emphasis.
 _MARKDOWN_SIGN = re.compile(r"[\\`*\[\]<>|~&$]|(?<![^\W_])_|_(?![^\W_])")
+_BOLD_MEANS = "In bold: the best, and those whose paired 95% interval from it holds 0."
 
 
-def paper_table(runs: Sequence[Compared], format: str) -> str:
-    """The built-in signals come first. Of a measure at each layer, the final layer's is shown."""
-    metrics_by_run = [answer_metrics(run.metrics, run.info.n_layers) for run in runs]
-    present: set[str] = set()
-    for metrics in metrics_by_run:
-        present.update(metrics)
-    signals = [name for name in MEANINGS if name in present] + sorted(present - set(MEANINGS))
-    table: MetricsBySignal = {}
-    for signal in signals:
-        table[signal] = [metrics.get(signal) for metrics in metrics_by_run]
-    return TABLE_FORMATS[format](run_labels(runs), table)
+@dataclass(frozen=True)
+class _Cells:
+    """Escaped for one format."""
+
+    header: list[str]
+    body: list[list[str]]
+    footer: list[list[str]]
 
 
-def _cells(
-    labels: list[str], table: MetricsBySignal, escape: Callable[[str], str], dash: str
-) -> list[list[str]]:
-    """The header, a row for each signal, and the class counts."""
-    rows = [[escape(visible(text)) for text in ("AUC (95% interval)", *labels)]]
-    for signal, in_each_run in table.items():
-        aucs = [_auc_cell(metrics, dash) for metrics in in_each_run]
-        rows.append([escape(visible(signal)), *aucs])
-    counts = [
-        f"{metrics.n_correct:,} / {metrics.n_wrong:,}" if metrics else dash
-        for metrics in table["cross_entropy"]
-    ]
-    rows.append(["correct / wrong", *counts])
-    return rows
+@dataclass(frozen=True)
+class _Format:
+    escape: Callable[[str], str]
+    dash: str
+    minus: str
+    bold: Callable[[str], str]
+    table: Callable[[_Cells], str]
+    remark: Callable[[str], str]  # a paragraph beside the table
+    opening: str = ""
+
+    def text(self, text: str) -> str:
+        return self.escape(visible(text))
 
 
-def _auc_cell(metrics: SignalMetrics | None, dash: str) -> str:
-    if metrics is None or metrics.auc is None:
-        return dash
-    if metrics.auc_low is None:
-        return f"{metrics.auc:.3f}"
-    return f"{metrics.auc:.3f} ({metrics.auc_low:.3f}{dash}{metrics.auc_high:.3f})"
+def paper_table(runs: Sequence[Compared], format: str, selection: Selection | None = None) -> str:
+    """One table of all runs, or one for each if they are sliced.
+
+    Of a measure at each layer, the final layer's is shown.
+    """
+    runs = with_checkpoints(runs)
+    selection = (selection or Selection()).among(runs)
+    is_sliced = any(run.slicing for run in runs)
+    # Programs read the CSV's headings, which name the model only where there are several.
+    labels = run_labels(runs, always_model=format != "csv" or is_sliced)
+    if format == "csv":
+        return (slices_csv if is_sliced else runs_csv)(labels, runs, selection)
+    form, parts = _FORMATS[format], []
+    if is_sliced:
+        for label, run in zip(labels, runs, strict=True):
+            if run.slicing:
+                parts += _sliced(label, run, run.slicing, selection, form)
+    else:
+        columns = [run_column(*pair, selection) for pair in zip(labels, runs, strict=True)]
+        parts.append(form.table(_cells(columns, selection, form)))
+    return form.opening + "\n\n".join(parts)
+
+
+def _sliced(
+    label: str, run: Compared, slicing: Slicing, selection: Selection, form: _Format
+) -> list[str]:
+    parts = [form.remark(f"{label}, by {slicing.column}:")]
+    columns = slice_columns(run, slicing, selection)
+    at_once = _MAX_SLICE_COLUMNS // 2 if selection.against else _MAX_SLICE_COLUMNS
+    for start in range(0, len(columns), at_once):
+        cells = _cells(columns[start : start + at_once], selection, form)
+        if start == 0 and selection.metric == "auc":
+            alone = [form.text(f"{slicing.column} alone"), _number_cell(slicing.alone, form)]
+            cells.footer.insert(0, alone + [""] * (len(cells.header) - len(alone)))
+        parts.append(form.table(cells))
+    sentences = [describe_slicing(slicing, selection.signals), *slicing_caveats(slicing)]
+    return [*parts, form.remark(" ".join(sentences))]
+
+
+def _cells(columns: Sequence[Column], selection: Selection, form: _Format) -> _Cells:
+    header = [form.text(f"{selection.metric.upper()} (95% interval)")]
+    body = [[form.text(signal)] for signal in selection.signals]
+    counts = ["correct / wrong"]
+    for column in columns:
+        header.append(form.text(column.heading))
+        for signal, row in zip(selection.signals, body, strict=True):
+            row.append(_number_cell(column.estimate(signal), form, signal in column.best))
+        counts.append("{:,} / {:,}".format(*column.counts()))
+        if selection.against:
+            header.append(form.text(f"less {selection.against}"))
+            for signal, row in zip(selection.signals, body, strict=True):
+                row.append(_difference_cell(column.difference(signal), form))
+            counts.append("")
+    return _Cells(header, body, [counts])
+
+
+def _number_cell(estimate: Estimate | None, form: _Format, is_bold: bool = False) -> str:
+    if estimate is None:
+        return form.dash
+    value = _digits(estimate.value, form)
+    if is_bold:
+        value = form.bold(value)
+    if estimate.low is None or estimate.high is None:
+        return value
+    between = " to " if estimate.low < 0 else form.dash  # which would run into a minus
+    return f"{value} ({_digits(estimate.low, form)}{between}{_digits(estimate.high, form)})"
+
+
+def _difference_cell(estimate: Estimate | None, form: _Format) -> str:
+    if estimate is None:
+        return form.dash
+    value = _digits(estimate.value, form, "+")
+    if estimate.low is None or estimate.high is None:
+        return value
+    return f"{value} ({_digits(estimate.low, form, '+')} to {_digits(estimate.high, form, '+')})"
+
+
+def _digits(value: float, form: _Format, sign: str = "") -> str:
+    return f"{value:{sign}z.3f}".replace("-", form.minus)
 
 
 def _markdown_text(text: str) -> str:
     return _MARKDOWN_SIGN.sub(lambda sign: "\\" + sign[0], text)
 
 
-def _markdown(labels: list[str], table: MetricsBySignal) -> str:
-    header, *rows = _cells(labels, table, _markdown_text, "–")
-    rule = ["---"] * len(header)
-    return "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
+def _markdown_table(cells: _Cells) -> str:
+    rows = (cells.header, ["---"] * len(cells.header), *cells.body, *cells.footer)
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
-def _latex(labels: list[str], table: MetricsBySignal) -> str:
-    cells = _cells(labels, table, latex_text, "--")
-    header, *rows, counts = [" & ".join(row) + r" \\" for row in cells]
-    alignments = "l" + "c" * len(labels)
+def _latex_table(cells: _Cells) -> str:
+    def lines_of(rows: list[list[str]]) -> list[str]:
+        return [" & ".join(row) + r" \\" for row in rows]
+
+    alignments = "l" + "c" * (len(cells.header) - 1)
     lines = [
-        r"% Needs \usepackage{booktabs}.",
         r"\begin{tabular}{" + alignments + "}",
         r"\toprule",
-        header,
+        *lines_of([cells.header]),
         r"\midrule",
-        *rows,
+        *lines_of(cells.body),
         r"\midrule",
-        counts,
+        *lines_of(cells.footer),
         r"\bottomrule",
         r"\end{tabular}",
     ]
     return "\n".join(lines)
 
 
-def _csv(labels: list[str], table: MetricsBySignal) -> str:
-    """Three columns for each run, with every digit."""
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    header = ["signal"]
-    for label in labels:
-        header += [label, f"{label} low", f"{label} high"]
-    writer.writerow(spreadsheet_text(visible(heading)) for heading in header)
-    for signal, in_each_run in table.items():
-        numbers: list[float | None] = []
-        for metrics in in_each_run:
-            if metrics is None:
-                numbers += [None, None, None]
-            else:
-                numbers += [metrics.auc, metrics.auc_low, metrics.auc_high]
-        writer.writerow([spreadsheet_text(visible(signal)), *numbers])
-    return text.getvalue().removesuffix("\n")
+def _latex_comment(text: str) -> str:
+    """Escaped all the same, so that it can be pasted into a caption."""
+    words = [latex_text(word) for word in visible(text).split()]
+    lines = textwrap.wrap(" ".join(words), 96, break_long_words=False, break_on_hyphens=False)
+    return "\n".join(f"% {line}" for line in lines)
 
 
-TABLE_FORMATS = {"markdown": _markdown, "latex": _latex, "csv": _csv}
+_FORMATS = {
+    "markdown": _Format(
+        escape=_markdown_text,
+        dash="–",
+        minus="-",
+        bold=lambda text: f"**{text}**",
+        table=_markdown_table,
+        remark=lambda text: _markdown_text(visible(text)),
+    ),
+    "latex": _Format(
+        escape=latex_text,
+        dash="--",
+        minus="$-$",
+        bold=lambda text: r"\textbf{" + text + "}",
+        table=_latex_table,
+        remark=_latex_comment,
+        opening=f"% Needs \\usepackage{{booktabs}}.\n{_latex_comment(_BOLD_MEANS)}\n",
+    ),
+}

@@ -48,6 +48,14 @@ def interval(low: float | None, high: float | None, sign: str = "") -> str:
     return f"{number(low, sign)} to {number(high, sign)}"
 
 
+def with_interval(
+    value: float | None, low: float | None, high: float | None, sign: str = ""
+) -> str:
+    if low is None:
+        return number(value, sign)
+    return f"{number(value, sign)} (95% interval {interval(low, high, sign)})"
+
+
 def counted(count: int, noun: str) -> str:
     """1 token, 1,200 tokens."""
     if count == 1:

@@ -16,8 +16,9 @@ from reslens.core.errors import InputError
 from reslens.tasks.analysis.analyse import analyse
 from reslens.tasks.report.aggregation import aggregate
 from reslens.tasks.report.paper_table import paper_table
-from reslens.workflows.evaluate import evaluate_run, runs_with_metrics
+from reslens.workflows.evaluate import EvaluationRequest, evaluate_run
 from reslens.workflows.reports import load_run
+from reslens.workflows.table import runs_with_metrics
 from tests.stored import a_run, select, store
 
 pytestmark = pytest.mark.usefixtures("fewest_draws")
@@ -35,10 +36,10 @@ def evaluated(tmp_path_factory):
     store(database.path, a_run(5, "c" * 12), ids=[0, 1])
     file = database.path.with_name("scores.csv")
     file.write_text("example_id,mine,same\n" + "".join(f"{at},1,1\n" for at in range(161)))
-    evaluate_run(database, "a", file)
+    evaluate_run(database, "a", EvaluationRequest(file))
     same = RUN.rows.predictions["cross_entropy"][:150]
     columns = {"example_id": np.arange(150), "same": same, ODD: 1e300 * np.exp(GOOD)}
-    return database, evaluate_run(database, "a", pa.table(columns))
+    return database, evaluate_run(database, "a", EvaluationRequest(pa.table(columns)))
 
 
 def test_own_scores_get_our_intervals_and_a_paired_test(evaluated):
@@ -84,14 +85,14 @@ def test_own_scores_stay_with_the_run_until_their_name_is_given_again(evaluated)
 def test_scores_that_cannot_be_judged_are_refused(evaluated, tmp_path, run, text, cause):
     (tmp_path / "s.csv").write_text(text)
     with pytest.raises(InputError, match=cause):
-        evaluate_run(evaluated[0], run, tmp_path / "s.csv")
+        evaluate_run(evaluated[0], run, EvaluationRequest(tmp_path / "s.csv"))
 
 
 @pytest.mark.parametrize("cell", ["[0.5]", '{"p": 0.5}'])
 def test_a_score_that_is_a_list_or_an_object_is_refused(evaluated, tmp_path, cell):
     (tmp_path / "s.jsonl").write_text(f'{{"example_id": 0, "s": {cell}}}\n')
     with pytest.raises(InputError, match="record 1: 's' is a list or an object"):
-        evaluate_run(evaluated[0], "a", tmp_path / "s.jsonl")
+        evaluate_run(evaluated[0], "a", EvaluationRequest(tmp_path / "s.jsonl"))
 
 
 @pytest.fixture(scope="module")

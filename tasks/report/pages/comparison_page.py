@@ -17,6 +17,7 @@ from reslens.tasks.report.compared import (
 from reslens.tasks.report.figures.checkpoint_figure import MAX_MAPS, mapped_courses
 from reslens.tasks.report.pages.document import page
 from reslens.tasks.report.pages.explanations import describe_task
+from reslens.tasks.report.slice_wording import described
 
 
 class LabelledRun(NamedTuple):
@@ -49,6 +50,7 @@ def comparison_page(runs: Sequence[Compared], figures: Mapping[str, bytes]) -> b
         max_maps=MAX_MAPS,
         any_probe=any(run.summary["probe_outcome"] for run in runs),
         any_user_signal=any(run.summary.get("evaluated") for run in runs),
+        slicings=[(label, described(run.slicing)) for label, run in entries if run.slicing],
         tasks=_labels_by_sentence(entries, describe_task),
         methods=_labels_by_sentence(entries, _describe_method),
     )

@@ -1,10 +1,11 @@
 """The page of a run whose answers can be right or wrong."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from reslens.storage.records import StoredRun
 from reslens.tasks.analysis.results import Analysis
 from reslens.tasks.analysis.signals import MEANINGS
+from reslens.tasks.analysis.slices import Slicing
 from reslens.tasks.grading.graders import describe_grading
 from reslens.tasks.methods.diagnosis import diagnose
 from reslens.tasks.methods.registry import method_of
@@ -18,6 +19,7 @@ from reslens.tasks.report.pages.explanations import (
 )
 from reslens.tasks.report.pages.listing import list_examples
 from reslens.tasks.report.signal_metrics import auc_by_layer, ranked_signals
+from reslens.tasks.report.slice_wording import described
 
 _LISTING_SCRIPTS = (
     *("long_text.js", "choosing.js", "chart.js", "layers.js"),
@@ -25,7 +27,12 @@ _LISTING_SCRIPTS = (
 )
 
 
-def run_page(run: StoredRun, analysis: Analysis, figures: Mapping[str, bytes]) -> bytes:
+def run_page(
+    run: StoredRun,
+    analysis: Analysis,
+    figures: Mapping[str, bytes],
+    slicings: Sequence[Slicing] = (),
+) -> bytes:
     predictions = run.rows.predictions
     n_with_tokens = len(analysis.examples.example_id)
     listing = list_examples(run, analysis) if n_with_tokens else None
@@ -51,5 +58,6 @@ def run_page(run: StoredRun, analysis: Analysis, figures: Mapping[str, bytes]) -
         meanings=MEANINGS,
         max_user_curves=MAX_USER_CURVES,
         listing=listing,
+        slicings=[described(slicing) for slicing in slicings],
         skipped=run.rows.skipped,
     )
