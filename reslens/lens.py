@@ -16,6 +16,7 @@ from reslens.core.options import (
     Device,
     LensOption,
     ModelOptions,
+    Options,
     OwnSignals,
     Prompting,
     Sampling,
@@ -26,6 +27,7 @@ from reslens.core.options import (
     taking,
 )
 from reslens.storage.records import Rows, StoredRun
+from reslens.tasks.analysis.hidden_states import with_states_column
 from reslens.tasks.analysis.plugin_signals import with_plugin_columns
 from reslens.tasks.data.example import Example
 from reslens.tasks.data.values import CellError, tidy
@@ -54,6 +56,7 @@ _TRACING = names_of(Prompting, Shots)
 _SCORING = [
     name for name in names_of(Prompting, Shots, Scoring, OwnSignals) if name != "unlabelled"
 ]
+_PROBING = ("probe", "probe_layers", "probe_at")
 _GENERATING = names_of(Sampling, Prompting)
 
 
@@ -185,15 +188,16 @@ class Lens:
         """A row for each answer, with the columns of `predictions` and each signal.
 
         It reads the given `responses`, picks among `choices`, or lets the model answer, as
-        `reslens run` would. `answers` fills in `correct`.
+        `reslens run` would. `answers` fills in `correct`. With `probe=True` the column `states`
+        has each answer's hidden states, which `reslens.states(table)` gives as one array.
         """
         examples = _examples(prompts, responses, answers, choices)
         chosen, loaded_detector = parse_options(_SCORING, **options), as_detector(detector)
+        wants_states = bool(chosen.changed(*_PROBING))
         chosen = replace(
-            chosen,
+            _probing_for(loaded_detector, chosen),
             unlabelled=answers is None,
             choices_column=None if choices is None else "choices",
-            probe=chosen.probe or bool(loaded_detector and loaded_detector.uses_probes),
             shard_tokens=_BATCH_TOKENS,
         )
         job = self._executor.job("score", given_data(list(map(_tidied, examples))), chosen)
@@ -203,7 +207,8 @@ class Lens:
         for name in scores.column_names[1:]:
             table = table.append_column(name, scores[name])
         table = with_plugin_columns(table, rows, job.info.n_layers, chosen.signal)
-        return table.sort_by("example_id")
+        table = table.sort_by("example_id")
+        return with_states_column(table, rows.states) if wants_states else table
 
     @taking(_GENERATING)
     def generate(
@@ -232,6 +237,14 @@ class Lens:
             causes = "; ".join(f"{row['example_id']}: {row['reason']}" for row in skipped[:5])
             warnings.warn(f"{len(skipped)} of the prompts were skipped. {causes}", stacklevel=3)
         return rows
+
+
+def _probing_for(detector: Detector | None, chosen: Options) -> Options:
+    """The states that the detector reads, where the caller has not chosen others."""
+    if detector is None or not detector.uses_probes:
+        return chosen
+    fitted_with = {name: detector.settings[name] for name in _PROBING if name in detector.settings}
+    return replace(chosen, **(fitted_with | chosen.changed(*_PROBING) | {"probe": True}))
 
 
 def _examples(

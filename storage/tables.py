@@ -231,7 +231,7 @@ TABLES = {
         ("example_id", "layer"),
         _EXAMPLE
         | _LAYER
-        | {"state": (HALVES, "The residual vector at the answer's last token, in half precision.")},
+        | {"state": (HALVES, "The residual vector at the place of --probe-at, in half precision.")},
     ),
     "sentences": Table(
         "One row for each sentence, in runs with long answers, contexts or spans.",

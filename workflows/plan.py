@@ -13,6 +13,7 @@ from reslens.workflows.job import Job
 
 # Measured on GPT-2's rows, as DuckDB compresses them.
 _LAYER_BYTES, _TOKEN_BYTES, _EXAMPLE_BYTES = 30, 80, 30
+_TOKENS_IN_A_SENTENCE = 20
 
 
 def plan(job: Job, executor: OnRay) -> dict[str, Any]:
@@ -32,7 +33,10 @@ def plan(job: Job, executor: OnRay) -> dict[str, Any]:
     n_layers_read = job.info.n_layers + 1 if job.options.lens_layers == "all" else 1
     layer_rows = sharded.positions * n_layers_read
     size = job.data.table.nbytes + layer_rows * _LAYER_BYTES + sharded.positions * _TOKEN_BYTES
-    size += n_prompts * (_EXAMPLE_BYTES + sum(cost.bytes for cost in costs))
+    pass_bytes = n_prompts * sum(cost.bytes for cost in costs)
+    n_sentences = max(n_prompts, sharded.positions // _TOKENS_IN_A_SENTENCE)
+    pass_bytes += n_sentences * sum(cost.sentence_bytes for cost in costs)
+    size += n_prompts * _EXAMPLE_BYTES + pass_bytes
     return {
         "parameters": job.info.parameters,
         "dtype": job.info.settings["dtype"],
@@ -53,6 +57,7 @@ def plan(job: Job, executor: OnRay) -> dict[str, Any]:
         "rows_at_once": _rows_at_once(job, placement, sharded),
         "rows": layer_rows,
         "pass_rows": n_prompts * sum(cost.rows for cost in costs),
+        "pass_bytes": pass_bytes,
         "bytes": size,
         "problem": placement.problem,
         "example": _first_example(job, sharded),

@@ -175,7 +175,9 @@ def _planned_rows(plan: dict[str, Any]) -> str:
     rows = f"up to {plan['rows']:,} layer rows"
     if plan["pass_rows"]:
         rows += f" and {plan['pass_rows']:,} of samples or states"
-    return f"{rows}, about {plan['bytes'] / 2**20:,.1f} MB"
+    if plan["pass_bytes"]:
+        rows += f" ({plan['pass_bytes'] / 2**20:,.1f} MB)"
+    return _wrapped(f"{rows}, about {plan['bytes'] / 2**20:,.1f} MB")
 
 
 def _show_sweep(results: list[RunResult]) -> None:

@@ -13,7 +13,7 @@ from reslens.tasks.methods.answer import Answer
 from reslens.tasks.methods.reader import Reader
 from reslens.tasks.passes.further_pass import Pass, PassResult, Setup
 from reslens.tasks.passes.sentences import sentences_of
-from reslens.tasks.passes.states import probe_layers
+from reslens.tasks.passes.states import BYTES_OF_A_NUMBER, probe_layers
 from reslens.tasks.prompts.encoded import PassCost
 
 
@@ -22,6 +22,7 @@ class SentenceStates(Pass):
     option = "probe"
 
     layers: Sequence[int]
+    width: int
 
     @classmethod
     def wanted(cls, setup: Setup) -> bool:
@@ -29,11 +30,12 @@ class SentenceStates(Pass):
 
     @classmethod
     def prepare(cls, setup: Setup) -> Self:
-        return cls(probe_layers(setup))
+        return cls(probe_layers(setup), setup.facts.width)
 
     @property
     def cost(self) -> PassCost:
-        return PassCost(rereads=True, after_answer=1)
+        size = len(self.layers) * self.width * BYTES_OF_A_NUMBER
+        return PassCost(rereads=True, after_answer=1, sentence_bytes=size)
 
     def run(self, reader: Reader, answers: Sequence[Answer]) -> PassResult:
         example_ids, numbers, spans = [], [], []

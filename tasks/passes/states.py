@@ -16,7 +16,7 @@ from reslens.tasks.passes.further_pass import Pass, PassResult, Setup
 from reslens.tasks.prompts.encoded import PassCost
 
 _DEPTHS = (1 / 3, 2 / 3, 11 / 12)
-_BYTES_OF_A_NUMBER = 2
+BYTES_OF_A_NUMBER = 2
 
 
 def probe_layers(setup: Setup) -> list[int]:
@@ -52,7 +52,7 @@ class HiddenStates(Pass):
             rereads=True,
             after_answer=0 if self.place == "prompt" else 1,
             rows=len(self.layers),
-            bytes=len(self.layers) * self.width * _BYTES_OF_A_NUMBER,
+            bytes=len(self.layers) * self.width * BYTES_OF_A_NUMBER,
         )
 
     def run(self, reader: Reader, answers: Sequence[Answer]) -> PassResult:

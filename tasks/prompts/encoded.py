@@ -22,6 +22,7 @@ class PassCost:
     # What it stores.
     rows: int = 0
     bytes: int = 0
+    sentence_bytes: int = 0  # for each sentence of the answer
 
 
 @dataclass(frozen=True, slots=True)

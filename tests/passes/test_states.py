@@ -1,12 +1,14 @@
 """`--probe-layers` and `--probe-at`, against hooks on the model."""
 
 import numpy as np
+import pyarrow.compute as pc
 import pytest
 
 from reslens import InputError
 from reslens.core.options import parse_options
 from reslens.storage.records import matrix_of
-from tests.methods.test_given_and_choices import MODEL, ids, rows_of
+from reslens.tasks.analysis.hidden_states import states_in, with_states_column
+from tests.methods.test_given_and_choices import LENS, MODEL, ids, rows_of
 from tests.twin import layer_logits
 
 ROWS = [{"prompt": "the cat", "response": "sat on a dog"}, {"prompt": "the", "response": "city"}]
@@ -40,3 +42,25 @@ def test_the_same_layers_are_one_setting_however_they_are_written():
 def test_layers_that_the_model_lacks_are_refused(layers, cause):
     with pytest.raises(InputError, match=cause):
         rows_of(ROWS, unlabelled=True, probe_layers=parse_options(probe_layers=layers).probe_layers)
+
+
+def test_score_gives_the_states_as_one_array_with_their_labels_and_groups():
+    prompts, responses = [row["prompt"] for row in ROWS], [row["response"] for row in ROWS]
+    scored = LENS.score(prompts, responses, answers=["mat", "city"], probe_layers=[3, 0])
+    found = states_in(scored.take([1, 0]))
+    _, vectors = layer_logits(MODEL, [0, *ids("the city")])
+    np.testing.assert_allclose(found.array[0], vectors[[0, 3], -1], rtol=2e-3, atol=1e-3)
+    assert (found.layers, found.example_id.tolist()) == ([0, 3], [1, 0])
+    assert found.correct.dtype == bool and found.correct.tolist() == [True, False]
+    assert found.group_id.tolist() == scored["group_id"].to_pylist()[::-1]
+    assert np.array_equal(np.array(scored["states"].to_pylist()), found.array[::-1])
+    assert len(scored.to_pandas()["states"][0]) == 2
+    with pytest.raises(InputError, match="probe=True"):
+        states_in(LENS.score(prompts, responses))
+
+
+def test_an_answer_without_states_keeps_its_row_and_is_left_out_of_the_array():
+    rows = rows_of(ROWS, unlabelled=True, probe=True)
+    scored = with_states_column(rows.predictions, rows.states.filter(pc.field("example_id") == 1))
+    assert len(scored) == 2 and scored["states"].null_count == 1
+    assert (states_in(scored).example_id.tolist(), list(states_in(scored).correct)) == ([1], [None])
