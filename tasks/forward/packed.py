@@ -6,21 +6,19 @@ are carried from pack to pack.
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor, nn
-from torch.nn.functional import scaled_dot_product_attention
-from torch.overrides import TorchFunctionMode
 from transformers.cache_utils import Cache, DynamicLayer
 
 from reslens.tasks.forward.attention import AttentionShares
 from reslens.tasks.forward.prefix_tree import Indices, PrefixTree, between
+from reslens.tasks.forward.tree_attention import TreeAttention
 from reslens.tasks.models.blocks import Stack
 from reslens.tasks.prompts.encoded import Tokens
 
@@ -57,55 +55,6 @@ def path_cache(stack: Stack, path: KeyValues, keep: Tensor) -> Any:
 
 def path_of(cache: Any) -> KeyValues:
     return [(layer.keys, layer.values) for layer in cache.layers]
-
-
-def additive(stack: Stack, visible: Tensor) -> Tensor:
-    """(query, key) booleans as the 4-D mask that attention adds to its scores."""
-    mask = torch.zeros(visible.shape, dtype=stack.dtype, device=visible.device)
-    return mask.masked_fill_(~visible, torch.finfo(stack.dtype).min)[None, None]
-
-
-class TreeAttention(TorchFunctionMode):
-    """While it is entered, each block of queries meets only its own nodes and their ancestors.
-
-    That makes attention's cost linear in the pack's length. The packing check has shown that the
-    model passes `mask` to attention unchanged.
-    """
-
-    def __init__(
-        self, stack: Stack, tree: PrefixTree, columns: Indices, nodes: Indices, block: int
-    ) -> None:
-        """`columns` are the nodes that have keys: the carried ancestors, then `nodes`."""
-        super().__init__()
-        ends, queries = tree.ends[columns], stack.tensor(nodes)[:, None]
-        visible = (stack.tensor(columns) <= queries) & (queries < stack.tensor(ends))
-        self.mask = additive(stack, visible)
-        # The last block is filled up with copies of the last node.
-        n_blocks = math.ceil(len(nodes) / block)
-        queried = np.arange(n_blocks * block).reshape(n_blocks, block).clip(max=len(nodes) - 1)
-        first_nodes, last_nodes = nodes[queried[:, :1]], nodes[queried[:, -1:]]
-        is_seen = (columns <= last_nodes) & (ends > first_nodes)  # (block, column)
-        # (block, key): those that it sees, and then others, which the mask hides.
-        keys = np.argsort(~is_seen, axis=1, kind="stable")[:, : is_seen.sum(1).max()]
-        # Behind a long preamble most keys are seen by all, and copying them would not pay.
-        self._pays = n_blocks > 1 and keys.size <= 4 * len(columns)
-        if self._pays:
-            self._queries, self._keys = stack.tensor(queried), stack.tensor(keys)
-            self._masks = self.mask[0, 0, self._queries[..., None], self._keys[:, None]][:, None]
-
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        kwargs = kwargs or {}
-        if func is not scaled_dot_product_attention or not self._pays or len(args) != 3:
-            return func(*args, **kwargs)
-        blocks = (  # (1, head, token, feature) -> (block, head, token, feature)
-            whole[0].transpose(0, 1)[places.to(whole.device)].transpose(1, 2)
-            for whole, places in zip(args, (self._queries, self._keys, self._keys), strict=True)
-        )
-        output = func(*blocks, **kwargs | {"attn_mask": self._masks.to(args[0].device)})
-        # Laid out as the model will want it.
-        return output.transpose(1, 2).flatten(0, 1)[None, : args[0].shape[2]].transpose(1, 2)
 
 
 class PackedReader:

@@ -18,7 +18,8 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from reslens.tasks.forward.packed import PackedReader, additive, path_cache, path_of
+from reslens.tasks.forward.packed import PackedReader, path_cache, path_of
+from reslens.tasks.forward.tree_attention import additive
 from reslens.tasks.models.blocks import Stack
 from reslens.tasks.models.devices import is_out_of_memory
 from reslens.tasks.prompts.encoded import Tokens

@@ -16,9 +16,10 @@ import torch
 from torch import Tensor
 from transformers.cache_utils import Cache, DynamicLayer
 
-from reslens.tasks.forward.packed import KeyValues, additive, select_rows
+from reslens.tasks.forward.packed import KeyValues, select_rows
 from reslens.tasks.forward.prefix_tree import Indices, PrefixTree, between
 from reslens.tasks.forward.steps import take_rows
+from reslens.tasks.forward.tree_attention import additive
 from reslens.tasks.models.blocks import Stack
 from reslens.tasks.prompts.encoded import Tokens
 
