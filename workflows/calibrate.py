@@ -1,12 +1,14 @@
-"""A detector from a stored run."""
+"""A detector from stored runs."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from reslens.core.errors import InputError
 from reslens.storage.database import Database
 from reslens.storage.records import StoredRun
-from reslens.storage.runs import list_runs
+from reslens.storage.runs import find_runs, list_runs
 from reslens.tasks.detector.calibration import Calibration
 from reslens.tasks.detector.detector_file import claim_detector
 from reslens.tasks.detector.fit import calibrate
@@ -14,11 +16,31 @@ from reslens.workflows.reports import load_run
 
 
 def calibrate_run(
-    database: Database, run: str, out: str | os.PathLike[str] | None, max_error: float | None
+    database: Database,
+    runs: str | Sequence[str],
+    out: str | os.PathLike[str] | None,
+    max_error: float | None = None,
+    *,
+    recall: float | None = None,
+    threshold: float | None = None,
+    with_samples: bool = False,
+    with_p_true: bool = False,
 ) -> Calibration:
+    if not runs:
+        raise InputError("give at least one run; `reslens runs` lists them")
     if out is not None:
         claim_detector(Path(out))
-    calibration = calibrate(_with_first_source(database, load_run(database, run)), max_error)
+    with database.reading() as connection:
+        run_ids = find_runs(connection, [runs] if isinstance(runs, str) else list(runs))
+    stored = [
+        _with_first_source(database, load_run(database, run_id))
+        for run_id in dict.fromkeys(run_ids)
+    ]
+    is_requested = {"samples": with_samples, "p_true": with_p_true}
+    requested = [name for name in is_requested if is_requested[name]]
+    calibration = calibrate(
+        stored, max_error, recall=recall, threshold=threshold, requested=requested
+    )
     if out is not None:
         calibration.detector.save(out)
     return calibration

@@ -73,11 +73,22 @@ def _run_lines(summary: dict[str, Any]) -> dict[str, str]:
         lines["detector"] = f"{summary['flagged']:,} flagged"
     elif summary.get("detector_source"):
         lines["detector"] = "it has no threshold, so it gives error_probability and flags nothing"
+    if earlier := _earlier_detectors(summary):
+        lines["earlier"] = _wrapped(visible(earlier))
     if caveats := (summary.get("detector_source") or {}).get("caveats"):
         lines["but"] = _wrapped(visible("; ".join(caveats)))
     if warnings := summary.get("warnings"):
         lines["warning"] = _NEXT_LINE.join(map(_wrapped, warnings))
     return lines
+
+
+def _earlier_detectors(summary: dict[str, Any]) -> str | None:
+    if replaced := (summary.get("detector_source") or {}).get("replaces"):
+        return f"Its results replace those of the detector from run {replaced}."
+    *earlier, last = [f"detector:{name}" for name in summary.get("detectors") or [""]]
+    if not earlier:
+        return None
+    return f"The views scores and metrics keep {', '.join(earlier)} beside this one, {last}."
 
 
 def _finding_lines(summary: dict[str, Any]) -> dict[str, str]:

@@ -30,7 +30,13 @@ from reslens.tasks.analysis.results import (
 )
 from reslens.tasks.analysis.sentence_analysis import analyse_sentences
 from reslens.tasks.analysis.signals import MEANINGS, signals_of
-from reslens.tasks.analysis.stored import analysis_version, one_pass_scores, outdated, stored_scores
+from reslens.tasks.analysis.stored import (
+    analysis_version,
+    detector_signals,
+    one_pass_scores,
+    outdated,
+    stored_scores,
+)
 from reslens.tasks.analysis.traces import Traces
 from reslens.tasks.analysis.units import Units
 from reslens.tasks.analysis.verdict import UNLABELLED
@@ -74,7 +80,10 @@ def analyse(run: StoredRun, max_error: float | None = None) -> Analysis:
     detections = run.detections.filter(pc.field("position").is_null())
     if len(detections):
         scores["detector"] = traces.aligned(detections, "error_probability")
-    user_scores = {name: score for name, score in stored.items() if name not in MEANINGS}
+    detectors = detector_signals(run.summary)
+    scores |= {name: stored[name] for name in detectors if name in stored}
+    ours = {*MEANINGS, *detectors}
+    user_scores = {name: score for name, score in stored.items() if name not in ours}
     scores |= user_scores
 
     rankings, reliabilities = {}, {}
@@ -88,7 +97,7 @@ def analyse(run: StoredRun, max_error: float | None = None) -> Analysis:
                 reliabilities[name] = reliability(wrong, score[measured])
 
     one_pass = one_pass_scores(run.summary)
-    assessor = Assessor(units, one_pass)
+    assessor = Assessor(units, one_pass, detectors)
     control_auc = rankings["control"].auc if "control" in rankings else None
     evaluated = judge_user_scores(
         units, user_scores, assessor, run.summary.get("evaluated") or {}, control_auc
@@ -98,7 +107,8 @@ def analyse(run: StoredRun, max_error: float | None = None) -> Analysis:
     if len(detections) and units.labelled.any():
         flagged = traces.aligned(detections, "flagged")[units.labelled]
         auc = rankings["detector"].auc if "detector" in rankings else None
-        promise = promise_kept(units.wrong[units.labelled], flagged, auc, max_error)
+        recall = (run.summary.get("detector_source") or {}).get("recall")
+        promise = promise_kept(units.wrong[units.labelled], flagged, auc, max_error, recall)
 
     return Analysis(
         n_layers=run.info.n_layers,

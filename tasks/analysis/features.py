@@ -14,7 +14,7 @@ Features = dict[str, NDArray[np.floating[Any]]]  # by name, each (unit,)
 
 def features_of(traces: Traces) -> dict[str, Features]:
     """By the set that they belong to."""
-    return {
+    feature_sets = {
         "baseline": _final_layer(traces) | _signals_feeding("baseline", traces),
         "control": _emitted_tokens(traces),
         "words": _place(traces) | _word_overlap(traces),
@@ -22,6 +22,9 @@ def features_of(traces: Traces) -> dict[str, Features]:
         "entailment": _entailment(traces),
         "trajectory": _signals_feeding("trajectory", traces) | _every_layer(traces),
     }
+    if traces.sentences is None:
+        feature_sets |= {name: _signals_feeding(name, traces) for name in ("samples", "p_true")}
+    return feature_sets
 
 
 def _final_layer(traces: Traces) -> Features:

@@ -27,8 +27,7 @@ class Logistic:
         return np.asarray(np.clip(features, self.low, self.high) @ self.weights + self.intercept)
 
     def probability(self, features: Floats) -> Floats:
-        # The logistic function, in a form that cannot overflow.
-        return np.asarray(np.exp(-np.logaddexp(0, -self.log_odds(features))))
+        return probability_of(self.log_odds(features))
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +36,11 @@ class Probe:
 
     weights: Floats  # (width,)
     offset: float
+
+
+def probability_of(log_odds: Floats) -> Floats:
+    """The logistic function, in a form that cannot overflow."""
+    return np.asarray(np.exp(-np.logaddexp(0, -log_odds)))
 
 
 def pooled(log_odds: Floats, answer_of_sentence: Ints, n_answers: int) -> Floats:

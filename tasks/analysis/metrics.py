@@ -43,8 +43,14 @@ class MetricsRow:
 class Assessor:
     """Measures scores against labels. A score that some units lack is measured on the rest."""
 
-    def __init__(self, units: Units, one_pass_scores: Collection[str] = ()) -> None:
-        """Of the user's own scores, only `one_pass_scores` have a known cost."""
+    def __init__(
+        self, units: Units, one_pass_scores: Collection[str] = (), detectors: Collection[str] = ()
+    ) -> None:
+        """Of the user's own scores, only `one_pass_scores` have a known cost.
+
+        `detectors` are further signals that are probabilities.
+        """
+        self._probabilities = {*PROBABILITIES, *detectors}
         self._units = units
         self._one_pass_scores = one_pass_scores
         self._one_pass = _tokens_of_one_pass(units.traces)
@@ -88,7 +94,7 @@ class Assessor:
         row.aurc, row.prr = ranking.aurc, ranking.prr
         if bootstrap.has_interval:
             row.auc_low, row.auc_high = bootstrap.interval(bootstrap.aucs(ranking))
-        if name in PROBABILITIES:
+        if name in self._probabilities:
             calibration = reliability(bootstrap.wrong, score[measured])
             row.brier, row.ece = calibration.brier, calibration.ece
         return row

@@ -4,9 +4,11 @@ import numpy as np
 
 from reslens.tasks.analysis.results import Bools, Floats, Promise
 
+_RESULTS = {True: "held", False: "did not hold", None: "was not put to the test"}
+
 
 def promise_kept(
-    wrong: Bools, flagged: Floats, auc: float | None, max_error: float | None
+    wrong: Bools, flagged: Floats, auc: float | None, max_error: float | None, recall: float | None
 ) -> Promise:
     """`flagged` is 1, 0, or NaN for a detector without a threshold."""
     message = "" if auc is None else f"The detector's AUC here is {auc:.3f}. "
@@ -22,11 +24,15 @@ def promise_kept(
         share_wrong = n_wrong / n_accepted
         message += f", and {n_wrong:,} of those are wrong ({share_wrong:.1%})"
     message += "."
+    share_caught = float((~accepted)[wrong].mean()) if wrong.any() else None
+    if max_error is None and share_caught is not None:
+        message += f" It flagged {share_caught:.1%} of the wrong answers."
     held = None
     if max_error is not None:
-        result = "was not put to the test"
-        if share_wrong is not None:
-            held = share_wrong <= max_error
-            result = "held" if held else "did not hold"
-        message += f" Its promise of at most {100 * max_error:g}% wrong {result}."
-    return Promise(auc, message, n_accepted, share_accepted, n_wrong, share_wrong, max_error, held)
+        held = None if share_wrong is None else share_wrong <= max_error
+        message += f" Its promise of at most {100 * max_error:g}% wrong {_RESULTS[held]}."
+    elif recall is not None:
+        held = None if share_caught is None else share_caught >= recall
+        message += f" Its promise to flag at least {100 * recall:g}% {_RESULTS[held]}."
+    counts = n_accepted, share_accepted, n_wrong, share_wrong
+    return Promise(auc, message, *counts, max_error, held, recall, share_caught)

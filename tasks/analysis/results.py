@@ -130,6 +130,8 @@ class Promise:
     share_wrong: float | None = None  # among the accepted
     max_error: float | None = None
     promise_held: bool | None = None
+    recall: float | None = None  # as promised
+    share_caught: float | None = None  # of the wrong answers, those that were flagged
 
 
 @dataclass(frozen=True)
@@ -150,11 +152,11 @@ class SentenceAnalysis:
     results: SentenceResults
     n_correct: int
     n_wrong: int
-    # The signal that gave `results.detections`: "detector", or else the classifier with the
-    # highest AUC. None with neither a detector nor enough labels.
+    # The signal that gave `results.detections`: "detector", or else `best_classifier`.
     classifier: str | None
     verdicts: dict[str, Verdict]  # by classifier, such as "control+attention", against `control`
     roc: dict[str, Roc]  # by signal, of those that are worth drawing
+    best_classifier: str | None = None  # by AUC; None with too few labels
 
     def metric(self, signal: str) -> dict[str, Any]:
         """Its row of `results.metrics`, at the final layer; all None if there is no such row."""
@@ -170,6 +172,7 @@ class SentenceAnalysis:
             "n_correct": self.n_correct,
             "n_wrong": self.n_wrong,
             "classifier": self.classifier,
+            "best_classifier": self.best_classifier,
             **{key: row[key] for key in ("auc", "auc_low", "auc_high")},
             "flagged": sum(flags) if flags else None,
             "verdicts": {name: asdict(verdict) for name, verdict in self.verdicts.items()},

@@ -12,7 +12,7 @@ from reslens.tasks.analysis.metrics import PROBABILITIES, Assessor, scores_table
 from reslens.tasks.analysis.ranking import Ranking
 from reslens.tasks.analysis.results import Floats, SentenceAnalysis, Verdict
 from reslens.tasks.analysis.signals import signals_of
-from reslens.tasks.analysis.stored import stored_scores
+from reslens.tasks.analysis.stored import detector_signals, stored_scores
 from reslens.tasks.analysis.traces import Traces
 from reslens.tasks.analysis.units import Units
 from reslens.tasks.analysis.verdict import ATTENTION, LAYERS, STATES, lack_of_labels
@@ -40,8 +40,9 @@ def analyse_sentences(
         judgement = _judged_anew(answers, *(draws or fit_classifiers(answers)))
     scores = signals_of(traces) | judgement.probabilities
 
+    detectors = detector_signals(run.summary)
+    scores |= {name: stored[name] for name in ("detector", *detectors) if name in stored}
     if "detector" in stored:
-        scores["detector"] = stored["detector"]
         classifier, detections = "detector", run.sentence_results.detections
     else:
         classifier, detections = judgement.best, SENTENCE_DETECTIONS.empty_table()
@@ -54,7 +55,7 @@ def analyse_sentences(
         wrong = sentences.wrong[measured]
         if name in _DRAWN and wrong.any() and not wrong.all():
             roc[name] = Ranking.of(wrong, score[measured]).roc()
-    metrics = Assessor(sentences).table(scores)
+    metrics = Assessor(sentences, detectors=detectors).table(scores)
     return SentenceAnalysis(
         results=SentenceResults(metrics, scores_table(traces, scores), detections),
         n_correct=int((sentences.labelled & ~sentences.wrong).sum()),
@@ -62,6 +63,7 @@ def analyse_sentences(
         classifier=classifier,
         verdicts=judgement.verdicts,
         roc=roc,
+        best_classifier=judgement.best,
     )
 
 
@@ -104,7 +106,7 @@ def _as_stored(
     return _SentenceJudgement(
         probabilities={name: scores[name] for name in classifiers},
         verdicts={name: Verdict(**verdict) for name, verdict in summary["verdicts"].items()},
-        best=summary["classifier"],
+        best=summary["best_classifier"],
     )
 
 

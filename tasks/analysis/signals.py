@@ -15,7 +15,7 @@ from reslens.tasks.analysis.traces import Traces
 
 Scorer = Callable[[Traces], Floats]
 # A set of features. What needs no layer but the last feeds `baseline`, and so every classifier.
-Feeds = Literal["baseline", "trajectory"] | None
+Feeds = Literal["baseline", "trajectory", "samples", "p_true"] | None
 
 
 @dataclass(frozen=True)
@@ -208,7 +208,9 @@ def _sampled_tokens(traces: Traces) -> Floats:
 
 
 def _signal_from_samples(meaning: str) -> Callable[[Scorer], Scorer]:
-    return signal(meaning, "samples.sample", extra_tokens=_sampled_tokens, whole_answers=True)
+    return signal(
+        meaning, "samples.sample", "samples", extra_tokens=_sampled_tokens, whole_answers=True
+    )
 
 
 @_signal_from_samples("the share of samples that differ in meaning from the answer")
@@ -252,6 +254,7 @@ def cocoa(traces: Traces) -> Floats:
 @signal(
     "minus the log-probability that the model, shown its answer, calls it true",
     "predictions.p_true",
+    "p_true",
     extra_tokens=lambda traces: traces.by_answer("p_true_tokens"),
     whole_answers=True,
 )

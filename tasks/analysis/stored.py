@@ -47,6 +47,12 @@ def one_pass_scores(summary: Mapping[str, Any]) -> frozenset[str]:
     return frozenset(name for name, entry in evaluated.items() if entry.get("one_pass"))
 
 
+def detector_signals(summary: Mapping[str, Any]) -> list[str]:
+    """In a run that has met several detectors, the signal of each. A single one is `detector`."""
+    names = summary.get("detectors") or {}
+    return [f"detector:{name}" for name in names] if len(names) > 1 else []
+
+
 def analysis_version(summary: Mapping[str, Any]) -> int:
     return int(summary.get("analysis_version", 1))
 

@@ -5,13 +5,12 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 import sklearn
-from scipy.special import expit
 
 from reslens.tasks.analysis.classifiers import Classifier
 from reslens.tasks.analysis.commonness import commonness_elsewhere
 from reslens.tasks.analysis.features import Features
 from reslens.tasks.analysis.folds import assign_folds
-from reslens.tasks.analysis.linear import Logistic, Probe, Vectors, pooled
+from reslens.tasks.analysis.linear import Logistic, Probe, Vectors, pooled, probability_of
 from reslens.tasks.analysis.logistic import choose_variances, fit_logistic
 from reslens.tasks.analysis.probes import (
     ATTENTION_PENALTY,
@@ -49,7 +48,7 @@ class TrainedClassifier:
 
     @property
     def probability(self) -> Floats:
-        return np.asarray(expit(self.log_odds))
+        return probability_of(self.log_odds)
 
 
 def train(

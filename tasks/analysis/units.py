@@ -78,6 +78,14 @@ class Units:
         own = ~self.inherits_label
         return replace(self, labelled=self.labelled & own, wrong=self.wrong & own)
 
+    def labelled_only_in(self, chosen: Bools) -> "Units":
+        """As if the other units, and their sentences, had no labels."""
+        sentences = self.sentences
+        if sentences:
+            sentences = sentences.labelled_only_in(chosen[sentences.traces.answer_of_unit])
+        labelled, wrong = self.labelled & chosen, self.wrong & chosen
+        return replace(self, labelled=labelled, wrong=wrong, sentences=sentences)
+
     @property
     def fitted(self) -> "Units":
         """The units that classifiers are fitted to."""

@@ -4,29 +4,36 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from reslens.tasks.analysis.metrics import MetricsRow
+from reslens.tasks.detector.choice import Choice
 from reslens.tasks.detector.detector import Detector
+from reslens.tasks.detector.goal import Goal, HeldOut
 from reslens.tasks.detector.threshold import CONFIDENCE
+
+_OPTIONS_OF_PASSES = ("probe", "entailment_model", "p_true", "samples")
 
 
 @dataclass(frozen=True)
-class HeldOut:
-    """The test of a promise, on groups kept apart from the fit. Shares are None if it failed."""
+class LeftOut:
+    """One of several runs, scored by a fit to the others. An AUC needs both classes."""
 
-    answers: int
-    groups: int
-    needed: int  # accepted answers from different groups, if none of them is wrong
-    threshold: float | None = None
-    share_accepted: float | None = None
-    share_wrong: float | None = None  # among the accepted
+    run_id: str
+    dataset: str
+    auc: float | None
+    sentence_auc: float | None
 
 
 @dataclass(frozen=True)
 class Calibration:
     detector: Detector
     n_fitted: int
-    metrics: MetricsRow | None  # out of fold, over the whole run; None with too few groups
-    max_error: float | None  # as asked for
+    choice: Choice
+    metrics: MetricsRow | None  # out of fold, over all the answers; None with too few groups
+    sentence_metrics: MetricsRow | None  # likewise, where sentences have labels
+    goal: Goal  # as asked for
     held_out: HeldOut | None
+    left_out: list[LeftOut]
+    unused: list[str]  # what the runs stored, and the user would have to ask for
+    differing: list[str]  # the settings in which the runs differ
 
     @property
     def better_than_chance(self) -> bool | None:
@@ -42,28 +49,40 @@ class Calibration:
             "run_id": self.detector.run_id,
             "model": self.detector.model,
             "n_fitted": self.n_fitted,
+            "classifier": self.detector.classifier,
+            "candidates": self.choice.aucs,
             "probe_layers": list(self.detector.probes),
             "auc": metrics.auc if metrics else None,
             "auc_low": metrics.auc_low if metrics else None,
             "auc_high": metrics.auc_high if metrics else None,
             "better_than_chance": self.better_than_chance,
             "brier": metrics.brier if metrics else None,
-            "max_error": self.max_error,
+            "sentence_auc": self.sentence_metrics.auc if self.sentence_metrics else None,
+            "left_out": [asdict(run) for run in self.left_out],
+            "max_error": self.goal.max_error,
+            "recall": self.goal.recall,
             "confidence": CONFIDENCE if held_out else None,
             "threshold": self.detector.threshold,
             "share_accepted": held_out.share_accepted if held_out else None,
             "held_out": asdict(held_out) if held_out else None,
-            "message": f"{self._fit_in_words()} {self._promise_in_words()}",
+            "message": " ".join(
+                [self._fit_in_words(), *self._choice_in_words(), self._promise_in_words()]
+            ),
         }
 
     def _fit_in_words(self) -> str:
         text = f"Fitted a probability of error to {self.n_fitted:,} answers"
-        if self.detector.probes:
-            text += " and their hidden states, so it needs --probe"
+        if self.detector.of_sentences:
+            text += " and their sentences"
         metrics = self.metrics
         if metrics is None:
             return f"{text}, in too few groups to measure its AUC."
-        text += f" (AUC {metrics.auc:.3f} out of fold)."
+        text += f" (AUC {metrics.auc:.3f} out of fold"
+        text += (
+            f", and {self.sentence_metrics.auc:.3f} by sentence)."
+            if self.sentence_metrics
+            else ")."
+        )
         if self.better_than_chance is False:
             text += (
                 " On these answers the detector is no better than chance: its AUC's 95% interval, "
@@ -72,23 +91,51 @@ class Calibration:
             )
         return text
 
+    def _choice_in_words(self) -> list[str]:
+        choice = self.choice
+        sentences = [f"The classifier is {choice.chosen.name}."]
+        if len(choice.aucs) > 1:
+            aucs = ", ".join(f"{name} {auc:.3f}" for name, auc in choice.aucs.items())
+            sentences.append(
+                f"It is the cheapest that no other clearly beats ({aucs}"
+                f"{', by sentence' if choice.by_sentence else ''})."
+            )
+        options = self.detector.run_options()
+        if needed := [_as_flag(name) for name in _OPTIONS_OF_PASSES if name in options]:
+            sentences.append(f"It needs {' and '.join(needed)}.")
+        for name in self.unused:
+            sentences.append(f"{_as_flag(f'with_{name}')} would let it read {name} too.")
+        if self.differing:
+            sentences.append(
+                f"The runs differ in {', '.join(self.differing)}; it records the first one's."
+            )
+        return sentences
+
     def _promise_in_words(self) -> str:
-        test, is_useless = self.held_out, self.better_than_chance is False
-        if test is None or self.max_error is None:
+        goal, test, is_useless = self.goal, self.held_out, self.better_than_chance is False
+        if goal.threshold is not None:
+            return f"It flags the answers over {goal.threshold:g}, which carries no promise."
+        if test is None:
             if is_useless:
                 return "It has no threshold and flags nothing."
-            return "It has no threshold and flags nothing; --max-error asks for one."
-        promise = f"at most {100 * self.max_error:g}% of accepted answers are wrong"
-        is_grouped = test.groups < test.answers or not test.groups
+            return (
+                "It has no threshold and flags nothing; --max-error, --recall or --threshold asks "
+                "for one."
+            )
+        if goal.recall is not None:
+            promise = f"at least {100 * goal.recall:g}% of wrong answers are flagged"
+            trials, remedy = "groups with a wrong answer", "lower --recall"
+        else:
+            promise = f"at most {100 * (goal.max_error or 0):g}% of accepted answers are wrong"
+            is_grouped = test.groups < test.answers or not test.groups
+            trials, remedy = "groups" if is_grouped else "answers", "raise --max-error"
         if test.threshold is not None:
-            if is_grouped:
+            if trials != "answers":
                 promise += ", each group weighing the same"
             return (
                 f"At the threshold {test.threshold:.3g}, with {CONFIDENCE:.0%} confidence, "
-                f"{promise}. It accepts {test.share_accepted:.1%} of {test.answers:,} held-out "
-                f"answers, and {test.share_wrong:.1%} of those are wrong."
+                f"{promise}. {self._test_in_words(test)}"
             )
-        trials = "groups" if is_grouped else "answers"
         if test.groups < test.needed:
             cause = f"it takes at least {test.needed:,} held-out {trials}, "
             cause += f"and there are {test.groups:,}"
@@ -98,6 +145,14 @@ class Calibration:
             f"The data cannot support the promise that {promise}: {cause}. The detector gives "
             "probabilities but flags nothing."
         )
-        if is_useless:
-            return text
-        return f"{text} Score more {trials}, or raise --max-error."
+        return text if is_useless else f"{text} Score more {trials}, or {remedy}."
+
+    def _test_in_words(self, test: HeldOut) -> str:
+        accepts = f"It accepts {test.share_accepted:.1%} of {test.answers:,} held-out answers"
+        if self.goal.recall is not None:
+            return f"{accepts}, and flags {test.share_caught:.1%} of the wrong ones."
+        return f"{accepts}, and {test.share_wrong:.1%} of those are wrong."
+
+
+def _as_flag(name: str) -> str:
+    return "--" + name.replace("_", "-")

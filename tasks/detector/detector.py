@@ -1,42 +1,54 @@
 """A saved probability of error, applied to new rows. It needs no scikit-learn, scipy or torch."""
 
+import hashlib
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from reslens.core.errors import InputError
-from reslens.storage.records import DETECTIONS, Rows, RunInfo
-from reslens.tasks.analysis.commonness import commonness
-from reslens.tasks.analysis.features import Features, features_of
-from reslens.tasks.analysis.linear import Logistic, Probe, project
+from reslens.storage.records import DETECTIONS, SENTENCE_DETECTIONS, Rows, RunInfo
+from reslens.tasks.analysis.linear import Logistic, Probe, pooled, probability_of
+from reslens.tasks.analysis.results import Floats
 from reslens.tasks.analysis.signals import signals_of
 from reslens.tasks.analysis.traces import Traces
-from reslens.tasks.detector.detector_file import DetectorFile, StoredFeature, StoredProbe
+from reslens.tasks.detector.detector_file import FORMAT_VERSION, DetectorFile, StoredScorer
 from reslens.tasks.detector.mismatches import (
     describe_lens,
     describe_model,
     warnings_about_settings,
 )
+from reslens.tasks.detector.requirements import check_passes, options_of, settings_in_use
+from reslens.tasks.detector.scorer import Scorer, sets_read
 from reslens.tasks.methods.registry import method_of
 
-_NEEDS_STATES = (
-    "the detector reads hidden states, which only `reslens run --probe` stores; add --probe, or "
-    "calibrate on a run without it"
+READY_DETECTOR = Path(__file__).with_name("ragtruth.json")
+# In a flagged answer, a sentence is flagged if its probability is this share of the highest.
+FLAGGED_SHARE = 0.5
+# The fields that a detector and its file have in common.
+_FACTS = (
+    *("model", "model_revision", "n_layers", "settings", "run_id", "dataset"),
+    *("threshold", "max_error", "recall", "classifier", "fitted_to", "about"),
 )
+
+
+class Detections(NamedTuple):
+    answers: pa.Table  # records.DETECTIONS, with a null position
+    sentences: pa.Table  # records.SENTENCE_DETECTIONS
 
 
 @dataclass(frozen=True, eq=False)
 class Detector:
-    """Gives each answer of one model its probability of being wrong.
+    """Gives each answer of one model its probability of being wrong, and each sentence too.
 
-    Answers whose probability is over `threshold` are flagged. The threshold was chosen so that at
-    most `max_error` of the others are wrong, on data like that of the run `run_id`. Both are None
-    for a detector that makes no such promise.
+    Answers whose probability is over `threshold` are flagged. On data like that of the run
+    `run_id`, at most `max_error` of the others are wrong, or at least `recall` of the wrong ones
+    are flagged. Each is None for a detector that makes no such promise.
     """
 
     model: str
@@ -47,71 +59,83 @@ class Detector:
     dataset: str
     threshold: float | None
     max_error: float | None
-    logistic: Logistic = field(repr=False)
-    token_counts: dict[int, int] = field(repr=False)
-    features: tuple[str, ...] = field(repr=False, default=())  # what `logistic` weighs
-    probes: dict[int, Probe] = field(repr=False, default_factory=dict)  # by layer
+    of_answers: Scorer = field(repr=False)
+    of_sentences: Scorer | None = field(repr=False, default=None)
+    recall: float | None = None
+    classifier: str | None = None  # such as "control+attention"; formats 1 and 2 do not say
+    # The ids of all the runs that it was fitted to, and of those that they were graded from.
+    fitted_to: tuple[str, ...] = field(repr=False, default=())
+    about: str = field(repr=False, default="")  # for people, such as whose labels it learned from
+    name: str = ""  # of its file, without the ending
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        of_sentences = self.of_sentences.features if self.of_sentences else ()
+        return tuple(dict.fromkeys(self.of_answers.features + of_sentences))
+
+    @property
+    def logistic(self) -> Logistic:
+        return self.of_answers.logistic
+
+    @property
+    def token_counts(self) -> dict[int, int]:
+        return self.of_answers.token_counts
+
+    @property
+    def probes(self) -> dict[int, Probe]:
+        """On hidden states, by layer."""
+        of_sentences = self.of_sentences.state_probes if self.of_sentences else {}
+        return of_sentences | self.of_answers.state_probes
 
     @property
     def uses_probes(self) -> bool:
         return bool(self.probes)
 
+    @property
+    def needs_context(self) -> bool:
+        return "without_context" in self._reads
+
+    @property
+    def digest(self) -> str:
+        """The same for every copy of it."""
+        return hashlib.sha256(self._file().model_dump_json().encode()).hexdigest()[:12]
+
+    @cached_property
+    def _reads(self) -> set[str]:
+        return sets_read(self.features, self.n_layers)
+
+    @property
+    def _pools_sentences(self) -> bool:
+        return "pooled_sentences" in self.of_answers.features
+
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Detector":
         file = DetectorFile.read(Path(path))
-        logistic = Logistic(
-            weights=np.array([feature.weight for feature in file.features]),
-            low=np.array([feature.low for feature in file.features]),
-            high=np.array([feature.high for feature in file.features]),
-            intercept=file.intercept,
-        )
         return cls(
-            model=file.model,
-            model_revision=file.model_revision,
-            n_layers=file.n_layers,
-            settings=file.settings,
-            run_id=file.run_id,
-            dataset=file.dataset,
-            threshold=file.threshold,
-            max_error=file.max_error,
-            logistic=logistic,
-            token_counts=file.token_counts,
-            features=tuple(feature.name for feature in file.features),
-            probes={
-                probe.layer: Probe(np.array(probe.weights), probe.offset) for probe in file.probes
-            },
+            **{name: getattr(file, name) for name in _FACTS},
+            of_answers=file.scorer(),
+            of_sentences=file.sentences.scorer() if file.sentences else None,
+            name=Path(path).stem,
         )
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        logistic = self.logistic
-        features = [
-            StoredFeature(name=name, weight=weight, low=low, high=high)
-            for name, weight, low, high in zip(
-                self.features, logistic.weights, logistic.low, logistic.high, strict=True
-            )
-        ]
-        probes = [
-            StoredProbe(layer=layer, offset=probe.offset, weights=probe.weights.tolist())
-            for layer, probe in self.probes.items()
-        ]
-        file = DetectorFile(
+        self._file().write(Path(path))
+
+    def _file(self) -> DetectorFile:
+        # A copy of an older file stays readable by the release that made it. One that knows
+        # format 1 alone would use a detector under any lens.
+        older_version = 2 if self.probes or self.settings.get("lens") else 1
+        return DetectorFile(
             format="reslens-detector",
-            # A release that knows format 1 alone would use a detector under any lens.
-            format_version=2 if probes or self.settings.get("lens") else 1,
-            model=self.model,
-            model_revision=self.model_revision,
-            n_layers=self.n_layers,
-            settings=self.settings,
-            run_id=self.run_id,
-            dataset=self.dataset,
-            threshold=self.threshold,
-            max_error=self.max_error,
-            intercept=logistic.intercept,
-            features=features,
-            token_counts=self.token_counts,
-            probes=probes,
+            format_version=FORMAT_VERSION if self.classifier else older_version,
+            **{name: getattr(self, name) for name in _FACTS},
+            **dict(StoredScorer.of(self.of_answers)),
+            sentences=StoredScorer.of(self.of_sentences) if self.of_sentences else None,
         )
-        file.write(Path(path))
+
+    def run_options(self) -> dict[str, Any]:
+        """The options of `run` that it needs, beside `model`. None of them is a default."""
+        return options_of(settings_in_use(self.settings, self._reads), self.model_revision)
 
     def check(
         self, model: str, model_revision: str, n_layers: int, settings: dict[str, Any]
@@ -138,12 +162,16 @@ class Detector:
                 f"{describe_lens(used_under)}; "
                 "give the same --lens, or make another with `reslens calibrate`"
             )
-        if self.probes and not settings.get("probe"):
-            raise InputError(_NEEDS_STATES)
+        check_passes(self.settings, settings, self._reads)
         return warnings_about_settings(self.settings, settings)
 
     def caveats(self, run: RunInfo) -> list[str]:
         """Why its numbers on `run` may mislead. Another model or lens is refused."""
+        if self._pools_sentences and method_of(run).free_text:
+            raise InputError(
+                "the detector scores an answer by its sentences, and `generate` scores single "
+                "tokens; use it with `reslens run`"
+            )
         settings = run.settings
         graded_from = self.settings.get("graded_from")
         if graded_from:
@@ -151,47 +179,59 @@ class Detector:
             settings = settings | {"method": method_of(run).name}
         caveats = self.check(run.model, run.model_revision, run.n_layers, settings)
         # Grading gives the same answers a new run id.
-        ids_of_answers = (run.run_id, run.settings.get("graded_from"))
-        if self.run_id in ids_of_answers or (graded_from and graded_from in ids_of_answers):
+        ids_of_answers = {run.run_id, run.settings.get("graded_from")} - {None}
+        if ids_of_answers & {self.run_id, graded_from, *self.fitted_to}:
             caveats.append("the detector was fitted to these very answers, which flatters it")
         return caveats
 
+    def detect(self, rows: Rows) -> Detections:
+        """Of each answer that has tokens, and of its sentences. None depends on another answer."""
+        answers = Traces.of(rows, self.n_layers)
+        answers = replace(answers, thinking=bool(self.settings.get("thinking")))
+        no_position = pa.nulls(len(answers))
+        by_sentence = self._pools_sentences or len(rows.sentences)
+        if not (self.of_sentences and by_sentence and len(answers)):
+            detections = self._detections(answers, no_position)
+            return Detections(detections, SENTENCE_DETECTIONS.empty_table())
+        sentences = answers.sentence_by_sentence()
+        log_odds = self.of_sentences.log_odds(sentences)
+        of_sentences = pooled(log_odds, sentences.answer_of_unit, len(answers))
+        detections = self._detections(answers, no_position, pooled_sentences=of_sentences)
+        flagged = detections["flagged"]
+        return Detections(detections, _by_sentence(sentences, probability_of(log_odds), flagged))
+
     def score_answers(self, rows: Rows) -> pa.Table:
         """One row of `records.DETECTIONS` for each answer, with a null position."""
-        traces = Traces.of(rows, self.n_layers)
-        return self._detections(traces, pa.nulls(len(traces)))
+        return self.detect(rows).answers
 
     def score_tokens(self, rows: Rows) -> pa.Table:
         """One row for each token, read as a one-token answer to all that came before it.
 
-        A token's result needs only its own rows and its prediction's `prompt_tokens`.
+        A token's result needs only its own rows, its embedding and its prediction's
+        `prompt_tokens`.
         """
         traces = Traces.of(rows, self.n_layers).token_by_token()
         return self._detections(traces, traces.rows.tokens["position"])
 
-    def _detections(self, traces: Traces, position: pa.Array) -> pa.Table:
+    def _detections(self, traces: Traces, position: pa.Array, **given: Floats) -> pa.Table:
         if not len(traces):
             return DETECTIONS.empty_table()
-        features = self._probe_outputs(traces)
-        features["token_commonness"] = commonness(traces, self.token_counts).astype(np.float32)
-        for feature_set in features_of(traces).values():
-            features |= feature_set
-        for name in self.features:
-            if name not in features:
-                raise InputError(f"the detector reads {name}, which this run did not store")
-        inputs = np.array([features[name] for name in self.features], np.float64).T
-        probability = self.logistic.probability(inputs)
+        probability = probability_of(self.of_answers.log_odds(traces, {**given}))
         flagged = pa.nulls(len(traces)) if self.threshold is None else probability > self.threshold
         return pa.table([traces.example_ids, position, probability, flagged], schema=DETECTIONS)
 
-    def _probe_outputs(self, traces: Traces) -> Features:
-        states = traces.states() if self.probes else {}
-        outputs: Features = {}
-        for layer, probe in self.probes.items():
-            if layer not in states or states[layer].shape[1] != len(probe.weights):
-                raise InputError(_NEEDS_STATES)
-            outputs[f"probe@{layer}"] = project(states[layer], probe.weights) + probe.offset
-        return outputs
+
+def _by_sentence(traces: Traces, probability: Floats, flagged_answers: pa.ChunkedArray) -> pa.Table:
+    """An answer is flagged exactly if one of its sentences is."""
+    assert traces.sentences is not None
+    answer = traces.answer_of_unit
+    highest = np.zeros(len(flagged_answers))
+    np.maximum.at(highest, answer, probability)
+    stands_out = probability >= FLAGGED_SHARE * highest[answer]
+    flagged = pc.and_(flagged_answers.take(answer), stands_out)
+    keys = traces.sentences.select(["example_id", "sentence"]).columns
+    table = pa.table([*keys, probability, flagged], schema=SENTENCE_DETECTIONS)
+    return table.filter(pc.field("sentence").is_valid())
 
 
 DetectorLike = Detector | str | os.PathLike[str] | None

@@ -1,19 +1,21 @@
 """The detector's JSON. A file is data from anywhere, so every field is checked as it is read."""
 
+import json
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from reslens.core.errors import InputError, first_line
 from reslens.core.escaping import visible
 from reslens.core.files import claim, replacing
-from reslens.storage.records import Rows
-from reslens.tasks.analysis.features import features_of
-from reslens.tasks.analysis.traces import Traces
+from reslens.tasks.analysis.linear import Logistic, Probe
+from reslens.tasks.detector.scorer import Scorer, names_by_set
 
-FORMAT_VERSION = 2  # which adds probes, and the lens among the settings
-MAX_BYTES = 16 * 2**20  # a count for each of 256,000 tokens takes a third of this
+# 2 added probes and the lens; 3 the control, attention, sentences and `recall`.
+FORMAT_VERSION = 3
+MAX_BYTES = 32 * 2**20  # two numbers for each of 256,000 tokens, twice, take half of this
 
 _REMAKE = "make one with `reslens calibrate RUN --out FILE`"
 
@@ -33,41 +35,111 @@ class StoredFeature(_Strict):
 
 
 class StoredProbe(_Strict):
-    layer: int
     offset: Number
     weights: list[Number] = Field(min_length=1)
+
+    @staticmethod
+    def of(probe: Probe | None) -> "StoredProbe | None":
+        return StoredProbe(offset=probe.offset, weights=probe.weights.tolist()) if probe else None
+
+    def probe(self) -> Probe:
+        return Probe(np.array(self.weights), self.offset)
+
+
+class StoredStateProbe(StoredProbe):
+    layer: int
+
+
+class StoredScorer(_Strict):
+    intercept: Number
+    features: list[StoredFeature] = Field(min_length=1)
+    token_counts: dict[int, Annotated[int, Field(gt=0, lt=2**40)]]
+    token_error_rates: dict[int, Number] = {}
+    probes: list[StoredStateProbe] = []
+    embedding_probe: StoredProbe | None = None
+    attention_probe: StoredProbe | None = None
+
+    @staticmethod
+    def of(scorer: Scorer) -> "StoredScorer":
+        logistic = scorer.logistic
+        features = zip(scorer.features, logistic.weights, logistic.low, logistic.high, strict=True)
+        return StoredScorer(
+            intercept=logistic.intercept,
+            features=[
+                StoredFeature(name=name, weight=weight, low=low, high=high)
+                for name, weight, low, high in features
+            ],
+            token_counts=scorer.token_counts,
+            token_error_rates=scorer.token_error_rates,
+            probes=[
+                StoredStateProbe(layer=layer, offset=probe.offset, weights=probe.weights.tolist())
+                for layer, probe in scorer.state_probes.items()
+            ],
+            embedding_probe=StoredProbe.of(scorer.embedding_probe),
+            attention_probe=StoredProbe.of(scorer.attention_probe),
+        )
+
+    def scorer(self) -> Scorer:
+        logistic = Logistic(
+            weights=np.array([feature.weight for feature in self.features]),
+            low=np.array([feature.low for feature in self.features]),
+            high=np.array([feature.high for feature in self.features]),
+            intercept=self.intercept,
+        )
+        return Scorer(
+            features=tuple(feature.name for feature in self.features),
+            logistic=logistic,
+            token_counts=self.token_counts,
+            token_error_rates=self.token_error_rates,
+            state_probes={stored.layer: stored.probe() for stored in self.probes},
+            embedding_probe=self.embedding_probe.probe() if self.embedding_probe else None,
+            attention_probe=self.attention_probe.probe() if self.attention_probe else None,
+        )
+
+    def check_features(self, given: set[str]) -> None:
+        """Each must be one of those `given`, or one that it has learned."""
+        known = given | {"token_commonness", "token_error_rate"}
+        known |= {f"probe@{probe.layer}" for probe in self.probes}
+        known |= {name for name in ("embedding_probe", "attention_probe") if getattr(self, name)}
+        for feature in self.features:
+            if feature.name not in known:
+                raise ValueError(f"this release knows no feature {feature.name[:60]!r}")
+            if feature.low > feature.high:
+                raise ValueError("a `low` is above its `high`")
 
 
 class _Marked(_Strict):
     format: Literal["reslens-detector"]
 
 
-class DetectorFile(_Marked):
+class _Head(_Marked):
     format_version: int = Field(ge=1, le=FORMAT_VERSION)
+    about: str = ""
     model: str
     model_revision: str
     n_layers: int = Field(ge=1, le=10_000)
     settings: dict[str, Any]
     run_id: str
+    fitted_to: tuple[str, ...] = ()
     dataset: str
+    classifier: str | None = None
     threshold: Share | None
     max_error: Share | None
-    intercept: Number
-    features: list[StoredFeature] = Field(min_length=1)
-    token_counts: dict[int, Annotated[int, Field(gt=0, lt=2**40)]]
-    probes: list[StoredProbe] = []
+    recall: Share | None = None
+
+
+class DetectorFile(StoredScorer, _Head):
+    """The head comes first, and then what scores answers."""
+
+    sentences: StoredScorer | None = None
 
     @model_validator(mode="after")
     def _features_are_known(self) -> Self:
-        known = {"token_commonness"} | {f"probe@{probe.layer}" for probe in self.probes}
-        # Traces without rows count as having every column, and so name every feature.
-        for feature_set in features_of(Traces.of(Rows(), self.n_layers)).values():
-            known.update(feature_set)
-        for feature in self.features:
-            if feature.name not in known:
-                raise ValueError(f"this release knows no feature {feature.name[:60]!r}")
-            if feature.low > feature.high:
-                raise ValueError("a `low` is above its `high`")
+        given: set[str] = set().union(*names_by_set(self.n_layers).values())
+        if self.sentences:
+            self.sentences.check_features(given)
+            given.add("pooled_sentences")
+        self.check_features(given)
         return self
 
     @staticmethod
@@ -88,11 +160,18 @@ class DetectorFile(_Marked):
         claim_detector(path)
         try:
             with replacing(path) as scratch:
-                scratch.write_text(
-                    self.model_dump_json(indent=1, exclude_defaults=True) + "\n", "utf-8"
-                )
+                scratch.write_text(self._text(), "utf-8")
         except (OSError, ValueError) as error:
             raise InputError(f"{path}: cannot write the detector: {_cause(error)}") from error
+
+    def _text(self) -> str:
+        """A line for each field: the head is easy to read, and the weights take little room."""
+        fields = self.model_dump(mode="json", exclude_defaults=True)
+        lines = [
+            f' "{name}": {json.dumps(value, separators=(",", ":"))}'
+            for name, value in fields.items()
+        ]
+        return "{\n" + ",\n".join(lines) + "\n}\n"
 
 
 def claim_detector(path: Path) -> None:

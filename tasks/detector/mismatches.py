@@ -1,6 +1,6 @@
 """In words, how a detector's use differs from the run that it was fitted to."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 # The settings that change what the layers look like, or what counts as wrong.
@@ -24,6 +24,12 @@ def warnings_about_settings(
     if used_with.get("temperature") or used_with.get("text"):
         warnings.append("the detector's probabilities may not hold for sampled or given text")
     return warnings
+
+
+def settings_that_differ(of_runs: Sequence[Mapping[str, Any]]) -> list[str]:
+    first, *others = of_runs
+    keys = (*_ALWAYS_RECORDED, *_RECORDED_UNLESS_DEFAULT)
+    return [key for key in keys if any(other.get(key) != first.get(key) for other in others)]
 
 
 def describe_model(model: str, revision: str, n_layers: int) -> str:

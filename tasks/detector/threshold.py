@@ -1,10 +1,11 @@
-"""A threshold with a bound on the share of accepted answers that are wrong.
+"""A threshold that bounds the share of accepted answers that are wrong, or of wrong ones missed.
 
-This is risk control by Learn then Test (arXiv 2110.01052), with a fixed sequence. Each candidate
+The first is risk control by Learn then Test (arXiv 2110.01052), with a fixed sequence. Each candidate
 threshold is the null hypothesis "more than `max_error` of accepted answers are wrong". They are
 tested in an order that is fixed beforehand, and the first failure ends the search. Any false
 promise then needs a false rejection of the first true null, so the tests need no correction for
-their number.
+their number. The second is an order statistic of the wrong answers' probabilities, as in
+Neyman-Pearson classification.
 """
 
 import math
@@ -74,6 +75,25 @@ def pick_threshold(
         if wrong[accepted].mean() <= max_error:
             chosen = float(threshold)
     return chosen
+
+
+def threshold_for_recall(probability: Floats, trials: Ints, recall: float) -> float | None:
+    """The highest that flags `recall` of the wrong answers, or None with too few `trials`.
+
+    The probabilities are those of held-out wrong answers, and `trials` are independent rows. A
+    threshold under the lowest but k of them misses too many only if at most k fell among the
+    lowest `1 - recall` of all, which has a binomial chance. All rows together must meet the bound
+    as well, which can only lower it.
+    """
+    chances = bdtr(np.arange(len(trials)), len(trials), 1 - recall)
+    n_missed = np.count_nonzero(chances <= 1 - CONFIDENCE) - 1
+    if n_missed < 0:
+        return None
+    lowest_flagged = min(
+        np.sort(probability[trials])[n_missed],
+        np.quantile(probability, 1 - recall, method="lower"),
+    )
+    return float(np.nextafter(lowest_flagged, 0))
 
 
 def _power(n: int, risk: float, max_error: float) -> float:

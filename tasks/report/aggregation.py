@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from reslens.storage.records import METRICS, SCORES, SentenceResults, StoredRun
+from reslens.tasks.detector.applying import with_detections
 from reslens.tasks.detector.detector import Detector
 from reslens.tasks.methods.diagnosis import diagnose
 from reslens.tasks.methods.registry import method_of
@@ -34,8 +35,11 @@ def aggregate(run: StoredRun, detector: Detector | None = None) -> Aggregated:
 
     rows, free_text = run.rows, method_of(run.info).free_text
     if detector and len(rows.predictions):
-        detect = detector.score_tokens if free_text else detector.score_answers
-        run = detected_by(detector, replace(run, detections=detect(rows)))
+        if free_text:
+            run = replace(run, detections=detector.score_tokens(rows))
+        else:
+            run = with_detections(run, detector)
+        run = detected_by(detector, run)
     if free_text:
         counts = {"scored": len(rows.predictions), "skipped": len(rows.skipped)}
         summary = counts | {"tokens": len(rows.tokens)} | _common_summary(run)
@@ -65,15 +69,20 @@ def _common_summary(run: StoredRun) -> dict[str, Any]:
         "skip_reasons": dict(reasons.most_common()),
         "flagged": sum(flags) if flags else None,
         "detector_source": run.summary.get("detector_source"),
+        "detectors": run.summary.get("detectors") or {},
         **asdict(diagnose(run)),
     }
 
 
 def detected_by(detector: Detector, run: StoredRun) -> StoredRun:
     """The run with what its report must know of the detector, also once that file is gone."""
-    facts = {name: getattr(detector, name) for name in ("run_id", "threshold", "max_error")}
+    names = ("run_id", "threshold", "max_error", "recall", "classifier", "about")
+    facts = {name: getattr(detector, name) for name in names}
     facts |= {"dataset": shareable(detector.dataset), "caveats": detector.caveats(run.info)}
     facts |= {"features": list(detector.features), "method": detector.settings.get("method")}
+    earlier = run.summary.get("detector_source")
+    if earlier and earlier["run_id"] != detector.run_id and method_of(run.info).free_text:
+        facts["replaces"] = earlier["run_id"]  # a generation has no scores to keep them in
     return replace(run, summary=run.summary | {"detector_source": facts})
 
 

@@ -1,0 +1,81 @@
+"""What a detector needs of a run: the options that provide it, and the refusal where it lacks."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from reslens.core.errors import InputError
+from reslens.core.options import DECLARED
+from reslens.tasks.detector.scorer import NEEDS_STATES
+
+# By set of features, the settings of the pass that gives it.
+SETTINGS_OF_PASSES = {
+    "probe": ("probe", "probe_layers", "probe_at"),
+    "samples": ("samples", "sample_temperature"),
+    "p_true": ("p_true",),
+    "entailment": ("entailment_model", "entailment_model_name", "entailment_from"),
+}
+_PROMPTING = ("dtype", "template", "chat", "bos", "verbatim", "system")
+_REPLYING = ("match", "extract", "max_new_tokens", "thinking")
+_PASSES = (*SETTINGS_OF_PASSES["probe"], *SETTINGS_OF_PASSES["samples"], "p_true")
+_FOLDER_HASH_LENGTH = 64  # the revision of a model's folder; a hub's commit is shorter
+
+
+def settings_in_use(settings: Mapping[str, Any], reads: Collection[str]) -> dict[str, Any]:
+    """A run's settings, less the work that a detector which `reads` these sets has no use for."""
+    unused = {
+        name for pass_, names in SETTINGS_OF_PASSES.items() if pass_ not in reads for name in names
+    }
+    if "samples" in reads:  # an entailment model also tells which samples mean the same
+        unused -= set(SETTINGS_OF_PASSES["entailment"])
+    in_use = {name: value for name, value in settings.items() if name not in unused}
+    return in_use if "trajectory" in reads else in_use | {"lens_layers": "final"}
+
+
+def options_of(settings: Mapping[str, Any], model_revision: str) -> dict[str, Any]:
+    """The options of `run` that give these settings, where they differ from their defaults."""
+    names = [*_PROMPTING, *_PASSES, "lens_layers"]
+    if settings.get("method") == "reply" or settings.get("max_new_tokens"):
+        names += _REPLYING
+    options = {name: settings[name] for name in names if name in settings}
+    if _is_commit(model_revision):
+        options["revision"] = model_revision
+    if settings.get("lens"):
+        options["lens"] = settings.get("lens_name")
+    if revision := settings.get("entailment_model"):
+        name = str(settings.get("entailment_from") or settings.get("entailment_model_name"))
+        repository, _, _ = name.partition("@")
+        options["entailment_model"] = f"{repository}@{revision}" if _is_commit(revision) else name
+    return {name: value for name, value in options.items() if value != DECLARED[name].default}
+
+
+def check_passes(
+    made_with: Mapping[str, Any], used_with: Mapping[str, Any], reads: Collection[str]
+) -> None:
+    """Refuse a run that would not store what the detector `reads`."""
+    if "probe" in reads:
+        if not used_with.get("probe"):
+            raise InputError(NEEDS_STATES)
+        if (place := made_with.get("probe_at", "last")) != used_with.get("probe_at", "last"):
+            raise InputError(
+                f"the detector reads the states of --probe-at {place!s:.20}; give that"
+            )
+    if "trajectory" in reads and used_with.get("lens_layers") == "final":
+        raise InputError("the detector reads every layer; leave out --lens-layers final")
+    if "samples" in reads and not used_with.get("samples"):
+        raise InputError(
+            f"the detector reads samples; add --samples {made_with.get('samples')!s:.9}"
+        )
+    if "p_true" in reads and not used_with.get("p_true"):
+        raise InputError("the detector reads p_true; add --p-true")
+    entailment_model = made_with.get("entailment_model")
+    if "entailment" in reads and used_with.get("entailment_model") != entailment_model:
+        name = options_of(made_with, "").get("entailment_model")
+        raise InputError(
+            f"the detector reads non_entailment; give --entailment-model {name!s:.200}"
+        )
+
+
+def _is_commit(revision: Any) -> bool:
+    """An adapter's revision has its base's after a plus."""
+    own, _, _ = str(revision).partition("+")
+    return 0 < len(own) < _FOLDER_HASH_LENGTH
