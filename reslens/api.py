@@ -51,17 +51,31 @@ def _is_record(item: Any) -> bool:
 
 
 def calibrate(
-    run: str | RunResult,
+    run: str | RunResult | Sequence[str | RunResult],
     *,
     db: PathLike | None = None,
     out: PathLike | None = None,
     max_error: float | None = None,
+    recall: float | None = None,
+    threshold: float | None = None,
+    with_samples: bool = False,
+    with_p_true: bool = False,
 ) -> "Detector":
-    """What `reslens calibrate` does. If the data cannot support `max_error`, it warns."""
+    """What `reslens calibrate` does. If the data cannot support a promise, it warns."""
     from reslens.workflows.calibrate import calibrate_run
 
-    calibration = calibrate_run(*_stored(run, db), out, max_error)
-    if max_error is not None and calibration.detector.threshold is None:
+    runs = [_stored(one, db) for one in ([run] if isinstance(run, str | RunResult) else run)]
+    calibration = calibrate_run(
+        runs[0][0] if runs else Database(db),
+        [run_id for _, run_id in runs],
+        out,
+        max_error,
+        recall=recall,
+        threshold=threshold,
+        with_samples=with_samples,
+        with_p_true=with_p_true,
+    )
+    if calibration.goal.is_promise and calibration.detector.threshold is None:
         warnings.warn(calibration.summary()["message"], stacklevel=2)
     return calibration.detector
 

@@ -150,6 +150,8 @@ class Job(Workload):
             value = getattr(options, name)
             if value is not None and name in self.identities:
                 notes[f"{name}_name"] = Path(_typed(value)).name
+        if "entailment_model" in self.identities:  # whole, so that a detector can load it
+            notes["entailment_from"] = options.entailment_model
         if self.data.typed_prompt is None:
             notes["limit"] = options.limit
         template = options.template or ""

@@ -109,6 +109,9 @@ class InProcess:
         def with_detections(rows: Rows) -> StoredRun:
             if detector is None:
                 return StoredRun(info, rows)
+            if not len(rows.embeddings):  # as in the rows of a stream
+                token_ids = rows.tokens["token_id"].to_pylist()
+                rows = replace(rows, embeddings=self.replica.embeddings(token_ids))
             return StoredRun(info, rows, detector.score_tokens(rows))
 
         stream = None

@@ -86,6 +86,8 @@ def detector_for(
     """The detector as this job uses it. One for another model is refused."""
     if detector is None:
         return None
+    if detector.needs_context and not job.data.holds("context"):
+        raise InputError("the detector checks answers against a context; give --context-column")
     files = job.model.files
     if files.has_revision(detector.model_revision):  # earlier releases hashed more of a folder
         detector = replace(detector, model_revision=files.revision)

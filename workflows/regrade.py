@@ -21,6 +21,7 @@ from reslens.storage.records import SAMPLES, Rows, ShardRows, StoredRun, table_o
 from reslens.tasks.analysis.signals import MEANINGS
 from reslens.tasks.analysis.stored import one_pass_scores, outdated
 from reslens.tasks.data.keyed import read_labels
+from reslens.tasks.detector.applying import detectors_by_sentence
 from reslens.tasks.grading.agreement import agreement_between
 from reslens.tasks.grading.graders import LABELS, grader_for
 from reslens.tasks.grading.rules import RuleGrader
@@ -195,9 +196,9 @@ def _derived(
         grading=grading,
     )
     user_scores = old.scores.filter(~pc.field("signal").isin(list(MEANINGS)))
-    summary = {"detector_source": old.summary.get("detector_source")}
-    costs = {name: {"one_pass": True} for name in one_pass_scores(old.summary)}
-    return StoredRun(info, rows, old.detections, user_scores, summary | {"evaluated": costs})
+    summary = {key: old.summary.get(key) for key in ("detector_source", "detectors")}
+    summary["evaluated"] = {name: {"one_pass": True} for name in one_pass_scores(old.summary)}
+    return StoredRun(info, rows, old.detections, user_scores, summary, detectors_by_sentence(old))
 
 
 def _with_free_id(database: Database, run: StoredRun) -> StoredRun:

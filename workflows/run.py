@@ -56,9 +56,8 @@ def run_job(
             _reopen_if_short_of_memory(run_id, database, progress)
         with database.reading(patience=None) as connection:
             entry = read_entry(connection, run_id)
-            unembedded = (
-                [] if job.method.free_text else tokens_without_embedding(connection, run_id)
-            )
+            reads_embeddings = detector is not None or not job.method.free_text
+            unembedded = tokens_without_embedding(connection, run_id) if reads_embeddings else []
         was_complete = entry is not None and entry["status"] == "complete"
         adds_scores = bool(detector or job.options.signal)
         if entry:

@@ -55,24 +55,60 @@ def report(
 
 
 def calibrate(
-    run: Run,
+    run: Annotated[list[str], Argument(help="One run's id, or those of several of one model.")],
     out: Annotated[Path, Option(metavar="FILE", help="Where to save the detector, as JSON.")],
     max_error: Annotated[
         float | None,
         Option(metavar="P", help="Also pick a threshold that keeps errors among the rest under P."),
     ] = None,
+    recall: Annotated[
+        float | None,
+        Option(metavar="SHARE", help="Or one that flags this share of the wrong answers."),
+    ] = None,
+    threshold: Annotated[
+        float | None, Option(metavar="P", help="Or flag what is over P, with no promise.")
+    ] = None,
+    with_samples: Annotated[
+        bool, Option("--with-samples", help="Let it depend on --samples, if they help.")
+    ] = False,
+    with_p_true: Annotated[
+        bool, Option("--with-p-true", help="Let it depend on --p-true, if that helps.")
+    ] = False,
     db: o.Db = None,
     json: o.Json = False,
 ) -> None:
-    """Fit a probability of error to a run, for --detector."""
+    """Fit a probability of error to runs, for --detector."""
     from reslens.storage.database import Database
     from reslens.workflows.calibrate import calibrate_run
 
-    summary = calibrate_run(Database(db), run, out, max_error).summary()
+    summary = calibrate_run(
+        Database(db),
+        run,
+        out,
+        max_error,
+        recall=recall,
+        threshold=threshold,
+        with_samples=with_samples,
+        with_p_true=with_p_true,
+    ).summary()
     if json:
         say_json(summary | {"out": out})
-    else:
-        say(f"{textwrap.fill(summary['message'], 98)}\nSaved to {out}.")
+        return
+    say(textwrap.fill(summary["message"], 98, break_on_hyphens=False))
+    if summary["left_out"]:
+        _show_left_out(summary["left_out"])
+    say(f"Saved to {out}.")
+
+
+def _show_left_out(runs: list[dict[str, Any]]) -> None:
+    columns = {"auc": "AUC when left out"}
+    if any(run["sentence_auc"] for run in runs):
+        columns["sentence_auc"] = "by sentence"
+    rows = []
+    for run in runs:
+        aucs = ["none" if run[key] is None else f"{run[key]:.3f}" for key in columns]
+        rows.append([run["run_id"], Path(run["dataset"]).name, *aucs])
+    say_table(["run", "dataset", *columns.values()], rows)
 
 
 def export(

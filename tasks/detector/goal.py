@@ -80,7 +80,7 @@ class Goal:
         return HeldOut(len(wrong), len(np.unique(groups)), answers_needed(self.max_error))
 
     def test(self, rehearsal: Scored, testing: Scored, rng: np.random.Generator) -> HeldOut:
-        """`rehearsal` are out-of-fold results on the fitting data, from which the test is planned."""
+        """`rehearsal` are out-of-fold results on the fitting data, which plan the test."""
         probability, wrong = testing.probability, testing.wrong
         if self.recall is not None:
             trials = one_for_each_group(testing.groups[wrong], rng)

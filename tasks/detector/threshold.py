@@ -1,11 +1,13 @@
 """A threshold that bounds the share of accepted answers that are wrong, or of wrong ones missed.
 
-The first is risk control by Learn then Test (arXiv 2110.01052), with a fixed sequence. Each candidate
-threshold is the null hypothesis "more than `max_error` of accepted answers are wrong". They are
-tested in an order that is fixed beforehand, and the first failure ends the search. Any false
-promise then needs a false rejection of the first true null, so the tests need no correction for
-their number. The second is an order statistic of the wrong answers' probabilities, as in
-Neyman-Pearson classification.
+The first is risk control by Learn then Test (arXiv 2110.01052), with a fixed sequence. Each
+candidate threshold is the null hypothesis "more than `max_error` of accepted answers are wrong".
+They are tested in an order that is fixed beforehand, and the first failure ends the search. Any
+false promise then needs a false rejection of the first true null, so the tests need no correction
+for their number.
+
+The second is an order statistic of the wrong answers' probabilities, as in Neyman-Pearson
+classification.
 """
 
 import math

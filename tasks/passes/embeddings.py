@@ -13,7 +13,7 @@ from reslens.tasks.passes.further_pass import Pass, PassResult, Setup
 class Embeddings(Pass):
     @classmethod
     def wanted(cls, setup: Setup) -> bool:
-        return not setup.method.free_text
+        return True
 
     def run(self, reader: Reader, answers: Sequence[Answer]) -> PassResult:
         emitted = {token for answer in answers for token in answer.trace.token_ids}

@@ -6,6 +6,7 @@ import pytest
 
 from reslens.core.errors import InputError
 from reslens.core.options import Options
+from reslens.tasks.analysis.promise import promise_kept
 from reslens.tasks.detector.fit import calibrate
 from reslens.workflows.calibrate import calibrate_run
 from reslens.workflows.regrade import regrade
@@ -34,6 +35,42 @@ def test_the_promise_and_the_probabilities_hold_on_new_answers():
         assert summary["n_fitted"] + summary["held_out"]["answers"] == 3_000
         probability = detections["error_probability"].to_numpy()
         assert np.mean(probability) == pytest.approx(wrong.mean(), abs=0.03)
+
+
+def test_the_recall_holds_on_new_answers_and_a_run_says_so():
+    calibration = calibrate(synthetic_run(800, 2), recall=0.8)
+    detector, new = calibration.detector, synthetic_run(4_000, 2, seed=9)
+    flagged = detector.score_answers(new.rows)["flagged"].to_numpy()
+    assert 0.8 <= flagged[wrong_of(new)].mean() < 0.92
+    assert "at least 80% of wrong answers are flagged" in calibration.summary()["message"]
+    promise = promise_kept(wrong_of(new), flagged.astype(float), None, None, detector.recall)
+    assert promise.promise_held and promise.share_caught == flagged[wrong_of(new)].mean()
+
+
+def test_too_few_wrong_answers_support_no_recall():
+    calibration = calibrate(synthetic_run(60, 2), recall=0.95)
+    assert calibration.detector.threshold is calibration.detector.recall is None
+    assert "at least 59 held-out groups with a wrong answer" in calibration.summary()["message"]
+
+
+def test_a_threshold_is_taken_as_given_and_promises_nothing():
+    calibration = calibrate(synthetic_run(60, 2), threshold=0.3)
+    assert (calibration.detector.threshold, calibration.n_fitted) == (0.3, 60)
+    assert calibration.summary()["message"].endswith("over 0.3, which carries no promise.")
+
+
+@pytest.mark.parametrize(
+    ("goal", "cause"),
+    [
+        ({"recall": 1}, "--recall is a share"),
+        ({"recall": float("nan")}, "--recall is a share"),
+        ({"threshold": 50}, "--threshold is a probability"),
+        ({"recall": 0.9, "max_error": 0.1}, "give one"),
+    ],
+)
+def test_a_goal_that_means_nothing_is_refused(goal, cause):
+    with pytest.raises(InputError, match=cause):
+        calibrate(synthetic_run(60, 2), **goal)
 
 
 def test_without_max_error_all_answers_are_fitted_and_none_is_flagged():

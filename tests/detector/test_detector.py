@@ -22,7 +22,7 @@ from tests.synthetic import synthetic_run
 
 pytestmark = pytest.mark.usefixtures("fewest_draws")
 
-RUN = synthetic_run(600, 3, accuracy=0.6, final_signal=2.5)
+RUN = synthetic_run(600, 3, accuracy=0.6, final_signal=2.5, layer_signal=2)
 INFO = RUN.info
 
 
@@ -95,7 +95,7 @@ def test_tokens_score_the_same_streamed_as_together(detector):
     together = detector.score_tokens(rows).to_pylist()
     for position in range(6):
         at = pc.field("position") == position
-        alone = Rows(rows.predictions, rows.tokens.filter(at), rows.layers.filter(at))
+        alone = replace(rows, tokens=rows.tokens.filter(at), layers=rows.layers.filter(at))
         assert detector.score_tokens(alone).to_pylist() == [pytest.approx(together[position])]
 
 
@@ -104,7 +104,7 @@ def test_a_token_scores_as_a_one_token_answer_to_all_before_it(detector):
     short = with_columns(run, "predictions", prompt_tokens=[3]).rows
     longer = with_columns(run, "predictions", prompt_tokens=[5]).rows
     last = pc.field("position") == 2
-    answer = Rows(longer.predictions, longer.tokens.filter(last), longer.layers.filter(last))
+    answer = replace(longer, tokens=longer.tokens.filter(last), layers=longer.layers.filter(last))
     assert detector.score_tokens(short)["error_probability"][2].as_py() == pytest.approx(
         detector.score_answers(answer)["error_probability"][0].as_py()
     )
@@ -209,7 +209,7 @@ def test_differing_settings_give_one_warning_each(detector):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda d: d.update(format_version=3), "newer release"),
+        (lambda d: d.update(format_version=4), "newer release"),
         (lambda d: d.pop("format"), "not a reslens detector"),
         (lambda d: d.pop("threshold"), "threshold"),
         (lambda d: d.update(threshold=1.5), "`threshold`: .* less than or equal to 1"),

@@ -9,6 +9,7 @@ from reslens.tasks.detector.threshold import (
     one_for_each_group,
     pick_threshold,
     plan_sequence,
+    threshold_for_recall,
 )
 
 MAX_ERROR = 0.1
@@ -69,3 +70,33 @@ def test_one_large_bad_group_withholds_the_promise():
     groups = np.append(np.arange(100), np.full(50, 100))
     trials = one_for_each_group(groups, np.random.default_rng(0))
     assert pick_threshold(np.ones(1), np.zeros(150), groups == 100, trials, MAX_ERROR) is None
+
+
+def recalls(n_groups, size, recall, *, respect_groups=True):
+    """Wrong answers' probabilities are uniform, so the threshold t flags 1 - t of them."""
+    rng = np.random.default_rng(0)
+    groups = np.repeat(np.arange(n_groups), size)
+    found = []
+    for _ in range(2_000):
+        trials = one_for_each_group(groups, rng) if respect_groups else np.arange(len(groups))
+        found.append(threshold_for_recall(rng.random(n_groups)[groups], trials, recall))
+    return 1 - np.array(found)
+
+
+@pytest.mark.parametrize(
+    ("n_groups", "size", "recall"), [(300, 1, 0.9), (40, 5, 0.8), (29, 1, 0.9)]
+)
+def test_the_threshold_for_a_recall_keeps_its_promise_and_is_no_lower_than_it_must_be(
+    n_groups, size, recall
+):
+    # The chance of a false promise is under 5%, so 122 or more in 2,000 has a chance of 2%.
+    assert 0.01 < np.mean(recalls(n_groups, size, recall) < recall) < 0.061
+
+
+def test_a_recall_that_ignored_groups_would_break_it():
+    assert np.mean(recalls(40, 5, 0.8, respect_groups=False) < 0.8) > 0.15
+
+
+@pytest.mark.parametrize("count", [0, 28])
+def test_too_few_wrong_answers_support_no_recall(count):
+    assert threshold_for_recall(np.linspace(0.1, 1, count), np.arange(count), 0.9) is None
