@@ -27,6 +27,7 @@ class Calibration:
     detector: Detector
     n_fitted: int
     choice: Choice
+    probe_layers: list[int]  # where probes were tried
     metrics: MetricsRow | None  # out of fold, over all the answers; None with too few groups
     sentence_metrics: MetricsRow | None  # likewise, where sentences have labels
     goal: Goal  # as asked for
@@ -51,7 +52,8 @@ class Calibration:
             "n_fitted": self.n_fitted,
             "classifier": self.detector.classifier,
             "candidates": self.choice.aucs,
-            "probe_layers": list(self.detector.probes),
+            "probe_layers": self.probe_layers,
+            "uses_probes": self.detector.uses_probes,
             "auc": metrics.auc if metrics else None,
             "auc_low": metrics.auc_low if metrics else None,
             "auc_high": metrics.auc_high if metrics else None,

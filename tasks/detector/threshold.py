@@ -56,8 +56,9 @@ def plan_sequence(
     )
     if not power.any():
         return candidates[-1:]
-    first_near_the_best = np.flatnonzero(power >= 0.99 * power.max())[0]
-    return candidates[first_near_the_best:]
+    # Under the strictest of these, the final fit's probabilities may lie otherwise, and pass none.
+    near_the_best = np.flatnonzero(power >= 0.99 * power.max())
+    return candidates[near_the_best[len(near_the_best) // 2] :]
 
 
 def pick_threshold(
