@@ -24,6 +24,7 @@ lint: install
 bench: install .venv-peers/installed
 	$(BIN)/python -m benchmarks.speed $(ARGS)
 	$(BIN)/python -m benchmarks.evaluation
+	$(BIN)/python -m benchmarks.replies
 
 findings: install
 	$(BIN)/python -m benchmarks.findings $(ARGS)
