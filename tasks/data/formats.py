@@ -7,6 +7,7 @@ import logging
 import os
 import re
 import zlib
+from dataclasses import replace
 from pathlib import Path
 
 import chardet
@@ -25,6 +26,10 @@ _FILE_ENDING = re.compile(r"\.[A-Za-z]\w{1,6}$")
 _JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"')
 _FENCED = re.compile(r"\s*```\w*[ \t]*\n(.*\n)```\s*", re.DOTALL)
 _PLAIN_ENDINGS = ("", ".txt", ".text", ".md")
+_RETURNS_IN_CELLS = (
+    "a line break inside a cell is CR LF, and counts as one character in --spans-column; if the "
+    "offsets count it as two, save the data as JSON Lines or mark the spans by quotes"
+)
 _FORMATS = "CSV, TSV, JSON, JSON Lines, Parquet, xlsx or plain text"
 
 
@@ -85,6 +90,7 @@ def _read_file(name: str, path: Path, source: DataSource, prose: bool) -> Source
     if data.startswith((b"%PDF-", b"{\\rtf", b"\xff\xff\xff\xff", b"ARROW1", b"\x89PNG")):
         raise refusal(name, f"is not {_FORMATS}")
     text = _decode(name, data, source.encoding)
+    cells_lose_returns = source.spans_column and _has_returns_in_cells(data)
     del data
     if re.match(r"\s*<(!doctype html|html|\?xml)", text, re.IGNORECASE):
         raise refusal(name, f"is a web page or XML, not {_FORMATS}")
@@ -94,7 +100,15 @@ def _read_file(name: str, path: Path, source: DataSource, prose: bool) -> Source
         return read_json(name, text, source)
     if prose and ending in _PLAIN_ENDINGS:
         return phrase_table(name, [(1, text)])
-    return read_delimited(name, text, source, may_be_plain=ending in _PLAIN_ENDINGS)
+    table = read_delimited(name, text, source, may_be_plain=ending in _PLAIN_ENDINGS)
+    if cells_lose_returns:
+        return replace(table, warnings=(*table.warnings, f"{name}: {_RETURNS_IN_CELLS}"))
+    return table
+
+
+def _has_returns_in_cells(data: bytes) -> bool:
+    """Nothing tells whether an answer had them, or Windows added them when the file was saved."""
+    return any(b"\r" in quoted[0] for quoted in re.finditer(rb'"[^"]*"', data))
 
 
 def _read_bytes(name: str, path: Path) -> bytes:

@@ -152,3 +152,10 @@ def test_options_that_cannot_be_met_are_refused():
     assert "--spans-column judges given answers" in refused(marked([]), spans_column="spans")
     assert "no row has a value in 'source'" in refused([{"question": "Q", "source": ""}], **CONTEXT)
     assert "has no contexts" in refused("idioms", context_column="source")
+
+
+def test_offsets_in_a_csv_cell_with_windows_line_breaks_get_a_warning(save):
+    text = separated([["question", "response", "spans"], ["Q", "One.\nTwo.", "[[5, 9]]"]])
+    assert load(save("a.csv", text.replace('"\n', '"\r\n')), **MARKED).warnings == []
+    (warning,) = load(save("a.csv", text.replace("\n", "\r\n")), **MARKED).warnings
+    assert "counts as one character" in warning
