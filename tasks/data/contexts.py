@@ -21,7 +21,7 @@ def context_text(value: Any) -> str | None:
     value = logged_value(value)
     if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
         with suppress(CellError):  # a passage may as well begin with "[1]"
-            container = spelled(value, "", "")
+            container = spelled(tidy(value), "", "")
             value = container if isinstance(container, list | dict) else value
     value = _as_texts(value)
     passages = value if isinstance(value, list) else [value]

@@ -16,7 +16,7 @@ def read_spans(cell: Any, column: str, answer: str) -> list[list[int]] | None:
         if not is_filled(cell):
             return None
         if isinstance(cell, str):
-            cell = spelled(cell, column, _FORMS)
+            cell = spelled(cell.replace("\u00a0", " "), column, _FORMS)
     if not isinstance(cell, list | tuple):
         raise CellError(f"{column!r} holds no list; write it as {_FORMS}")
     spans = set()

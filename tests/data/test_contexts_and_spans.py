@@ -30,6 +30,7 @@ def marked(*cells, response=ANSWER):
         ("[1] A note.", "[1] A note."),
         (["One.", None, "Two."], "One.\n\nTwo."),
         ("['One.' 'Two.']", "One.\n\nTwo."),  # as numpy prints it
+        ('["One.",\u00a0"Two."]', "One.\n\nTwo."),
         ([{"title": "A", "text": "One."}, {"title": "B"}], "title: A\ntext: One.\n\ntitle: B"),
         (
             SHOP,
