@@ -15,8 +15,8 @@ from pathlib import Path
 from reslens.core.errors import InputError, ReslensError
 
 PAGE = "report.html"
-# Checked before a run begins. The first release drew these and a comparison, and signed none.
-_RUN_FIGURE_STEMS = (
+# The first release drew these and a comparison, and signed none.
+_FIRST_RELEASE_STEMS = (
     "cross_entropy_by_layer",
     "final_distribution",
     "roc",
@@ -24,6 +24,7 @@ _RUN_FIGURE_STEMS = (
     "token_cross_entropy",
     "token_layers",
 )
+_RUN_FIGURE_STEMS = (*_FIRST_RELEASE_STEMS, "sentence_roc")  # checked before a run begins
 RUN_FIGURES = [f"{stem}.{form}" for stem in _RUN_FIGURE_STEMS for form in ("png", "pdf")]
 LENS_MARK = "reslens_lens"  # the key of a lens file's metadata that holds its format
 
@@ -124,7 +125,7 @@ def _is_signed_figure(path: Path, content: bytes) -> bool:
 
 
 def _is_first_release_figure(path: Path, content: bytes) -> bool:
-    has_our_name = path.name in RUN_FIGURES or path.stem == "comparison"
+    has_our_name = path.stem in (*_FIRST_RELEASE_STEMS, "comparison")
     if not has_our_name or b"Matplotlib" not in content:
         return False
     if path.suffix == ".pdf":

@@ -27,8 +27,10 @@ def as_asked(info: RunInfo, row: Mapping[str, Any]) -> Turns:
         response=row["emitted"],
         label=row["correct"],
         choices=row.get("choices") or (),
+        context=row["context"],
     )
-    turns = turns_of(example, None) if example.messages else [user_turn(example.prompt)]
+    is_bare = not example.messages and not example.context
+    turns = [user_turn(example.prompt)] if is_bare else turns_of(example, None)
     if settings.get("template"):
         extra_columns = list(json.loads(example.extra))
         template = Template.of(

@@ -15,7 +15,7 @@ from reslens.tasks.report.comparison_csv import comparison_csv
 from reslens.tasks.report.figures.canvas import render
 from reslens.tasks.report.figures.comparison_figure import comparison
 from reslens.tasks.report.figures.layer_figures import cross_entropy_by_layer, final_distribution
-from reslens.tasks.report.figures.signal_figures import diagnostics, roc_curve
+from reslens.tasks.report.figures.signal_figures import diagnostics, roc_curve, sentence_roc
 from reslens.tasks.report.figures.token_figures import heat_map, token_bars
 from reslens.tasks.report.pages.comparison_page import comparison_page
 from reslens.tasks.report.pages.generation_page import generation_page
@@ -31,14 +31,17 @@ _TITLE_CHARACTERS = 60  # of a prompt
 def run_report(
     run: StoredRun, analysis: Analysis, slicings: Sequence[Slicing] = ()
 ) -> dict[str, bytes]:
-    """The four figures and the page."""
+    """The page and its figures."""
     run = replace(run, info=for_sharing(run.info))
     figures = {
-        **render("cross_entropy_by_layer", cross_entropy_by_layer, analysis),
         **render("final_distribution", final_distribution, analysis),
         **render("roc", roc_curve, analysis),
         **render("diagnostics", diagnostics, analysis),
     }
+    if analysis.inner_layers:
+        figures |= render("cross_entropy_by_layer", cross_entropy_by_layer, analysis)
+    if analysis.sentences and analysis.sentences.roc:
+        figures |= render("sentence_roc", sentence_roc, analysis.sentences, analysis.n_layers)
     return {PAGE: run_page(run, analysis, figures, slicings), **figures}
 
 

@@ -91,6 +91,11 @@ def enumerated(phrases: Sequence[str]) -> str:
     return f"{', '.join(phrases[:-1])}, and {phrases[-1]}"
 
 
+def harmless(text: str) -> str:
+    """With its lines and tabs, and any other control character as its escape."""
+    return visible(text.replace("\r\n", "\n").replace("\ufffd", PARTIAL_CHARACTER), keep="\n\t")
+
+
 def excerpt(text: str | None, limit: int = 600) -> str:
     """Harmless text of about `limit` characters at most. It says how much of its middle is gone."""
     text = (text or "").replace("\ufffd", PARTIAL_CHARACTER)

@@ -23,9 +23,8 @@ AWKWARD = [
     "東京 🙂",
 ]
 PHONE = {"viewport": {"width": 390, "height": 700}, "has_touch": True}
-BLANK = dict.fromkeys(
-    ["cross_entropy_by_layer.png", "final_distribution.png", "roc.png", "diagnostics.png"], b""
-)
+_FIGURES = ("cross_entropy_by_layer", "final_distribution", "roc", "diagnostics", "sentence_roc")
+BLANK = {f"{name}.png": b"" for name in _FIGURES}
 
 
 def page_of(run):

@@ -11,7 +11,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 from numpy.typing import ArrayLike
 
-from reslens.tasks.analysis.results import Analysis
+from reslens.tasks.analysis.results import Analysis, SentenceAnalysis
 from reslens.tasks.report.figures import fonts
 from reslens.tasks.report.figures.canvas import (
     QUARTERS,
@@ -55,7 +55,13 @@ _BUILT_IN_PENS = {
     "control": _WITHOUT_LAYERS,
     "control+trajectory": _WITH_LAYERS,
     "control+probe": SignalPen("#e69f00", "-."),
+    "control+attention": SignalPen("#1b4f8a", "-", 1.4),
     "detector": SignalPen("#56b4e9", "-"),
+}
+_CONTEXT_PENS = {
+    "novel_words": SignalPen("#8c6d31", "--", 0.9),
+    "negative_context_gain": SignalPen(WRONG, "-.", 0.9),
+    "non_entailment": SignalPen("#7b4fa3", "-", 0.7),
 }
 _USER_PENS = (
     SignalPen(WRONG, "-"),
@@ -82,9 +88,7 @@ def roc_curve(analysis: Analysis) -> Figure:
         return figure
     axes.plot([0, 1], [0, 1], color=MUTED, lw=0.5)
     for metrics, pen in drawn:
-        name = f"{_title(analysis, metrics.signal)} {number(metrics.auc)}"
-        if metrics.auc_low is not None:
-            name += f" ({interval(metrics.auc_low, metrics.auc_high)})"
+        name = _with_auc(_title(analysis, metrics.signal), metrics)
         curve = analysis.roc[metrics.signal]
         pen.draw(axes, curve.false_positive_rate, curve.true_positive_rate, name)
     axes.set(xlim=(0, 1), ylim=(0, 1))
@@ -94,6 +98,39 @@ def roc_curve(analysis: Analysis) -> Figure:
     else:
         legend_below(axes, title=title)
     return figure
+
+
+def sentence_roc(sentences: SentenceAnalysis, n_layers: int) -> Figure:
+    pens = _BUILT_IN_PENS | _CONTEXT_PENS
+    drawn = pens.keys() & sentences.roc.keys()
+    if "control" in drawn:
+        drawn -= {"baseline", "trajectory"}
+    figure, (axes,) = panels(1, 3.6, 3.2, legend_height(len(drawn) + 1))
+    label(
+        axes,
+        "Detecting wrong sentences",
+        "False positive rate (correct, flagged)",
+        "True positive rate (wrong, flagged)",
+    )
+    axes.plot([0, 1], [0, 1], color=MUTED, lw=0.5)
+    for metrics in ranked_signals(sentences.results.metrics, n_layers):
+        if metrics.signal in drawn:
+            curve = sentences.roc[metrics.signal]
+            name = _with_auc(metrics.signal, metrics)
+            pens[metrics.signal].draw(
+                axes, curve.false_positive_rate, curve.true_positive_rate, name
+            )
+    axes.set(xlim=(0, 1), ylim=(0, 1))
+    legend_below(
+        axes, title=f"AUC, {sentences.n_correct:,} correct and {sentences.n_wrong:,} wrong"
+    )
+    return figure
+
+
+def _with_auc(title: str, metrics: SignalMetrics) -> str:
+    if metrics.auc_low is None:
+        return f"{title} {number(metrics.auc)}"
+    return f"{title} {number(metrics.auc)} ({interval(metrics.auc_low, metrics.auc_high)})"
 
 
 def diagnostics(analysis: Analysis) -> Figure:

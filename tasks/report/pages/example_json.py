@@ -74,9 +74,9 @@ def pack_examples(
     example_ids = list(scores)
     tokens = read_tokens(run, example_ids, limits.tokens)
     token_counts = count_tokens(run, example_ids)
-    detections = _rows_by_example(answer_detections(run), example_ids)
-    choices = _rows_by_example(run.rows.choices, example_ids)
-    samples = _rows_by_example(run.rows.samples, example_ids)
+    detections = rows_by_example(answer_detections(run), example_ids)
+    choices = rows_by_example(run.rows.choices, example_ids)
+    samples = rows_by_example(run.rows.samples, example_ids)
 
     examples = []
     for row in of_examples(run.rows.predictions, example_ids).sort_by("example_id").to_pylist():
@@ -115,7 +115,7 @@ def pack_examples(
     return examples
 
 
-def _rows_by_example(table: pa.Table, ids: Sequence[int]) -> defaultdict[int, list[StoredRow]]:
+def rows_by_example(table: pa.Table, ids: Sequence[int]) -> defaultdict[int, list[StoredRow]]:
     rows = defaultdict(list)
     for row in of_examples(table, ids).to_pylist():
         rows[row["example_id"]].append(row)
@@ -139,15 +139,16 @@ def _turns(turns: list[tuple[str, str]], limits: TextLimits) -> list[tuple[str, 
 
 
 def _choice(row: StoredRow, limits: TextLimits) -> ChoiceJson:
-    by_layer = row["layer_probabilities"]
+    by_layer = row["layer_probabilities"] or []
+    # Significant digits, since early layers give every choice next to nothing, and one leads.
+    rounded = [float(f"{probability:.4g}") for probability in by_layer]
     return ChoiceJson(
         text=excerpt(row["text"], limits.characters),
         nats=_rounded_nats(-row["log_probability"]),
         tokens=row["n_tokens"],
         chosen=row["chosen"],
         expected=row["expected"],
-        # Significant digits, since early layers give every choice next to nothing, and one leads.
-        layers=[float(f"{probability:.4g}") for probability in by_layer] if by_layer else None,
+        layers=rounded if len(rounded) > 1 else None,  # the final layer alone makes no curve
     )
 
 

@@ -34,7 +34,8 @@ _SETTING_MEANINGS = {
     "template_columns": "The data's own names for the columns that the template uses.",
     "graded_from": "The run whose answers were graded again.",
     "lens": "A hash of the fitted lens.",
-    "entailment_model": "Identifies the model that judged whether two samples mean the same.",
+    "entailment_model": "Identifies the model that judged whether two samples mean the same, or "
+    "whether a context entails a sentence.",
 }
 _MAX_REASONS = 20
 _NEARLY_ALWAYS = 0.8  # of the answers

@@ -16,12 +16,13 @@ from reslens.tasks.report.pages.packing import (
     MAX_BYTES,
     MAX_CELLS,
     MAX_CHARACTERS,
+    MAX_EXAMPLES,
     TokenPacker,
     shrunk_to_fit,
 )
 from reslens.tasks.report.pages.slider import SliderScore, slider_of, slider_scores
 
-MAX_EXAMPLES = 5000
+_LEAST_TOKEN_BYTES = 60
 _SHORTEST_LIMIT = 100  # characters
 
 
@@ -52,7 +53,8 @@ def list_examples(run: StoredRun, analysis: Analysis) -> Listing:
     by_detector = "detector" in scores_by_name and not analysis.examples.labelled.all()
     doubt = scores_by_name["detector" if by_detector else "cross_entropy"].values
 
-    count = _count_that_may_fit(run, len(doubt))
+    max_bytes = MAX_BYTES // 2 if analysis.sentences else MAX_BYTES  # they have a list too
+    count = _count_that_may_fit(run, len(doubt), max_bytes)
     limits = TextLimits()
     while True:
         sample = _choose_sample(analysis, doubt, count)
@@ -63,20 +65,21 @@ def list_examples(run: StoredRun, analysis: Analysis) -> Listing:
             {"sliders": sliders, "byDetector": by_detector, "examples": examples, "words": words}
         )
         size = len(data.encode())
-        if size <= MAX_BYTES or limits.characters <= _SHORTEST_LIMIT:
+        if size <= max_bytes or limits.characters <= _SHORTEST_LIMIT:
             return Listing(sample, scores, by_detector, data)
         if len(examples) > 1:
-            count = shrunk_to_fit(len(examples), size, MAX_BYTES)
+            count = shrunk_to_fit(len(examples), size, max_bytes)
         else:
             limits = limits.halved()
 
 
-def _count_that_may_fit(run: StoredRun, total: int) -> int:
-    """By the mean example's layers and prompt, so that the first try is not far too large."""
+def _count_that_may_fit(run: StoredRun, total: int, max_bytes: int) -> int:
+    """By the mean example's size, so that the first try is not far too large."""
     by_layers = MAX_CELLS * total / max(len(run.rows.layers), 1)
+    by_tokens = max_bytes * total / max(_LEAST_TOKEN_BYTES * len(run.rows.tokens), 1)
     prompt_lengths = pc.utf8_length(run.rows.predictions["prompt"]).to_numpy()
-    by_prompts = MAX_BYTES / max(np.minimum(prompt_lengths, MAX_CHARACTERS).mean(), 1)
-    return max(1, int(min(MAX_EXAMPLES, by_layers, by_prompts)))
+    by_prompts = max_bytes / max(np.minimum(prompt_lengths, MAX_CHARACTERS).mean(), 1)
+    return max(1, int(min(MAX_EXAMPLES, by_layers, by_tokens, by_prompts)))
 
 
 def _choose_sample(analysis: Analysis, doubt: Floats, count: int) -> ExampleSample:

@@ -7,6 +7,7 @@ from typing import NotRequired, TypedDict
 from reslens.tasks.report.pieces import Piece, StoredToken
 from reslens.tasks.report.wording import token_label
 
+MAX_EXAMPLES = 5000  # in one list
 MAX_CELLS = 250_000  # tokens times layers on one page
 MAX_BYTES = 5_000_000  # of a page's data, which leaves room for its figures under 10 MB
 MAX_CHARACTERS = 50_000  # of one prompt, turn, answer, choice or thought
@@ -16,7 +17,7 @@ _SMALLEST_PROBABILITY = 1e-4  # shown as "<0.1%", where 0 would be shown as 0.0%
 class TokenJson(TypedDict):
     """A token's text is given as its index in `TokenPacker.words`."""
 
-    # For each layer.
+    # For each layer, or for the final one alone.
     nats: list[float | None]  # None is infinite
     top: list[int]
     rank: list[int]

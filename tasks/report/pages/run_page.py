@@ -18,6 +18,7 @@ from reslens.tasks.report.pages.explanations import (
     describe_first_example,
 )
 from reslens.tasks.report.pages.listing import list_examples
+from reslens.tasks.report.pages.sentence_listing import list_long_answers
 from reslens.tasks.report.signal_metrics import auc_by_layer, ranked_signals
 from reslens.tasks.report.slice_wording import described
 
@@ -25,6 +26,7 @@ _LISTING_SCRIPTS = (
     *("long_text.js", "choosing.js", "chart.js", "layers.js"),
     *("example.js", "search.js", "listing.js"),
 )
+_SENTENCE_SCRIPTS = ("long_answer.js", "long_answers.js")
 
 
 def run_page(
@@ -37,10 +39,16 @@ def run_page(
     n_with_tokens = len(analysis.examples.example_id)
     listing = list_examples(run, analysis) if n_with_tokens else None
     by_layer = auc_by_layer(analysis.metrics, "cross_entropy")
+    scripts = list(_LISTING_SCRIPTS) if listing else []
+    long_answers, sentence_signals = None, []
+    if analysis.sentences and listing:
+        scripts += _SENTENCE_SCRIPTS
+        long_answers = list_long_answers(run, analysis, analysis.sentences)
+        sentence_signals = ranked_signals(analysis.sentences.results.metrics, analysis.n_layers)
     return page(
         "run.html",
         figures,
-        _LISTING_SCRIPTS if listing else (),
+        scripts,
         info=run.info,
         summary=analysis.summary(),
         first_example=describe_first_example(run),
@@ -59,5 +67,9 @@ def run_page(
         max_user_curves=MAX_USER_CURVES,
         listing=listing,
         slicings=[described(slicing) for slicing in slicings],
+        long_answers=long_answers,
+        sentence_signals=sentence_signals,
+        only_read=method_of(run.info).reads_responses,
+        inner_layers=analysis.inner_layers,
         skipped=run.rows.skipped,
     )

@@ -132,8 +132,10 @@ function describeExample(example, words) {
   }
   nodes.push(shadeLegend());
   if (tokenElements.length > 1) {
+    const hasInnerLayers = example.pieces[0].tokens[0].nats.length > 1;
+    const hint = hasInnerLayers ? TOKEN_HINT : TOKEN_HINT.replace("layers", "alternatives");
     nodes.push(leastCertainButtons(example.pieces, words, tokenElements));
-    nodes.push(note(`The mean over its tokens is ${natsText(example.scores[0])} nats. ${TOKEN_HINT}`));
+    nodes.push(note(`The mean over its tokens is ${natsText(example.scores[0])} nats. ${hint}`));
   }
   if (example.thinking) {
     const summary = html("summary", {}, "Its thinking, which is neither graded nor scored");

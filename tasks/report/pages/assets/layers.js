@@ -81,8 +81,9 @@ function alternatives(token, words) {
 function describeToken(token, words) {
   const section = html("div");
   if (token.detector) section.append(html("p", {}, detectorText(token.detector)));
+  const hasInnerLayers = token.rank.length > 1;
   const settlingLayer = firstLayerOfLead(token.rank.length - 1, (layer) => token.rank[layer] === 1);
-  if (settlingLayer === null) {
+  if (settlingLayer === null || !hasInnerLayers) {
     section.append(html("p", { class: "rl-settling" }, `It has rank ${thousands(token.rank.at(-1))} at the final layer.`));
   } else {
     const link = button("rl-jump", () => goToLayer(section, settlingLayer), `layer ${settlingLayer}`);
@@ -91,6 +92,7 @@ function describeToken(token, words) {
   if (token.alternatives.length) {
     section.append(subheading("What the final layer weighed (␣ is a space)"), alternatives(token, words));
   }
+  if (!hasInnerLayers) return section;
   section.append(
     subheading("Cross-entropy by layer, in nats"),
     layerChart(token, settlingLayer),

@@ -262,6 +262,4 @@ byId("threshold").addEventListener("input", () => {
 byId("threshold").addEventListener("change", () => saveView());
 
 saveView = keepInAddress(changedFromFirstView, restoreView);
-// A shared link opens at the list. After Back or a reload, the browser finds the place.
-const isNewVisit = performance.getEntriesByType("navigation")[0].type === "navigate";
-if (isNewVisit && location.hash.includes("=")) byId("examples").scrollIntoView();
+if (isNewVisit() && Object.keys(changedFromFirstView()).length) byId("examples").scrollIntoView();

@@ -16,9 +16,9 @@ const searchTexts = new Map(); // by example, made on the first search
 // A prompt is joined to its answers, so that a phrase may run from the one into the other.
 function searchTextOf(example) {
   if (!searchTexts.has(example)) {
-    const { prompt, inTemplate, emitted, expected, group, thinking = "", turns = [], choices = [], samples = [] } = example;
+    const { prompt, inTemplate, emitted, expected, group, thinking = "", turns = [], choices = [], samples = [], otherTexts = [] } = example;
     const turnTexts = turns.map(([, content]) => content);
-    const texts = [group, thinking, ...turnTexts];
+    const texts = [group, thinking, ...turnTexts, ...otherTexts];
     for (const question of [prompt, inTemplate ?? turnTexts.at(-1) ?? ""]) texts.push(question + emitted, question + expected);
     for (const { text } of [...choices, ...samples]) texts.push(text);
     searchTexts.set(example, texts.map(normalized).join("\n"));

@@ -1,0 +1,207 @@
+"""The long answers that a run's page opens on, as the JSON that long_answer.js reads.
+
+Texts are cut into stretches here, since a script counts neither code points nor escapes.
+"""
+
+import json
+import math
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NotRequired, TypedDict
+
+import numpy as np
+from markupsafe import Markup
+
+from reslens.storage.records import StoredRun
+from reslens.tasks.analysis.results import Analysis, SentenceAnalysis
+from reslens.tasks.report.pages.detector_facts import answer_detections
+from reslens.tasks.report.pages.document import embed
+from reslens.tasks.report.pages.example_json import StoredRow, rows_by_example
+from reslens.tasks.report.pages.packing import MAX_BYTES, MAX_CHARACTERS, MAX_EXAMPLES
+from reslens.tasks.report.pages.sentence_scores import SentenceScore, sentence_scores
+from reslens.tasks.report.wording import excerpt, harmless
+
+MAX_CONTEXT_CHARACTERS = 400_000  # about 100,000 tokens
+_MAX_COLUMNS = 50
+_MAX_CELL_CHARACTERS = 2000
+_MAX_NAME = 60
+
+
+class SentenceJson(TypedDict):
+    before: str  # the white space between it and the sentence before
+    stretches: list[tuple[str, bool]]  # each with whether it is marked as wrong
+    scores: list[float | None]
+    correct: bool | None
+    evidence: NotRequired[tuple[int, int]]  # a slice of its context's stretches
+
+
+class AnswerJson(TypedDict):
+    id: int
+    prompt: str
+    expected: str
+    group: str
+    correct: bool | None
+    scores: list[float | None]
+    sentences: list[SentenceJson]
+    rest: str  # what follows the last sentence
+    columns: list[tuple[str, str]]  # the user's own
+    context: NotRequired[int]  # its index
+    flagged: NotRequired[bool | None]  # by a detector
+
+
+@dataclass(frozen=True)
+class SentenceListing:
+    scores: list[SentenceScore]
+    n_listed: int
+    has_contexts: bool
+    has_marks: bool
+    data: Markup
+
+
+def list_long_answers(
+    run: StoredRun, analysis: Analysis, sentences: SentenceAnalysis
+) -> SentenceListing:
+    """From the most doubtful down, each whole, for as long as the page has room."""
+    scores = sentence_scores(analysis, sentences)
+    ranked = np.argsort(-scores[0].of_answers, kind="stable")[:MAX_EXAMPLES]
+    packer = _AnswerPacker(run, analysis.examples.example_id[ranked].tolist(), scores)
+    answers: list[AnswerJson] = []
+    contexts: list[list[str]] = []
+    index_of_context: dict[str, int] = {}
+    size = 0
+    for index in ranked.tolist():
+        example_id = int(analysis.examples.example_id[index])
+        answer, context = packer.answer(example_id, index), packer.context(example_id)
+        stretches = []
+        if context and context not in index_of_context:
+            stretches = packer.context_stretches(context)
+        size += len(embed([answer, stretches]).encode()) + len(',"context":9999')
+        if answers and size > MAX_BYTES:
+            break
+        if context:
+            answer["context"] = index_of_context.setdefault(context, len(contexts))
+        if stretches:
+            contexts.append(stretches)
+        answers.append(answer)
+
+    predictions = run.rows.predictions
+    described = [score.as_json() for score in scores]
+    return SentenceListing(
+        scores=scores,
+        n_listed=len(answers),
+        has_contexts=predictions["context"].null_count < len(predictions),
+        has_marks=predictions["spans"].null_count < len(predictions),
+        data=embed({"scores": described, "answers": answers, "contexts": contexts}),
+    )
+
+
+class _AnswerPacker:
+    def __init__(
+        self, run: StoredRun, example_ids: Sequence[int], scores: Sequence[SentenceScore]
+    ) -> None:
+        self._scores = scores
+        predictions = rows_by_example(run.rows.predictions, example_ids)
+        self._predictions = {example_id: rows[0] for example_id, rows in predictions.items()}
+        self._sentences = rows_by_example(run.rows.sentences.sort_by("sentence"), example_ids)
+        self._detections = rows_by_example(answer_detections(run), example_ids)
+        evidence_ends = defaultdict(list)
+        for example_id, prediction in self._predictions.items():
+            for sentence in self._sentences[example_id]:
+                evidence_ends[prediction["context"]] += _evidence_span(sentence)
+        self._cuts = {
+            context: _cuts(0, min(len(context), MAX_CONTEXT_CHARACTERS), evidence_ends[context])
+            for context in {prediction["context"] for prediction in self._predictions.values()}
+            if context
+        }
+
+    def context(self, example_id: int) -> str:
+        return self._predictions[example_id]["context"] or ""
+
+    def context_stretches(self, context: str) -> list[str]:
+        cuts = self._cuts[context]
+        stretches = [harmless(context[start:end]) for start, end in pairwise(cuts)]
+        if cuts[-1] < len(context):
+            stretches.append(_left_out(len(context) - cuts[-1]))
+        return stretches
+
+    def answer(self, example_id: int, index: int) -> AnswerJson:
+        """`index` is its place among the analysis's examples."""
+        prediction = self._predictions[example_id]
+        text = prediction["emitted"]
+        sentences, position = [], 0
+        for row in self._sentences[example_id]:
+            if row["end_char"] > MAX_CHARACTERS:
+                break
+            sentences.append(self._sentence(prediction, row, text[position : row["start_char"]]))
+            position = row["end_char"]
+        rest = harmless(text[position:MAX_CHARACTERS])
+        if len(text) > MAX_CHARACTERS:
+            rest += _left_out(len(text) - MAX_CHARACTERS)
+        answer = AnswerJson(
+            id=example_id,
+            prompt=excerpt(prediction["prompt"], MAX_CHARACTERS),
+            expected=excerpt(prediction["expected"], _MAX_CELL_CHARACTERS),
+            group=excerpt(prediction["group_id"], _MAX_NAME),
+            correct=prediction["correct"],
+            scores=[_rounded(score.of_answers[index]) for score in self._scores],
+            sentences=sentences,
+            rest=rest,
+            columns=_own_columns(prediction["extra"]),
+        )
+        for detection in self._detections[example_id]:
+            answer["flagged"] = detection["flagged"]
+        return answer
+
+    def _sentence(self, prediction: StoredRow, row: StoredRow, before: str) -> SentenceJson:
+        marks = json.loads(prediction["spans"] or "[]")
+        mark_ends = [offset for mark in marks for offset in mark]
+        stretches = []
+        for start, end in pairwise(_cuts(row["start_char"], row["end_char"], mark_ends)):
+            is_marked = any(mark_start <= start < mark_end for mark_start, mark_end in marks)
+            stretches.append((harmless(prediction["emitted"][start:end]), is_marked))
+        key = (row["example_id"], row["sentence"])
+        sentence = SentenceJson(
+            before=harmless(before),
+            stretches=stretches,
+            scores=[_rounded(score.of_sentences.get(key)) for score in self._scores],
+            correct=row["correct"],
+        )
+        if span := _evidence_span(row):
+            cuts = self._cuts[prediction["context"]]
+            sentence["evidence"] = (bisect_left(cuts, span[0]), bisect_left(cuts, span[1]))
+        return sentence
+
+
+def _evidence_span(sentence: StoredRow) -> list[int]:
+    """Its start and end, or nothing."""
+    if sentence["evidence_start_char"] is None:
+        return []
+    return [sentence["evidence_start_char"], sentence["evidence_end_char"]]
+
+
+def _cuts(start: int, end: int, offsets: Iterable[int]) -> list[int]:
+    return [start, *sorted({offset for offset in offsets if start < offset < end}), end]
+
+
+def _left_out(n_characters: int) -> str:
+    return f" ⟨the page has no room for the last {n_characters:,} characters⟩"
+
+
+def _own_columns(extra: str | None) -> list[tuple[str, str]]:
+    columns = []
+    for name, value in json.loads(extra or "{}").items():
+        if value is not None:
+            text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+            columns.append((excerpt(name, _MAX_NAME), excerpt(text, _MAX_CELL_CHARACTERS)))
+    if len(columns) > _MAX_COLUMNS:
+        return [*columns[:_MAX_COLUMNS], ("…", f"and {len(columns) - _MAX_COLUMNS:,} more")]
+    return columns
+
+
+def _rounded(value: float | None) -> float | None:
+    if value is None or not math.isfinite(value):
+        return None
+    return round(float(value), 6)
