@@ -176,6 +176,29 @@ def by_layer(analyses: dict[Key, Analysis]) -> None:
     show("AUC by layer, on epie", ["layer", *map(str, range(13))], rows)
 
 
+def before_the_answer(db: Path, run: dict[str, Any]) -> None:
+    """Probes on the prompt's last token, beside those on the answer's. `run` has the options."""
+    results = {
+        place: reslens.run(db=db, **run, probe_layers="all", probe_at=place)
+        for place in ("prompt", "last")
+    }
+    verdict_rows, layer_rows = [], []
+    for place, result in results.items():
+        summary = result.summary
+        judged = reslens.evaluate(result, against="control", by="group_id")
+        within = judged["control+probe"]["by"]["within"]
+        ends = [within[f"difference{end}"] for end in ("", "_low", "_high")]
+        aucs = [summary[key] for key in ("auc", "control_auc", "probe_auc")]
+        within_gain = "{:+z.3f} ({:+z.3f} to {:+z.3f})".format(*ends)
+        verdict_rows.append([f"`{place}`", *aucs, gain(summary, "probe_"), within_gain])
+        layer_rows.append([f"`{place}`", *(row["auc"] for row in summary["probe_by_layer"])])
+    aucs_header = ["final layer", "`control`", "`control+probe`"]
+    header = ["`--probe-at`", *aucs_header, "probe adds", "the same, within a relation"]
+    show("Before the answer, on known_1000", header, verdict_rows)
+    layers = map(str, range(len(layer_rows[0]) - 1))
+    show("A probe on one layer alone", ["`--probe-at`", *layers], layer_rows)
+
+
 def questions(analysis: Analysis) -> None:
     rows = (
         [
@@ -262,6 +285,7 @@ def main() -> None:
     )
     made_up_labels(runs["gpt2", "known_1000"])
     by_layer(analyses)
+    before_the_answer(options.db, plan["gpt2", "known_1000"])
     questions(analyses[SMOL.partition("/")[2], "wikidata_qa"])
     carry_over(runs, analyses)
 

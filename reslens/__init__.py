@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 from reslens.core.errors import InputError, ReslensError, refuse_windows
 
 if TYPE_CHECKING:
-    from reslens.api import calibrate, evaluate, grade, run
+    from reslens.api import calibrate, evaluate, grade, run, states
     from reslens.lens import Generation, Lens
+    from reslens.tasks.analysis.hidden_states import States
     from reslens.tasks.detector.detector import Detector
     from reslens.workflows.fit_lens import fit_lens
     from reslens.workflows.result import RunResult
@@ -19,11 +20,13 @@ __all__ = [
     "Lens",
     "ReslensError",
     "RunResult",
+    "States",
     "calibrate",
     "evaluate",
     "fit_lens",
     "grade",
     "run",
+    "states",
 ]
 
 # Imported on first use, so that `reslens sql` does not wait for torch or Ray.
@@ -32,11 +35,13 @@ _HOMES = {
     "Generation": "reslens.lens",
     "Lens": "reslens.lens",
     "RunResult": "reslens.workflows.result",
+    "States": "reslens.tasks.analysis.hidden_states",
     "calibrate": "reslens.api",
     "evaluate": "reslens.api",
     "fit_lens": "reslens.workflows.fit_lens",
     "grade": "reslens.api",
     "run": "reslens.api",
+    "states": "reslens.api",
 }
 
 

@@ -5,9 +5,12 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+import pyarrow as pa
+
 from reslens.core.options import DEFAULT_MODEL, RUN_OPTIONS, parse_options, taking
 from reslens.core.progress import showing_progress
 from reslens.storage.database import Database
+from reslens.tasks.analysis.hidden_states import States, states_in
 from reslens.tasks.detector.detector import DetectorLike
 from reslens.workflows.result import RunResult
 
@@ -32,7 +35,7 @@ def run(
 
     `options` are the command's, with underscores: `limit=100`, `prompt_column="question"`,
     `workers="1:8"`, and `bos=False` for `--no-bos`. A list of models or of data sets is a sweep,
-    and returns a list.
+    and returns a list. A model on the hub may be `"ID@REVISION"`.
     """
     from reslens.workflows.sweep import Sweep, run_sweep
 
@@ -116,6 +119,15 @@ def evaluate(
 
     request = EvaluationRequest(scores, encoding, _names(remove), against, _names(by))
     return evaluate_run(*_stored(run, db), request)
+
+
+def states(run: str | RunResult | pa.Table, *, db: PathLike | None = None) -> States:
+    """The hidden states of a run with `probe=True`, or of such a table from `Lens.score`."""
+    from reslens.workflows.states import read_states
+
+    if isinstance(run, pa.Table):
+        return states_in(run)
+    return read_states(*_stored(run, db))
 
 
 def _names(given: str | Sequence[str] | None) -> list[str]:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from reslens.storage.records import StoredRun
@@ -16,6 +17,7 @@ from reslens.tasks.analysis.judging import (
     judgement_as_stored,
     judgement_from,
 )
+from reslens.tasks.analysis.layer_probes import layer_probe_metrics
 from reslens.tasks.analysis.metrics import PROBABILITIES, Assessor, reliability, scores_table
 from reslens.tasks.analysis.promise import promise_kept
 from reslens.tasks.analysis.ranking import Ranking
@@ -61,7 +63,8 @@ def analyse(run: StoredRun, max_error: float | None = None) -> Analysis:
     every_answer = np.ones(len(traces), bool)
     scores["token_commonness"] = commonness_elsewhere(traces, units.groups, every_answer)
     with_sentences, draws = units.through_sentences(), None
-    if _holds_its_analysis(run, units, labels, stored):
+    is_stored = _holds_its_analysis(run, units, labels, stored)
+    if is_stored:
         scores = {name: stored.get(name, score) for name, score in scores.items()}
         judgement = judgement_as_stored(units, stored, run.summary)
         version, notes = analysis_version(run.summary), outdated(run.info, run.summary)
@@ -103,6 +106,8 @@ def analyse(run: StoredRun, max_error: float | None = None) -> Analysis:
         units, user_scores, assessor, run.summary.get("evaluated") or {}, control_auc
     )
 
+    layer_probes = layer_probe_metrics(units, assessor, run.summary if is_stored else {})
+
     promise = None
     if len(detections) and units.labelled.any():
         flagged = traces.aligned(detections, "flagged")[units.labelled]
@@ -115,7 +120,7 @@ def analyse(run: StoredRun, max_error: float | None = None) -> Analysis:
         scored=run.rows.predictions.num_rows,
         skipped=run.rows.skipped.num_rows,
         labels=labels,
-        metrics=assessor.table(scores),
+        metrics=pa.concat_tables([assessor.table(scores), layer_probes]),
         scores=scores_table(traces, scores),
         examples=AnswerScores(
             example_id=traces.example_ids,

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from reslens.storage.records import SentenceResults
@@ -19,6 +20,7 @@ Bools = NDArray[np.bool_]
 
 # 1 drew the folds once, and weighed samples by their probability given their own thought.
 ANALYSIS_VERSION = 2
+LAYER_PROBE = "layer_probe"  # in `metrics`, the signal of a probe on one layer's states alone
 
 Outcome = Literal["gain", "no_evidence", "loss", "too_few", "no_control", "no_layers", "unlabelled"]
 
@@ -258,6 +260,7 @@ class Analysis:
             **_verdict_keys(self.verdict),
             "probe_auc": self.metric("control+probe")["auc"],
             **_verdict_keys(self.probe_verdict, "probe_"),
+            "probe_by_layer": self._probe_by_layer(),
             "attention_auc": self.metric("control+attention")["auc"],
             **_verdict_keys(self.attention_verdict, "attention_"),
             "sentences": self.sentences.summary() if self.sentences else None,
@@ -268,6 +271,10 @@ class Analysis:
             "detector": asdict(self.promise) if self.promise else None,
             "audit": asdict(self.audit),
         }
+
+    def _probe_by_layer(self) -> list[dict[str, Any]]:
+        rows = self.metrics.filter((pc.field("signal") == LAYER_PROBE) & (pc.field("layer") >= 0))
+        return list(rows.drop_columns(["signal", "brier", "ece", "cost"]).to_pylist())
 
     def _fold_draws(self) -> int | None:
         verdicts = (self.baseline_verdict, self.probe_verdict, self.attention_verdict)

@@ -190,7 +190,7 @@ def _with_learned_features(
         }
     if "probe" in needed:
         penalty = PENALTY if units.traces.sentences is None else SENTENCE_STATE_PENALTY
-        for layer, states in units.states.items():
+        for layer, states in units.probed_states.items():
             feature_sets["probe"] |= probed(f"probe@{layer}", states, penalty)
     if "attention" in needed and units.attention is not None:
         feature_sets["attention"] = probed("attention_probe", units.attention, ATTENTION_PENALTY)

@@ -11,6 +11,9 @@ from reslens.tasks.analysis.linear import Vectors
 from reslens.tasks.analysis.probes import mean_embeddings
 from reslens.tasks.analysis.results import Bools, Floats, Ints
 from reslens.tasks.analysis.traces import Traces
+from reslens.tasks.passes.states import usual_layers
+
+MAX_PROBED_LAYERS = 6
 
 
 @dataclass(frozen=True)
@@ -90,6 +93,20 @@ class Units:
     def fitted(self) -> "Units":
         """The units that classifiers are fitted to."""
         return self.sentences or self
+
+    @property
+    def probed_states(self) -> dict[int, Vectors]:
+        """What classifiers read. Each layer takes 25 fits in each draw of the folds.
+
+        So of many layers they read those nearest to the usual three, and `--probe-layers all` has
+        the verdict of `--probe`.
+        """
+        if len(self.states) <= MAX_PROBED_LAYERS:
+            return self.states
+        stored = np.array(list(self.states))
+        usual = usual_layers(self.traces.n_layers)
+        nearest = [int(stored[np.abs(stored - layer).argmin()]) for layer in usual]
+        return {layer: self.states[layer] for layer in nearest}
 
     def supports(self, classifier: Classifier) -> bool:
         """Whether the run stored all that it reads."""

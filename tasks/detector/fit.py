@@ -74,7 +74,7 @@ def calibrate(
         detector=detector,
         n_fitted=int(training.sum()),
         choice=choice,
-        probe_layers=list(answers.fitted.states),
+        probe_layers=list(answers.fitted.probed_states),
         metrics=_metrics(answers, measured.of_answers),
         sentence_metrics=_metrics(answers.fitted.with_own_labels(), measured.of_sentences),
         goal=goal,

@@ -19,11 +19,15 @@ _DEPTHS = (1 / 3, 2 / 3, 11 / 12)
 BYTES_OF_A_NUMBER = 2
 
 
+def usual_layers(n_layers: int) -> list[int]:
+    return sorted({max(1, round(n_layers * depth)) for depth in _DEPTHS})
+
+
 def probe_layers(setup: Setup) -> list[int]:
     """The layers whose states a run stores, in order. Layer 0 is the embedding."""
     asked, n_layers = setup.options.probe_layers, setup.facts.n_layers
     if asked is None:
-        return sorted({max(1, round(n_layers * depth)) for depth in _DEPTHS})
+        return usual_layers(n_layers)
     if asked == "all":
         return list(range(n_layers + 1))
     layers = [int(layer) for layer in asked.split(",")]

@@ -6,6 +6,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from reslens.tasks.analysis.results import LAYER_PROBE
+
 
 @dataclass(frozen=True)
 class SignalMetrics:
@@ -41,6 +43,8 @@ def answer_metrics(metrics: pa.Table, n_layers: int) -> dict[str, SignalMetrics]
     by_signal = {}
     for row in _rows(metrics):
         if row.signal == "kl_to_final":  # which is 0 at the final layer
+            continue
+        if row.signal == LAYER_PROBE and row.layer is not None:  # which has a figure of its own
             continue
         if row.layer in (None, n_layers):
             by_signal[row.signal] = row

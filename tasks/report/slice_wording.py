@@ -39,11 +39,25 @@ def describe_slicing(slicing: Slicing, signals: Sequence[str] | None = None) -> 
             reason = "no value has both correct and wrong answers"
         sentences.append(f"That explains most of the AUC of {enumerated(explained)}: {reason}.")
     if rivalled:
-        sentences.append(
-            f"The column alone gets over half as far above chance as {enumerated(rivalled)}, "
-            "though within its values most of that lead is left."
-        )
+        sentences.append(_describe_rivalry(slicing, alone.value, rivalled))
     return " ".join(sentences)
+
+
+def _describe_rivalry(slicing: Slicing, alone: float, signals: Sequence[str]) -> str:
+    beaten, neared = [], []
+    for signal in signals:
+        auc = slicing.overall.estimate(signal)
+        if auc and auc.value < alone:
+            beaten.append(signal)
+        else:
+            neared.append(signal)
+    clauses = []
+    if beaten:
+        clauses.append(f"has a higher AUC than {enumerated(beaten)}")
+    if neared:
+        clauses.append(f"gets over half as far above chance as {enumerated(neared)}")
+    keep = "that signal keeps most of its" if len(signals) == 1 else "they keep most of their"
+    return f"The column alone {', and '.join(clauses)}. But within its values {keep} lead."
 
 
 def slicing_caveats(slicing: Slicing) -> list[str]:
