@@ -92,11 +92,24 @@ def grade(
     labels: Any = None,
     label_means: str = "correct",
     grader: Callable[..., bool | None] | str | None = None,
+    judge_model: str | None = None,
+    judge_server: str | None = None,
+    server: str | None = None,
+    server_concurrency: int | None = None,
 ) -> RunResult:
     """What `reslens grade` does. `labels` is a file or a table, with `example_id` and `label`."""
     from reslens.workflows.regrade import regrade
 
-    options = parse_options(match=match, extract=extract, grader=grader, label_means=label_means)
+    options = parse_options(
+        match=match,
+        extract=extract,
+        grader=grader,
+        label_means=label_means,
+        judge_model=judge_model,
+        judge_server=judge_server,
+        server=server,
+        server_concurrency=server_concurrency,
+    )
     return regrade(*_stored(run, db), options, labels)
 
 

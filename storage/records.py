@@ -26,6 +26,8 @@ EXAMPLES = pa.schema(
         ("skip_reason", pa.string()),
         ("context", pa.string()),
         ("spans", pa.list_(pa.list_(pa.int32()))),
+        ("finish_reason", pa.string()),
+        ("samples", pa.list_(pa.string())),
     ]
 )
 

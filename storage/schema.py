@@ -5,7 +5,7 @@ from pathlib import Path
 
 import duckdb
 
-from reslens.storage.tables import HALVES, TABLES, VIEWS
+from reslens.storage.tables import HALVES, SHARED_TABLES, TABLES, VIEWS
 
 Connection = duckdb.DuckDBPyConnection
 
@@ -94,16 +94,18 @@ def show_migrated(connection: Connection, older: str, catalog: str) -> None:
     """
     present = _stored_columns(connection, older)
     statements = [f"ATTACH ':memory:' AS {catalog}", f"USE {catalog}"]
-    for name, table in TABLES.items():
+    older_tables = {name for name, _ in present}
+    for name, table in (TABLES | SHARED_TABLES).items():
+        run_id = {"run_id": ("VARCHAR", "")} if name in TABLES else {}
         values = []
-        for column, (sql_type, _) in ({"run_id": ("VARCHAR", "")} | table.columns).items():
+        for column, (sql_type, _) in (run_id | table.columns).items():
             if (name, column) in present:
                 value = f'stored_row."{column}"'
             else:
                 implied = _IMPLIED.get((name, column), "NULL")
                 value = f"({implied.format(tokens=f'{older}.stored_tokens')})::{sql_type}"
             values.append(f'{value} AS "{column}"')
-        has_table = (name, "run_id") in present
+        has_table = name in older_tables
         source = f"FROM {older}.stored_{name} stored_row" if has_table else "WHERE false"
         statements.append(f"CREATE VIEW stored_{name} AS SELECT {', '.join(values)} {source}")
     connection.execute(";".join((*statements, *_view_statements())))

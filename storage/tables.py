@@ -122,7 +122,7 @@ TABLES = {
         }
         | _LENGTH
         | {
-            "finish_reason": ("VARCHAR", "Why a reply stopped: end, newline or length."),
+            "finish_reason": ("VARCHAR", "Why a reply stopped: end, newline, length or refused."),
             "thinking": ("VARCHAR", "With --thinking, what came before the answer."),
             "p_true": ("FLOAT", "With --p-true, -log p('True') when asked if the answer is true."),
             "p_true_tokens": ("INTEGER", "The tokens that asking took."),
@@ -311,6 +311,20 @@ TABLES = {
         {
             "first_example_id": ("BIGINT", "Names a shard, which is committed with its rows."),
             "forward_paths": ("VARCHAR[]", "How its prompts ran."),
+        },
+    ),
+}
+# These belong to no run, and have neither `run_id` nor a view.
+SHARED_TABLES = {
+    "replies": Table(
+        None,
+        ("request_hash",),
+        {
+            "request_hash": ("VARCHAR", "Of the server, the model and all that was asked."),
+            "server": ("VARCHAR", "Its address."),
+            "model": ("VARCHAR", "Its name there."),
+            "text": ("VARCHAR", "A reply, a sample or a verdict, after its thought."),
+            "finish_reason": ("VARCHAR", "end, length or refused."),
         },
     ),
 }

@@ -11,9 +11,10 @@ from reslens.core.errors import InputError, ReslensError, first_line
 from reslens.core.escaping import FORMULA_START
 from reslens.core.files import claim_files, refuse_link, remove_report, replacing
 from reslens.storage.database import Connection, Database, is_damage, run_lock
+from reslens.storage.replies import merge_replies
 from reslens.storage.runs import done_query, find_runs
 from reslens.storage.schema import literal, view_columns
-from reslens.storage.tables import DERIVED_TABLES, EXAMPLE_TABLES, TABLES, VIEWS
+from reslens.storage.tables import DERIVED_TABLES, EXAMPLE_TABLES, SHARED_TABLES, TABLES, VIEWS
 from reslens.storage.writes import forget_run
 
 _log = logging.getLogger(__name__)
@@ -82,7 +83,8 @@ def merge_runs(database: Database, other: Database) -> dict[str, int]:
     with other.reading() as connection:
         rows = connection.sql("SELECT run_id FROM stored_runs").fetchall()
         run_ids = [other.checked_id(run_id) for (run_id,) in rows]
-        for name in TABLES:  # read in full, so that its damage is not laid to the other file
+        # Read in full, so that its damage is not laid to the other file.
+        for name in TABLES | SHARED_TABLES:
             connection.execute(f"SELECT max(hash(COLUMNS(*))) FROM stored_{name}").fetchall()
     database.prepare()
     if database.path.samefile(other.path):
@@ -91,6 +93,7 @@ def merge_runs(database: Database, other: Database) -> dict[str, int]:
         for run_id in run_ids:
             held.enter_context(run_lock(database, run_id))
         connection = held.enter_context(database.writing(other=other))
+        merge_replies(connection)
         return {run_id: _merge_run(connection, run_id) for run_id in run_ids}
 
 

@@ -15,6 +15,8 @@ _BATCH_ROWS = 256
 
 def faults_in_rows(job: Job, stored: RunInfo, database: Database) -> list[str]:
     """Each completes "an earlier reslens, in which"."""
+    if job.method.from_server:  # no earlier release asked one
+        return []
     faults = []
     is_joined = JOINED_TOKENS in stored.settings.get("corrections", ())
     if job.method.reads_given_text and not is_joined:

@@ -29,7 +29,8 @@ from reslens.core.plugins import Plugin
 from reslens.core.terminal import escape
 from reslens.storage.records import RunInfo
 from reslens.tasks.data.source import BUILT_IN
-from reslens.tasks.grading.graders import LABELS, Grader
+from reslens.tasks.grading.graders import LABELS
+from reslens.tasks.grading.submission import Grader
 from reslens.tasks.lens.fitted_file import LensFile
 from reslens.tasks.methods.method import Method
 from reslens.tasks.models.facts import ModelFacts

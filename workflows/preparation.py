@@ -62,7 +62,9 @@ def make_job(kind: str, model: Model, data: Data, given: Options, dataset: Any =
 
         check_signal_names(options.signal)
 
-    identities = _identities(options, model, template, shots) | encoder.identities
+    grader = grader_for(method.rules, options)
+    identities = _identities(options, model, template, shots)
+    identities |= grader.identities | encoder.identities
     for further in passes:
         identities |= further.identities
     return Job(
@@ -74,7 +76,7 @@ def make_job(kind: str, model: Model, data: Data, given: Options, dataset: Any =
         data=data,
         method=method,
         passes=passes,
-        grader=grader_for(method.rules, options.grader),
+        grader=grader,
         encoder=encoder,
         identities=identities,
     )
@@ -113,7 +115,7 @@ def _has_long_answers(method: Method, data: Data) -> bool:
     """Whether the run's answers are to be split into sentences."""
     if method.free_text or not (method.writes or method.reads_responses):
         return False
-    if data.by_sentence or data.holds("context") or data.holds("spans"):
+    if method.from_server or data.by_sentence or data.holds("context") or data.holds("spans"):
         return True
     if method.writes:
         return not method.decoding.one_line
@@ -128,8 +130,6 @@ def _identities(
     identities: dict[str, Any] = {}
     if model.lens:
         identities["lens"] = model.lens.digest
-    if options.grader:
-        identities["grader"] = options.grader.digest
     if template and not set(template.placeholders()) <= set(template.roles):
         identities["template_parts"] = True  # the first release sent `{choices[0]}` as it stood
     if shots:

@@ -13,7 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from reslens.core.errors import InputError
-from reslens.core.options import Options
+from reslens.core.options import Options, flag
+from reslens.core.progress import Progress
 from reslens.storage import writes
 from reslens.storage.database import Database, run_lock
 from reslens.storage.reads import read_entry
@@ -23,7 +24,7 @@ from reslens.tasks.analysis.stored import one_pass_scores, outdated
 from reslens.tasks.data.keyed import read_labels
 from reslens.tasks.detector.applying import detectors_by_sentence
 from reslens.tasks.grading.agreement import agreement_between
-from reslens.tasks.grading.graders import LABELS, grader_for
+from reslens.tasks.grading.graders import LABELS, grader_for, keeping_verdicts
 from reslens.tasks.grading.rules import RuleGrader
 from reslens.tasks.grading.stage import with_columns
 from reslens.tasks.grading.submission import Submission
@@ -36,10 +37,17 @@ from reslens.workflows.result import RunResult
 # A run's id names the rules as they were first released, so that it outlives a version that
 # changes none of its grades. `_with_free_id` sees to a version that does.
 _RULES_IN_IDS = {"exact": "exact 2", "text": "text 2", "number": "number 1", "math": "math 1"}
+_JUDGE_SETTINGS = ("judge_model", "judge_server", "judge_prompt")
 _log = logging.getLogger(__name__)
 
 
-def regrade(database: Database, given: str, options: Options, labels: Any = None) -> RunResult:
+def regrade(
+    database: Database,
+    given: str,
+    options: Options,
+    labels: Any = None,
+    progress: Progress | None = None,
+) -> RunResult:
     """By the grader that `options` name, or by `labels`: a file or a table."""
     has_grader = bool(options.changed("match", "extract", "grader"))
     if has_grader == (labels is not None):
@@ -56,16 +64,23 @@ def regrade(database: Database, given: str, options: Options, labels: Any = None
         )
     if old.info.status != "complete":
         raise InputError(f"run {old.info.run_id} is {old.info.status}; run its command again first")
-    new = _by_grader(old, options) if labels is None else _by_labels(old, labels, options)
+    database.prepare()
+    if labels is None:
+        new = _by_grader(old, options, database, progress or Progress())
+    else:
+        new = _by_labels(old, labels, options)
     result = _stored(database, _with_free_id(database, new), old.info.run_id)
     return replace(result, summary=result.summary | {"agreement": _agreement(old, new, result)})
 
 
-def _by_grader(old: StoredRun, options: Options) -> StoredRun:
+def _by_grader(
+    old: StoredRun, options: Options, database: Database, progress: Progress
+) -> StoredRun:
     plugin, predictions = options.grader, old.rows.predictions
     match = "text" if plugin else options.match or old.info.settings.get("match") or "text"
     rules = RuleGrader.of(match, options.extract)
-    grader = grader_for(rules, plugin)
+    # A judge's address is never taken from the stored run, which may be somebody else's.
+    grader = grader_for(rules, replace(options, match=match))
     columns = ("example_id", "prompt", "emitted", "answers")
     submissions = [Submission(*row.values()) for row in predictions.select(columns).to_pylist()]
     if len(old.rows.choices):
@@ -80,7 +95,7 @@ def _by_grader(old: StoredRun, options: Options) -> StoredRun:
     flags = ["--grader", str(plugin)] if plugin else ["--match", match]
     _warn_of_cut_replies(old, rules, flags)
 
-    grades = grader.grade(submissions)
+    grades = keeping_verdicts(grader, database, progress).grade(submissions)
     expected = [
         submission.answers[grade.answer_index] if submission.answers else None
         for submission, grade in zip(submissions, grades, strict=True)
@@ -94,11 +109,10 @@ def _by_grader(old: StoredRun, options: Options) -> StoredRun:
     if len(rows.samples) and not keeps_clusters and not plugin:
         rows = replace(rows, samples=_clustered_again(rows, rules))
 
-    decisive = {"match": match, "extract": options.extract}
-    if plugin:
-        decisive["grader"] = plugin.digest
-    if options.extract:
-        flags += ["--extract", options.extract]
+    decisive = {"match": match, "extract": options.extract, **grader.identities}
+    for name in ("extract", "judge_model", "judge_server"):
+        if decisive.get(name):
+            flags += [flag(name), str(decisive[name])]
     return _derived(old, rows, grader.name, flags, decisive)
 
 
@@ -182,7 +196,7 @@ def _derived(
     old: StoredRun, rows: Rows, grading: str, flags: list[str], decisive: dict[str, str | None]
 ) -> StoredRun:
     """It keeps what does not depend on the grades: the user's scores, and its detector's."""
-    superseded = {"unlabelled", "labels", "grader", "grader_name", *decisive}
+    superseded = {"unlabelled", "labels", "grader", "grader_name", *_JUDGE_SETTINGS, *decisive}
     settings = {name: value for name, value in old.info.settings.items() if name not in superseded}
     settings |= {name: value for name, value in decisive.items() if value}
     # The method is named, since `match` no longer tells how the answers were read.
@@ -245,7 +259,6 @@ def _agreement(old: StoredRun, new: StoredRun, result: RunResult) -> dict[str, A
 
 def _stored(database: Database, run: StoredRun, old_id: str) -> RunResult:
     run_id = run.info.run_id
-    database.prepare()
     page = claim_report(database, run_id)
     with run_lock(database, run_id):
         with database.reading(patience=None) as connection:

@@ -24,6 +24,7 @@ from reslens.tasks.analysis.plugin_signals import with_plugin_scores
 from reslens.tasks.analysis.stored import outdated
 from reslens.tasks.data.example import Example, examples_table
 from reslens.tasks.detector.detector import Detector
+from reslens.tasks.grading.graders import check_grader, keeping_verdicts
 from reslens.tasks.prompts.sharding import KILLS_REPLICA, OUT_OF_MEMORY, Shard
 from reslens.tasks.replica.task import embed_tokens
 from reslens.tasks.report.aggregation import aggregate
@@ -32,6 +33,7 @@ from reslens.workflows.job import Job
 from reslens.workflows.reports import report_page, store_aggregate
 from reslens.workflows.result import RunResult
 from reslens.workflows.scoring import Executor, graded_shards
+from reslens.workflows.server_replies import with_server_replies
 
 _log = logging.getLogger(__name__)
 
@@ -114,12 +116,16 @@ def _complete(
 def _score_missing(
     job: Job, done: set[int], database: Database, executor: Executor, progress: Progress
 ) -> None:
+    grader = keeping_verdicts(job.grader, database, Progress())  # the examples' count shows enough
+    check_grader(grader)
+    # No card is held while a server writes.
+    answered = with_server_replies(job, done, database, progress) if job.method.from_server else job
     executor.start(job)  # the model loads while the examples are sharded
-    sharded = executor.shard(job).without(done)
+    sharded = executor.shard(answered).without(done)
     n_stored = len(done) + len(sharded.skipped)
     with Writer(database, job.info.run_id) as writer:
         writer.add(ShardRows(Rows(skipped=sharded.skipped)))
-        for finished in graded_shards(job, executor, sharded.shards, _log.warning):
+        for finished in graded_shards(job, executor, sharded.shards, _log.warning, grader):
             for shard in finished:
                 writer.add(shard)
                 n_stored += len(shard.rows.predictions) + len(shard.rows.skipped)

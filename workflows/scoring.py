@@ -7,6 +7,7 @@ from typing import Any, Protocol, TypeVar
 from reslens.storage.records import ShardRows, StoredRun
 from reslens.tasks.detector.detector import Detector
 from reslens.tasks.grading.stage import UngradedShard, grade_shard
+from reslens.tasks.grading.submission import Grader
 from reslens.tasks.prompts.sharding import Shard, Sharded
 from reslens.tasks.replica.task import ScoringTask
 from reslens.tasks.report.aggregation import Aggregated
@@ -43,7 +44,11 @@ class Executor(Protocol):
 
 
 def graded_shards(
-    job: Job, executor: Executor, shards: Sequence[Shard], warn: Callable[[str], None]
+    job: Job,
+    executor: Executor,
+    shards: Sequence[Shard],
+    warn: Callable[[str], None],
+    grader: Grader | None = None,
 ) -> Iterator[list[ShardRows]]:
     """As they finish. The replicas go on with their next shards while these are graded."""
     warnings: Counter[str] = Counter()
@@ -52,7 +57,7 @@ def graded_shards(
         if not isinstance(shard, UngradedShard):  # the pool has skipped its examples
             return shard
         warnings.update(shard.warnings)
-        return grade_shard(shard, job.grader, keep_labels=job.method.labelled)
+        return grade_shard(shard, grader or job.grader, keep_labels=job.method.labelled)
 
     for finished in executor.map(job, ScoringTask(job.method, job.passes), shards):
         yield [graded(shard) for shard in finished]

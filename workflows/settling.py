@@ -13,6 +13,7 @@ from reslens.core.options import Options, flag
 from reslens.tasks.methods.method import METHOD_OPTIONS, Method
 from reslens.tasks.methods.registry import choose_method
 from reslens.tasks.prompts.template import Template
+from reslens.tasks.server.server import require_openai
 from reslens.workflows.job import Data, Model
 
 _log = logging.getLogger(__name__)
@@ -26,6 +27,14 @@ def settle(kind: str, given: Options, model: Model, data: Data) -> tuple[type[Me
         raise InputError(f"{flag(min(refused))} does not go with the method {method.name!r}")
 
     values: dict[str, Any] = {"chat": is_chat(given, data)}
+    if method.from_server:
+        require_openai("--server")
+        # The server's model saw a conversation, so one that can be shown it is too.
+        values["chat"] = values["chat"] or bool(model.tokenizer.chat_template)
+    else:
+        values["server"] = None  # it may have named the judge's
+    if given.judge_model:
+        values["judge_server"] = given.judge_server or given.server
     if given.changed("probe_layers", "probe_at"):
         values["probe"] = True
     if data.single_token and not given.unlabelled:
@@ -51,16 +60,21 @@ def is_chat(options: Options, data: Data) -> bool:
 
 def _check(options: Options, model: Model, data: Data) -> None:
     length = model.facts.context_length
-    if length and (options.max_new_tokens or 0) > length:
+    if length and not options.server and (options.max_new_tokens or 0) > length:
         raise InputError(
             f"--max-new-tokens {options.max_new_tokens} is past {model.files.name}'s context "
             f"length of {length}, which holds the prompt too"
         )
     if options.changed("choice_score") and not options.choices_column:
         raise InputError("--choice-score goes with --choices-column")
-    if options.grader and data.has_labels:
+    if options.server and data.holds("response"):
+        raise InputError(f"--server-model would write answers, but {data.name} has given ones")
+    if options.judge_model and options.unlabelled:
+        raise InputError("--match judge compares with accepted answers, and --unlabelled has none")
+    if (options.grader or options.judge_model) and data.has_labels:
+        grader = "--grader" if options.grader else "--match judge"
         labels = "--label-column" if options.label_column else "--spans-column"
-        raise InputError(f"--grader and {labels} would both say what is correct; give one")
+        raise InputError(f"{grader} and {labels} would both say what is correct; give one")
     if data.typed_prompt is None:
         _refuse_placeholders("text", options, data, "use `reslens run --response-column`")
         _refuse_placeholders("system", options, data, "fill it in --template, or double its braces")

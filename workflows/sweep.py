@@ -47,7 +47,7 @@ def check_jobs(sweep: Sweep) -> list[Job]:
         locate_model(model, options.revision, options.trust_remote_code) for model in sweep.models
     ]
     all_data = [_load_data(sweep, dataset) for dataset in sweep.datasets]
-    chat = any(is_chat(options, data) for data in all_data)
+    chat = bool(options.server_model) or any(is_chat(options, data) for data in all_data)
     detector_file = None
     if isinstance(sweep.detector, str | os.PathLike):
         detector_file = os.fspath(sweep.detector)
@@ -68,7 +68,11 @@ def _load_data(sweep: Sweep, dataset: Any) -> Data:
     loaded = load_examples(DataSource.within(options, dataset=dataset, needs_answers=not free_text))
     for warning in loaded.warnings:
         _log.warning("%s", warning)
-    if loaded.number_hint and options.match != "number" and not options.grader:
+    if (
+        loaded.number_hint
+        and options.match not in ("number", "math", "judge")
+        and not options.grader
+    ):
         _log.warning("%s", loaded.number_hint)
     return Data(
         loaded.name,

@@ -7,11 +7,12 @@ from typer import Argument, Option
 
 from reslens.cli.signature import Db, Json, with_options
 from reslens.core.escaping import visible
-from reslens.core.options import Options
+from reslens.core.options import Grading, Options, names_of
+from reslens.core.progress import showing_progress
 from reslens.core.terminal import say
 
 
-@with_options("match", "extract", "grader", "label_means")
+@with_options(*names_of(Grading), "label_means", "server", "server_concurrency")
 def grade(
     run: Annotated[str, Argument(help="A run's id, or its first characters.")],
     options: Options,
@@ -26,7 +27,8 @@ def grade(
     from reslens.storage.database import Database
     from reslens.workflows.regrade import regrade
 
-    result = regrade(Database(db), run, options, labels)
+    with showing_progress(wanted=bool(options.judge_model)) as progress:
+        result = regrade(Database(db), run, options, labels, progress)
     show_results([result], json, is_sweep=False)
     if result.summary["agreement"] and not json:
         say(visible(labelled(_agreement_lines(result.summary["agreement"]))))

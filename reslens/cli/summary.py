@@ -56,6 +56,8 @@ def _skip_lines(summary: dict[str, Any]) -> dict[str, str]:
 def _run_lines(summary: dict[str, Any]) -> dict[str, str]:
     lines = {"examples": f"{summary['scored']:,} scored, {summary['skipped']:,} skipped"}
     lines |= _skip_lines(summary)
+    if writer := summary.get("written_by"):
+        lines["writer"] = visible(f"{writer}, on the server; the model above read its replies")
     if "tokens" in summary:
         lines["tokens"] = f"{summary['tokens']:,} generated"
     elif summary.get("unlabelled"):
@@ -150,6 +152,8 @@ def _plan_lines(plan: dict[str, Any], columns: dict[str, str]) -> dict[str, str]
         **_writing_lines(plan["rows_at_once"]),
         "stored": _planned_rows(plan),
     }
+    if plan["server_requests"]:
+        lines["server"] = f"up to {plan['server_requests']:,} requests for replies and samples"
     lines |= {"not here": _wrapped(plan["problem"])} if plan["problem"] else {}
     if example := plan["example"]:
         seen = "".join(f"\n{'':12}| {line}" for line in example["prompt"].split("\n"))

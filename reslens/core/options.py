@@ -4,8 +4,10 @@ import inspect
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import Field, dataclass, field, fields
 from typing import Annotated, Any, Literal, Self, TypeVar, dataclass_transform
+from urllib.parse import urlsplit
 
 from reslens.core.errors import InputError
 from reslens.core.plugins import Plugin, load_plugin
@@ -77,6 +79,18 @@ def _signal_plugins(given: object) -> tuple[Plugin, ...]:
     return tuple(load_plugin(signal, "--signal", ["answer"]) for signal in signals)
 
 
+def _server_address(given: object) -> str:
+    """It is stored and shown, so it may hold no secret. Nor does an error repeat it."""
+    address = str(given).strip().rstrip("/")
+    if re.search("[@?#]", address):
+        raise InputError("a server's address takes no password or query; set OPENAI_API_KEY")
+    with suppress(ValueError):
+        url = urlsplit(address)
+        if url.scheme in ("http", "https") and url.hostname and url.port != 0:
+            return address
+    raise InputError("a server's address is a URL such as http://localhost:8000/v1")
+
+
 class ModelOptions(Group):
     revision: str | None = option(None, "R", "A branch, tag or commit of the model on the hub.")
     dtype: Literal["float32", "bfloat16", "float16"] | None = option(
@@ -129,6 +143,27 @@ class Grading(Group):
     grader: Any = option(
         None, "FILE.py:FUNCTION", "Your own grader, in place of --match.", _grader_plugin
     )
+    judge_model: str | None = option(
+        None, "NAME", "The model on a server that grades under --match judge.", min_length=1
+    )
+    judge_server: str | None = option(
+        None, "URL", "The judge's server. Default: --server.", _server_address
+    )
+
+
+class Serving(Group):
+    server: str | None = option(
+        None, "URL", "A server with OpenAI's chat API. Its key is $OPENAI_API_KEY.", _server_address
+    )
+    server_model: str | None = option(
+        None, "NAME", "The model there that writes the replies, which --model reads.", min_length=1
+    )
+
+
+class ServerLoad(Group):
+    """It is no part of a run's id."""
+
+    server_concurrency: int = option(8, "N", "The most requests in flight.", ge=1, le=1000)
 
 
 class Labelling(Group):
@@ -190,7 +225,7 @@ class Sampling(Writing):
         return self.temperature > 0
 
 
-class Settings(Sampling, Scoring, Prompting):
+class Settings(Serving, Sampling, Scoring, Prompting):
     """The options that decide a run's numbers, and so its id."""
 
 
@@ -292,7 +327,15 @@ class Resources(Cluster, Device):
 
 
 class Options(
-    Resources, Fitting, DataOptions, Shots, OwnSignals, Settings, LensOption, ModelOptions
+    Resources,
+    Fitting,
+    DataOptions,
+    Shots,
+    OwnSignals,
+    ServerLoad,
+    Settings,
+    LensOption,
+    ModelOptions,
 ):
     def changed(self, *groups: type[Group] | str) -> dict[str, Any]:
         """The options of these groups that differ from their defaults."""
@@ -302,7 +345,16 @@ class Options(
 
 DECLARED: dict[str, Field[Any]] = {declared.name: declared for declared in fields(Options)}
 RUN_OPTIONS = names_of(
-    ModelOptions, LensOption, Prompting, Shots, Scoring, OwnSignals, DataOptions, Resources
+    ModelOptions,
+    LensOption,
+    Prompting,
+    Shots,
+    Scoring,
+    Serving,
+    ServerLoad,
+    OwnSignals,
+    DataOptions,
+    Resources,
 )
 GENERATE_OPTIONS = names_of(Sampling, ModelOptions, LensOption, Prompting, PromptSource, Resources)
 FIT_OPTIONS = names_of(
@@ -313,6 +365,8 @@ _NEEDS = {
     "shots_from": "shots",
     "shots_split": "shots",
     "sample_temperature": "samples",
+    "server_model": "server",
+    "judge_server": "judge_model",
 }
 
 
@@ -340,6 +394,7 @@ def parse_options(allowed: Iterable[str] = DECLARED, /, **given: Any) -> Options
         raise InputError("--entailment-model goes with --samples or --context-column")
     if options.grader and options.match:
         raise InputError("--grader takes the place of --match; give one of them")
+    _check_servers(options)
     options.worker_range()
     gpus = options.gpus_per_replica
     if gpus and gpus > 1 and gpus % 1:
@@ -347,6 +402,16 @@ def parse_options(allowed: Iterable[str] = DECLARED, /, **given: Any) -> Options
     if options.device == "cpu" and (gpus or options.gpu_memory):
         raise InputError("--gpus-per-replica and --gpu-memory do not go with --device cpu")
     return options
+
+
+def _check_servers(options: Options) -> None:
+    if options.judge_model and options.match != "judge":
+        raise InputError("--judge-model goes with --match judge")
+    serves_the_judge = options.match == "judge" and not options.judge_server
+    if options.server and not (options.server_model or serves_the_judge):
+        raise InputError("--server goes with --server-model, or is the server of --match judge")
+    if options.changed("server_concurrency") and not (options.server or options.judge_server):
+        raise InputError("--server-concurrency goes with --server or --judge-server")
 
 
 def _is_default(name: str, value: Any) -> bool:

@@ -1,4 +1,4 @@
--- Format 3: contexts, and the sentences of long answers.
+-- Format 3: contexts, the sentences of long answers, and servers' replies.
 
 ALTER TABLE stored_predictions ADD COLUMN context VARCHAR;
 ALTER TABLE stored_predictions ADD COLUMN spans JSON;
@@ -39,4 +39,8 @@ CREATE TABLE stored_sentence_detections (
 CREATE TABLE stored_slices (
     run_id VARCHAR, by_column VARCHAR, scope VARCHAR, value VARCHAR, signal VARCHAR, auc DOUBLE,
     auc_low DOUBLE, auc_high DOUBLE, n_correct BIGINT, n_wrong BIGINT, explained BOOLEAN
+);
+
+CREATE TABLE stored_replies (
+    request_hash VARCHAR, server VARCHAR, model VARCHAR, text VARCHAR, finish_reason VARCHAR
 );

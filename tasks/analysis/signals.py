@@ -225,8 +225,7 @@ def semantic_entropy(traces: Traces) -> Floats:
     answer = traces.answer_of_row(samples)
     answer_and_cluster = np.column_stack([answer, samples["cluster"].to_numpy()])
     _, meaning = np.unique(answer_and_cluster, axis=0, return_inverse=True)  # (sample,)
-    if traces.thinking:
-        # Given its own thought, any sample is nearly certain. Only their counts tell anything.
+    if traces.counts_samples:
         surprise = np.log(np.bincount(answer)[answer] / np.bincount(meaning)[meaning])
     else:
         surprise = -_log_probability_of_meanings(traces, meaning)[meaning]

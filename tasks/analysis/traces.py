@@ -25,7 +25,9 @@ class Traces:
     starts: Ints  # (unit,) the index of its first token
     prediction_rows: Ints  # (unit,) its answer's row in `Rows.predictions`
     prompt_tokens: Ints  # (unit,) how many tokens come before it
-    thinking: bool = False  # whether the model thought before each answer and sample
+    # Whether only the samples' counts tell anything. Given its own thought any sample is nearly
+    # certain, and a server's was not drawn from the model that weighs it.
+    counts_samples: bool = False
     inner_layers: bool = True  # false if `layers` holds the final one alone
     # Where the units are sentences, (unit,) its row of `Rows.sentences`. An answer without any
     # counts as one sentence, and has null.
@@ -57,7 +59,8 @@ class Traces:
     @staticmethod
     def of_run(info: RunInfo, rows: Rows) -> "Traces":
         """Like `of`, with the settings that some signals depend on."""
-        return replace(Traces.of(rows, info.n_layers), thinking=bool(info.settings.get("thinking")))
+        counts_samples = bool(info.settings.get("thinking") or info.settings.get("server_model"))
+        return replace(Traces.of(rows, info.n_layers), counts_samples=counts_samples)
 
     def split_at(self, starts: Ints) -> "Traces":
         """Smaller units, which begin at these tokens. Each answer's first must be among them.

@@ -27,6 +27,9 @@ class Example:
     context: str | None = None  # what the answer should rest on, as the model is to see it
     # The wrong parts of `response`, each [start, end) in code points. None is unlabelled.
     spans: Sequence[Sequence[int]] | None = None
+    # Where a server wrote `response`: why it stopped, and the further answers that it drew.
+    finish_reason: str | None = None
+    samples: Sequence[str] = ()
 
 
 def examples_of(table: pa.Table | pa.RecordBatch) -> list[Example]:

@@ -5,7 +5,16 @@ from typing import Any
 
 # The settings that change what the layers look like, or what counts as wrong.
 _ALWAYS_RECORDED = ("template", "chat", "bos", "dtype", "match", "single_token")
-_RECORDED_UNLESS_DEFAULT = ("method", "system", "shots", "thinking", "extract", "choice_score")
+_RECORDED_UNLESS_DEFAULT = (
+    "method",
+    "system",
+    "shots",
+    "thinking",
+    "extract",
+    "choice_score",
+    "server_model",
+    "judge_model",
+)
 
 
 def warnings_about_settings(

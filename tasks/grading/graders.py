@@ -1,28 +1,22 @@
-"""What a grader is, and a user's own as one."""
+"""Which grader a run has, and a user's own function as one."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
+from reslens.core.options import Options
 from reslens.core.plugins import Plugin
+from reslens.core.progress import Progress
+from reslens.storage.database import Database
 from reslens.storage.records import RunInfo
-from reslens.tasks.grading.rules import RuleGrader, describe_rules
-from reslens.tasks.grading.submission import Grade, Submission
+from reslens.tasks.grading.judge import Judge
+from reslens.tasks.grading.rules import JUDGE, RuleGrader, describe_rules
+from reslens.tasks.grading.submission import Grade, Grader, Submission
 
 LABELS = "labels"  # `runs.grading` where the grades came with the answers
 _PLUGIN = "grader"  # `runs.grading` is this and the function's name
-
-
-class Grader(Protocol):
-    """It runs in the driver, on a shard's answers at once, so it may be slow or remote."""
-
-    @property
-    def name(self) -> str:
-        """For `runs.grading`."""
-
-    def grade(self, submissions: Sequence[Submission]) -> list[Grade]: ...
 
 
 @dataclass(frozen=True)
@@ -35,6 +29,10 @@ class PluginGrader:
     @property
     def name(self) -> str:
         return f"{_PLUGIN} {self.plugin.name}"
+
+    @property
+    def identities(self) -> dict[str, Any]:
+        return {"grader": self.plugin.digest}
 
     def grade(self, submissions: Sequence[Submission]) -> list[Grade]:
         return [Grade(self._correct(submission)) for submission in submissions]
@@ -52,13 +50,28 @@ class PluginGrader:
         raise self.plugin.bad_result(submission.example_id, correct, "True, False or None")
 
 
-def grader_for(rules: RuleGrader, plugin: Plugin | None) -> Grader:
-    """The user's grader, or else the rules, which are refused if they lack a package."""
-    if plugin:
-        return PluginGrader(plugin, rules)
+def grader_for(rules: RuleGrader, options: Options) -> Grader:
+    """The user's grader, a judge or the rules. One that lacks its package is refused."""
+    if options.grader:
+        return PluginGrader(options.grader, rules)
+    if options.match == JUDGE:
+        return Judge.of(rules, options)
     if rules.rule.check_installed:
         rules.rule.check_installed()
     return rules
+
+
+def keeping_verdicts(grader: Grader, database: Database, progress: Progress) -> Grader:
+    """A judge's verdicts are paid for, so it stores them and looks there first."""
+    if isinstance(grader, Judge):
+        return replace(grader, database=database, progress=progress)
+    return grader
+
+
+def check_grader(grader: Grader) -> None:
+    """Before a model is loaded, in vain, for a judge that cannot be asked."""
+    if isinstance(grader, Judge):
+        grader.check()
 
 
 def describe_grading(info: RunInfo) -> str:
@@ -75,4 +88,7 @@ def describe_grading(info: RunInfo) -> str:
     if name.startswith(f"{_PLUGIN} "):
         function = name.removeprefix(f"{_PLUGIN} ")
         return f"An answer is correct if the user's own grader, {function}, says so."
-    return describe_rules(name, info.settings.get("extract"))
+    description = describe_rules(name, info.settings.get("extract"))
+    if judge := info.settings.get("judge_model"):
+        description += f" The judge was {judge}, at {info.settings['judge_server']}."
+    return description

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from reslens.core.errors import InputError
 from reslens.tasks.grading.algebra import formula_keys, is_equivalent, require_math_verify
@@ -10,6 +11,8 @@ from reslens.tasks.grading.meaning import Meaning, meanings_by_key, text_keys
 from reslens.tasks.grading.numbers import final_number
 from reslens.tasks.grading.submission import Grade, Submission
 from reslens.tasks.grading.text import holds
+
+JUDGE = "judge"
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,10 @@ MATCH_RULES = {
         meaning_keys=formula_keys,
         check_installed=require_math_verify,
     ),
+    # judge.py grades. This rule tells which accepted answer a correct reply gave, if it can.
+    JUDGE: MatchRule(
+        1, "a model, as its judge, says that it means an accepted answer", holds, multiline=True
+    ),
 }
 _EARLIER_RULES = {
     "exact 1": "it spells an accepted answer's tokens exactly",
@@ -100,6 +107,10 @@ class RuleGrader:
         extraction = None if extract is None else Extraction.of(extract)
         rule = MATCH_RULES[match]
         return RuleGrader(f"{match} {rule.version}", rule, extraction)
+
+    @property
+    def identities(self) -> dict[str, Any]:
+        return {}
 
     @property
     def description(self) -> str:

@@ -9,8 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from reslens.storage.records import Rows, ShardRows
-from reslens.tasks.grading.graders import Grader
-from reslens.tasks.grading.submission import Submission
+from reslens.tasks.grading.submission import Grader, Submission
 
 # A row for each spelling of each accepted answer, in the order of `predictions`.
 ACCEPTED = pa.schema(

@@ -1,7 +1,7 @@
-"""What a grader is given, and what it gives back."""
+"""What a grader is, what it is given, and what it gives back."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 
 class Submission(NamedTuple):
@@ -14,3 +14,17 @@ class Submission(NamedTuple):
 class Grade(NamedTuple):
     correct: bool | None  # None leaves the answer unlabelled
     answer_index: int = 0  # of the accepted answer that it matched, where the grader can tell
+
+
+class Grader(Protocol):
+    """It runs in the driver, on a shard's answers at once, so it may be slow or remote."""
+
+    @property
+    def name(self) -> str:
+        """For `runs.grading`."""
+
+    @property
+    def identities(self) -> dict[str, Any]:
+        """For the run's id and settings: what decides the grades, beside the rule's name."""
+
+    def grade(self, submissions: Sequence[Submission]) -> list[Grade]: ...

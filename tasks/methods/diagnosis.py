@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from reslens.storage.records import StoredRun
 from reslens.tasks.methods.registry import method_of
+from reslens.tasks.server.server import REFUSED
 
 _MANY = 0.1  # of the answers
 
@@ -23,8 +24,10 @@ def diagnose(run: StoredRun) -> Diagnosis:
     predictions, settings = run.rows.predictions, run.info.settings
     replies = predictions.filter(predictions["finish_reason"].is_valid())
     n_cut_off = _count(replies["finish_reason"], "length")
-    n_empty = _count(pc.utf8_trim_whitespace(replies["emitted"]), "")
-    n_cut_while_thinking = _count(replies["n_tokens"], 0)
+    not_refused = replies.filter(pc.field("finish_reason") != REFUSED)
+    n_empty = _count(pc.utf8_trim_whitespace(not_refused["emitted"]), "")
+    cut_off = replies.filter(pc.field("finish_reason") == "length")
+    n_cut_while_thinking = _count(cut_off["n_tokens"], 0)
     n_left_empty = n_empty - n_cut_while_thinking
     warnings = []
     if n_cut_off > _MANY * len(replies) and not method_of(run.info).free_text:
@@ -40,10 +43,41 @@ def diagnose(run: StoredRun) -> Diagnosis:
             f"{n_left_empty:,} of {len(replies):,} replies are empty: the model takes the "
             f"prompt as finished; {remedy}."
         )
+    warnings += _server_warnings(run, replies)
     grades = predictions["correct"].drop_null()
     if len(grades) and not pc.any(grades).as_py():
         warnings.append(f"No answer is correct. {_why_none_is_correct(run, bool(warnings))}")
     return Diagnosis(n_cut_off, n_empty, warnings)
+
+
+def _server_warnings(run: StoredRun, replies: pa.Table) -> list[str]:
+    predictions, settings = run.rows.predictions, run.info.settings
+    warnings = []
+    if n_refused := _count(replies["finish_reason"], REFUSED):
+        warnings.append(
+            f"The server refused {n_refused:,} of {len(replies):,} prompts. A refusal is graded as "
+            f"any reply is, and its finish_reason is '{REFUSED}'."
+        )
+    if settings.get("server_model") and _samples_repeat_replies(run):
+        warnings.append(
+            "Every sample repeats its reply, so the signals from samples say nothing. The server "
+            "may ignore the temperature, as `transformers serve` does for a model whose "
+            "generation_config.json lacks do_sample."
+        )
+    if settings.get("judge_model"):
+        judged = predictions.filter(pc.list_value_length(pc.field("answers")) > 0)
+        if n_unread := judged["correct"].null_count:
+            warnings.append(
+                f"{n_unread:,} of {len(judged):,} verdicts of the judge could not be read as yes "
+                "or no, so those answers are unlabelled."
+            )
+    return warnings
+
+
+def _samples_repeat_replies(run: StoredRun) -> bool:
+    predictions, samples = run.rows.predictions, run.rows.samples
+    rows = pc.index_in(samples["example_id"], predictions["example_id"])
+    return bool(pc.all(pc.equal(samples["text"], predictions["emitted"].take(rows))).as_py())
 
 
 def _count(column: pa.ChunkedArray, value: object) -> int:
@@ -60,6 +94,8 @@ def _why_none_is_correct(run: StoredRun, explained: bool) -> str:
 
     if rules == "labels":
         return "Every label says wrong; check --label-column and --label-means."
+    if rules == "judge":
+        return "The judge calls every answer wrong; check --answer-column and --judge-model."
     if rules == "grader":
         return "--grader calls every answer wrong."
     if rules in ("exact", "text") and most(r"####|\\boxed|\\fbox"):

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, ClassVar, Self
 
 from reslens.core.options import Options, Settings
+from reslens.storage.records import RunInfo
 from reslens.tasks.data.example import Example
 from reslens.tasks.grading.rules import RuleGrader
 from reslens.tasks.methods.answer import Answer
@@ -20,8 +21,8 @@ METHOD_OPTIONS = ("match", "single_token", "max_new_tokens", "temperature", "top
 
 _ONE_LINE_TOKENS = 32
 _FREE_TEXT_TOKENS = 64
-_SEVERAL_LINES_TOKENS = 256
-_THINKING_TOKENS = 1024
+SEVERAL_LINES_TOKENS = 256
+THINKING_TOKENS = 1024
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class Method:
     reads_given_text: ClassVar[bool] = False
     # Whether that is the example's response: `Encoded.continuation_ids`, less its thought.
     reads_responses: ClassVar[bool] = False
+    from_server: ClassVar[bool] = False  # whether a server writes that response, and the samples
     whole_answers: ClassVar[bool] = True  # false if `emitted` stops where it leaves the expected
     default_match: ClassVar[str] = "exact"
     uses: ClassVar[tuple[str, ...]] = ("match", "single_token")  # of METHOD_OPTIONS
@@ -60,6 +62,11 @@ class Method:
         match = options.match or cls.default_match
         length = options.max_new_tokens or cls._default_length(options, match, context_length)
         return {"match": match, "max_new_tokens": length}
+
+    @classmethod
+    def describe(cls, info: RunInfo) -> str:
+        """`description`, with what the run adds to it."""
+        return cls.description
 
     def answer(self, reader: Reader, examples: Sequence[Encoded]) -> list[Answer]:
         """Get an answer to each example. One that is left out is tried alone, then skipped."""
@@ -135,9 +142,9 @@ class Method:
         is_checked_whole = options.context_column and options.unlabelled
         several_lines = options.grader or RuleGrader.of(match, options.extract).multiline
         if options.thinking:
-            length = _THINKING_TOKENS
+            length = THINKING_TOKENS
         elif several_lines or is_checked_whole:
-            length = _SEVERAL_LINES_TOKENS
+            length = SEVERAL_LINES_TOKENS
         else:
             return _FREE_TEXT_TOKENS if cls.free_text else _ONE_LINE_TOKENS
         if context_length is None:

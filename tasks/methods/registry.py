@@ -7,8 +7,17 @@ from reslens.tasks.methods.given import Follow, Given
 from reslens.tasks.methods.method import Method
 from reslens.tasks.methods.next_token import NextToken
 from reslens.tasks.methods.reply import Generate, Reply
+from reslens.tasks.methods.server import Served
 
-METHODS: tuple[type[Method], ...] = (Follow, Generate, MultipleChoice, Given, Reply, NextToken)
+METHODS: tuple[type[Method], ...] = (
+    Follow,
+    Generate,
+    Served,
+    MultipleChoice,
+    Given,
+    Reply,
+    NextToken,
+)
 
 
 def choose_method(kind: str, options: Options, has_responses: bool = False) -> type[Method]:

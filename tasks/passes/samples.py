@@ -17,6 +17,10 @@ from reslens.tasks.prompts.encoded import PassCost
 
 _QUESTION_CHARACTERS = 400  # from its end; an entailment model reads a few hundred tokens
 _BYTES_OF_A_ROW, _BYTES_OF_A_TOKEN = 20, 4
+_LEFT_OUT = (
+    "{count:,} samples are left out: they were cut off while thinking, or hold no text that the "
+    "model can read"
+)
 _TRUNCATED = (
     "{count:,} pairs of answers were longer than --entailment-model reads, and were cut short, "
     "so those that differ only near their ends were taken to mean the same"
@@ -42,7 +46,8 @@ class Samples(Pass):
     def cost(self) -> PassCost:
         count, length = self.method.decoding.samples, self.method.decoding.max_tokens
         size = count * (_BYTES_OF_A_ROW + length * _BYTES_OF_A_TOKEN)
-        return PassCost(tokens=count * length, after_prompt=length, rows=count, bytes=size)
+        room = 0 if self.method.from_server else length  # a server's sample has its own length
+        return PassCost(tokens=count * length, after_prompt=room, rows=count, bytes=size)
 
     @property
     def model_bytes(self) -> int:
@@ -63,8 +68,8 @@ class Samples(Pass):
         rows = []
         warnings: Counter[str] = Counter()
         for answer, drawn in zip(answers, self.method.draw(reader, answers), strict=True):
-            # One that was cut off while thinking has said nothing.
             samples = {number: sample for number, sample in enumerate(drawn) if sample.token_ids}
+            warnings[_LEFT_OUT] += len(drawn) - len(samples)
             answer_text = answer.unforced_text or answer.text
             texts = [sample.text for sample in samples.values()]
             if self.entailment_model:

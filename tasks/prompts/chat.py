@@ -12,9 +12,9 @@ from reslens.tasks.prompts.reply_form import ReplyForm, SplitResponse
 from reslens.tasks.prompts.turns import (
     Turns,
     assistant_turn,
-    split_instructions,
     system_turn,
     user_turn,
+    with_system_and_shots,
 )
 
 
@@ -24,8 +24,8 @@ class Chat:
     def __init__(self, tokenizer: Any, settings: Settings, shots: Turns = ()) -> None:
         self.template, self.shots = ChatTemplate(tokenizer), shots
         self._thinking = settings.thinking
-        self._system = [system_turn(settings.system)] if settings.system else []
-        self.probes = Probes(self.template, self._system)
+        self._system = settings.system
+        self.probes = Probes(self.template, [system_turn(self._system)] if self._system else [])
         self.roles = Roles(self.template)
         self.form = learn_form(self.probes)
         prompt = self.asking([user_turn("Hello")])  # the template may reject the shots
@@ -33,9 +33,7 @@ class Chat:
             raise InputError("--system: this model's chat template leaves a system turn out")
 
     def conversation(self, turns: Turns) -> Turns:
-        """An example's turns after the system turn and the shots."""
-        instructions, rest = split_instructions(turns)
-        return [*(self._system or instructions), *self.shots, *rest]
+        return with_system_and_shots(turns, self._system, self.shots)
 
     def asking(self, turns: Turns, may_think: bool = True) -> str:
         """The text after which the model thinks, under `--thinking`, or else answers."""

@@ -25,6 +25,14 @@ class PassCost:
     sentence_bytes: int = 0  # for each sentence of the answer
 
 
+class GivenSample(NamedTuple):
+    """One of `Example.samples`, read as a given response is."""
+
+    text: str = ""  # without its thinking
+    token_ids: Tokens = ()  # none where it is empty, or too long for the model
+    prompt_ids: Tokens = ()  # all that it follows, where that is not its answer's prompt
+
+
 @dataclass(frozen=True, slots=True)
 class Encoded:
     """An example as the model sees it."""
@@ -39,6 +47,7 @@ class Encoded:
     open_prompt_ids: Tokens = ()  # the prompt without that thinking, where it differs
     context_bounds: Sequence[int] = ()  # where the context starts and stops in `prompt_ids`
     bare_prompt_ids: Tokens = ()  # the prompt without its context
+    given_samples: Sequence[GivenSample] = ()
 
     @property
     def context_range(self) -> range | None:

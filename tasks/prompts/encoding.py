@@ -12,11 +12,19 @@ from reslens.tasks.data.example import Example
 from reslens.tasks.prompts.chat import Chat
 from reslens.tasks.prompts.chat_identities import row_identities, template_identities
 from reslens.tasks.prompts.chat_rows import conversation_shapes, warn_of_dropped_turns
-from reslens.tasks.prompts.encoded import Encoded, PassCost, Skipped, Tokens, shared_length
+from reslens.tasks.prompts.encoded import (
+    Encoded,
+    GivenSample,
+    PassCost,
+    Skipped,
+    Tokens,
+    shared_length,
+)
 from reslens.tasks.prompts.reply_form import ReplyForm
 from reslens.tasks.prompts.shots import Shot
 from reslens.tasks.prompts.template import Template
 from reslens.tasks.prompts.texts import ExampleTexts, PromptWriter, TextDemands
+from reslens.tasks.prompts.turns import Turns
 
 # In a context's place, to show where that lies among the tokens. No real text holds it.
 _STAND_IN_CONTEXT = "\ue000"
@@ -104,8 +112,27 @@ class PromptEncoder:
         results = self._encode(examples)
         for index, result in enumerate(results):
             if isinstance(result, Encoded) and result.example.context:
-                results[index] = self._with_context_found(result)
+                result = self._with_context_found(result)
+            if isinstance(result, Encoded) and result.example.samples:
+                result = replace(result, given_samples=self._given_samples(result))
+            results[index] = result
         return results
+
+    def conversation(self, example: Example) -> Turns:
+        """What a chat template, ours or a server's, is given for an example that is not skipped."""
+        return self._writer.conversation(example)
+
+    def _given_samples(self, encoded: Encoded) -> list[GivenSample]:
+        example = encoded.example
+        samples = []
+        for result in self._encode([replace(example, response=text) for text in example.samples]):
+            if isinstance(result, Skipped) or not result.continuation_ids:
+                samples.append(GivenSample())
+                continue
+            own_prompt_ids = () if result.prompt_ids == encoded.prompt_ids else result.prompt_ids
+            text, token_ids = result.given_text or "", result.continuation_ids[0]
+            samples.append(GivenSample(text, token_ids, own_prompt_ids))
+        return samples
 
     def _with_context_found(self, encoded: Encoded) -> Encoded | Skipped:
         """The context's tokens are those that change when another text takes its place."""
@@ -145,7 +172,7 @@ class PromptEncoder:
         self, example: Example, texts: ExampleTexts, prompt_ids: Tokens, joined_ids: list[Tokens]
     ) -> Encoded | Skipped:
         """`joined_ids` are those of the prompt together with each of `texts.endings`."""
-        if self.method.reads_given_text and texts.endings[-1]:
+        if self.method.reads_given_text and any(texts.continuations):
             # A token that spans the joint is the answer's, unless nothing would precede it.
             before_answer = prompt_ids[: shared_length(prompt_ids, joined_ids[-1])]
             if self._started(before_answer):

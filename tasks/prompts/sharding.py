@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from reslens.storage.records import SKIPPED, table_of
 from reslens.tasks.data.example import examples_of, examples_table
-from reslens.tasks.prompts.encoded import Encoded, Skipped, Tokens, shared_length
+from reslens.tasks.prompts.encoded import Encoded, GivenSample, Skipped, Tokens, shared_length
 from reslens.tasks.prompts.encoding import PromptEncoder
 
 # Reasons for skipping that lie in the hardware, and not in the example.
@@ -29,6 +29,9 @@ _ENCODED_COLUMNS = {
     "open_prompt_ids": _IDS,
     "context_bounds": _IDS,
     "bare_prompt_ids": _IDS,
+    "given_samples": pa.list_(
+        pa.struct([("text", pa.string()), ("token_ids", _IDS), ("prompt_ids", _IDS)])
+    ),
 }
 _PART_ROWS = 5_000
 _BATCH_ROWS = 256
@@ -76,6 +79,10 @@ class Shard:
                 open_prompt_ids=tuple(row["open_prompt_ids"]),
                 context_bounds=row["context_bounds"],
                 bare_prompt_ids=tuple(row["bare_prompt_ids"]),
+                given_samples=[
+                    GivenSample(one["text"], tuple(one["token_ids"]), tuple(one["prompt_ids"]))
+                    for one in row["given_samples"]
+                ],
             )
             for example, row in zip(examples_of(self.table), rows, strict=True)
         ]
@@ -147,6 +154,8 @@ def make_shards(
     # Every prompt keeps its last token, where it is read, out of the prefix.
     prompts = [encoded.prompt_ids for encoded in usable]
     prompts += [encoded.open_prompt_ids for encoded in usable if encoded.open_prompt_ids]
+    for encoded in usable:
+        prompts += [sample.prompt_ids for sample in encoded.given_samples if sample.prompt_ids]
     prefix = common_prefix([prompt_ids[:-1] for prompt_ids in prompts])
     # Most samples end well before their limit.
     pass_work = sum(cost.tokens for cost in encoder.pass_costs) // 2

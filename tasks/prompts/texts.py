@@ -14,7 +14,7 @@ from reslens.tasks.prompts.reply_form import ReplyForm
 from reslens.tasks.prompts.shots import Shot
 from reslens.tasks.prompts.spacing import spaced_in_chat, spaced_in_prose
 from reslens.tasks.prompts.template import Template, UnfilledError
-from reslens.tasks.prompts.turns import Turn, Turns, assistant_turn, turns_of
+from reslens.tasks.prompts.turns import Turn, Turns, assistant_turn, turns_of, with_system_and_shots
 
 _BETWEEN_SHOTS = "\n\n"
 _log = logging.getLogger(__name__)
@@ -25,6 +25,7 @@ class TextDemands(Protocol):
 
     reads_responses: ClassVar[bool]
     reads_given_text: ClassVar[bool]
+    from_server: ClassVar[bool]
 
     @property
     def settings(self) -> Settings: ...
@@ -58,11 +59,11 @@ class PromptWriter:
         self._template, self._shots = template, shots
         self.chat: Chat | None = None
         self._preamble = ""
+        self._shot_turns: list[Turn] = []
+        for shot in shots:
+            self._shot_turns += [*shot.turns, assistant_turn(shot.answer)]
         if self._settings.chat:
-            shot_turns: list[Turn] = []
-            for shot in shots:
-                shot_turns += [*shot.turns, assistant_turn(shot.answer)]
-            self.chat = Chat(tokenizer, self._settings, shot_turns)
+            self.chat = Chat(tokenizer, self._settings, self._shot_turns)
             self.reply_form = self.chat.form.reply
             if method.reads_responses and self.chat.form.moves_given_answers:
                 _log.warning(
@@ -95,6 +96,10 @@ class PromptWriter:
             return Skipped(example, str(error))
         return replace(texts, spellings=self._spellings(texts.prompt, example.answers))
 
+    def conversation(self, example: Example) -> Turns:
+        turns = turns_of(example, self._template, self._settings.verbatim)
+        return with_system_and_shots(turns, self._settings.system, self._shot_turns)
+
     def follow_up(self, question: str, reply: str) -> tuple[str, str]:
         """The text that puts a further question after an answer, and a reply as it follows."""
         if self.chat:
@@ -119,9 +124,12 @@ class PromptWriter:
             prompt, parts = self._asking(turns), self.reply_form.split(response)
             prompt += self._joined_as_given(prompt, parts.before)
             answer = self._joined_as_given(prompt, parts.answer)
+        continuations = [answer]
+        if not parts.answer.strip():  # a given answer is then skipped, and a server's is recorded
+            continuations = [] if self._method.from_server else [""]
         return ExampleTexts(
             prompt,
-            continuations=[answer if parts.answer.strip() else ""],
+            continuations=continuations,
             given_text=parts.answer,
             thinking=parts.thought.strip() or None,
             question=self._asking(turns) if self._settings.samples else None,

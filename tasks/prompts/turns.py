@@ -35,6 +35,14 @@ def split_instructions(turns: Turns) -> tuple[Turns, Turns]:
     return turns, []
 
 
+def with_system_and_shots(turns: Turns, system: str | None, shots: Turns) -> Turns:
+    """An example's turns after the system turn and the shots."""
+    instructions, rest = split_instructions(turns)
+    if system:
+        instructions = [system_turn(system)]
+    return [*instructions, *shots, *rest]
+
+
 def turns_of(example: Example, template: Template | None, verbatim: bool = False) -> Turns:
     """The example's turns, with the template and the context in the user's last."""
     question = template.fill(example, verbatim) if template else example.prompt

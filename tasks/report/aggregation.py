@@ -70,6 +70,7 @@ def _common_summary(run: StoredRun) -> dict[str, Any]:
         "flagged": sum(flags) if flags else None,
         "detector_source": run.summary.get("detector_source"),
         "detectors": run.summary.get("detectors") or {},
+        "written_by": run.info.settings.get("server_model"),
         **asdict(diagnose(run)),
     }
 

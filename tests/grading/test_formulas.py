@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from reslens.core.errors import InputError
+from reslens.core.options import Options
 from reslens.tasks.grading.graders import describe_grading, grader_for
 from reslens.tasks.grading.rules import RuleGrader
 
@@ -108,7 +109,7 @@ def test_only_grading_needs_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "math_verify", None)
     rules = RuleGrader.of("math")
     with pytest.raises(InputError, match=r"reslens\[math\]"):
-        grader_for(rules, None)
+        grader_for(rules, Options(match="math"))
     assert "Math-Verify" in describe_grading(SimpleNamespace(grading=rules.name, settings={}))
     samples = [r"so $x = \frac12$", "It is 0.5.", r"\boxed{x+2}", "x + 2", "2", "y+2"]
     meanings = rules.meanings(r"\boxed{1/2}, not 2", samples)

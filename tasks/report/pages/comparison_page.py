@@ -57,7 +57,7 @@ def comparison_page(runs: Sequence[Compared], figures: Mapping[str, bytes]) -> b
 
 
 def _describe_method(info: RunInfo) -> str:
-    return f"{method_of(info).description} {describe_grading(info)}"
+    return f"{method_of(info).describe(info)} {describe_grading(info)}"
 
 
 def _labels_by_sentence(

@@ -14,6 +14,7 @@ from reslens.tasks.report.pages.detector_facts import answer_detections
 from reslens.tasks.report.pages.packing import MAX_CHARACTERS, PieceJson, TokenPacker
 from reslens.tasks.report.pieces import count_tokens, join_pieces, of_examples, read_tokens
 from reslens.tasks.report.wording import excerpt
+from reslens.tasks.server.server import REFUSED
 
 StoredRow = dict[str, Any]  # with the columns of its table in `storage.tables`
 _MAX_NAME = 60  # characters of a group or a role
@@ -61,6 +62,7 @@ class ExampleJson(TypedDict):
     thinking: NotRequired[str]
     wrongBySpace: NotRequired[bool]
     cutOff: NotRequired[bool]  # by --max-new-tokens
+    refused: NotRequired[bool]  # by the server
     tokensLeftOut: NotRequired[int]  # by the page
     detector: NotRequired[tuple[float, bool | None]]  # the probability of error, and the flag
     choices: NotRequired[list[ChoiceJson]]
@@ -103,6 +105,8 @@ def pack_examples(
             example["wrongBySpace"] = True
         if row["finish_reason"] == "length":
             example["cutOff"] = True
+        if row["finish_reason"] == REFUSED:
+            example["refused"] = True
         if token_counts[example_id] > limits.tokens:
             example["tokensLeftOut"] = token_counts[example_id] - limits.tokens
         for detection in detections[example_id]:

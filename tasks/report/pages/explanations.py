@@ -33,6 +33,10 @@ _SETTING_MEANINGS = {
     "template": "The text that was put around each prompt; null is none.",
     "template_columns": "The data's own names for the columns that the template uses.",
     "graded_from": "The run whose answers were graded again.",
+    "server": "The address of the server that wrote the replies.",
+    "server_model": "The model on that server. The run's own model only read its replies.",
+    "judge_server": "The address of the judge's server.",
+    "judge_prompt": "What the judge was asked, with each answer as JSON in place of {submission}.",
     "lens": "A hash of the fitted lens.",
     "entailment_model": "Identifies the model that judged whether two samples mean the same, or "
     "whether a context entails a sentence.",

@@ -52,7 +52,7 @@ def run_page(
         info=run.info,
         summary=analysis.summary(),
         first_example=describe_first_example(run),
-        method=method_of(run.info).description,
+        method=method_of(run.info).describe(run.info),
         grading=describe_grading(run.info),
         diagnosis=diagnose(run),
         favourite_answer=describe_favourite_answer(run),

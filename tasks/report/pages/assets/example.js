@@ -143,6 +143,7 @@ function describeExample(example, words) {
   }
   nodes.push(describeGrade(example));
   if (example.cutOff) nodes.push(html("p", { class: "warning" }, "The reply was cut off by --max-new-tokens."));
+  if (example.refused) nodes.push(html("p", { class: "warning" }, "The server refused this prompt."));
   if (example.detector) nodes.push(html("p", {}, detectorText(example.detector)));
   if (example.choices) nodes.push(...describeChoices(example.choices, layersElement));
   if (example.samples) nodes.push(...describeSamples(example.samples));

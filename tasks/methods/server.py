@@ -1,0 +1,97 @@
+"""A model on a server writes each reply, and the run's own model reads it as a given answer."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from reslens.core.options import Options
+from reslens.storage.records import RunInfo
+from reslens.tasks.methods.answer import Answer
+from reslens.tasks.methods.method import (
+    SEVERAL_LINES_TOKENS,
+    THINKING_TOKENS,
+    Method,
+    request_for,
+)
+from reslens.tasks.methods.reader import Completion, Reader, Request, Trace
+from reslens.tasks.prompts.encoded import Encoded
+
+_NO_TOKENS = Trace(token_ids=(), reading=None, rows=(), tracked={}, finite=True)
+
+
+class Served(Method):
+    """The driver has put the server's replies into the examples: workflows/server_replies.py."""
+
+    name = "server"
+    description = (
+        "The layers are read at every token of a reply as if the reading model had written it, "
+        "and an answer's score is the mean over its tokens."
+    )
+    from_server = reads_given_text = reads_responses = True
+    default_match = "text"
+    uses = ("match", "single_token", "max_new_tokens")
+    refuses: ClassVar[tuple[str, ...]] = (
+        "response_column",
+        "label_column",
+        "spans_column",
+        "choices_column",
+    )
+
+    @classmethod
+    def wanted(cls, options: Options, has_responses: bool) -> bool:
+        return options.server_model is not None
+
+    @classmethod
+    def defaults(cls, options: Options, context_length: int | None) -> dict[str, Any]:
+        """No request may depend on the reading model, or another could not use its reply."""
+        length = THINKING_TOKENS if options.thinking else SEVERAL_LINES_TOKENS
+        return {
+            "match": options.match or cls.default_match,
+            "max_new_tokens": options.max_new_tokens or length,
+        }
+
+    @classmethod
+    def describe(cls, info: RunInfo) -> str:
+        writer, server = info.settings["server_model"], info.settings["server"]
+        who = f"{writer}, at {server}, wrote the replies, and {info.model} read them."
+        return f"{who} {cls.description}"
+
+    @property
+    def positions(self) -> int:
+        return self.decoding.max_tokens
+
+    def answer(self, reader: Reader, examples: Sequence[Encoded]) -> list[Answer]:
+        """A reply that was refused, or cut off while thinking, may have no text to read."""
+        readable = [encoded for encoded in examples if encoded.continuation_ids]
+        requests = [request_for(encoded, encoded.continuation_ids) for encoded in readable]
+        traces = iter(reader.follow(requests) if requests else ())
+        return [
+            Answer(
+                encoded,
+                next(traces) if encoded.continuation_ids else _NO_TOKENS,
+                encoded.given_text or "",
+                finish_reason=encoded.example.finish_reason,
+                thinking=encoded.thinking,
+            )
+            for encoded in examples
+        ]
+
+    def draw(self, reader: Reader, answers: Sequence[Answer]) -> Sequence[Sequence[Completion]]:
+        """The server drew them. Each is weighed by the reading model, after its own thought."""
+        requests = []
+        for answer in answers:
+            for sample in answer.encoded.given_samples:
+                if sample.token_ids:
+                    prompt_ids = sample.prompt_ids or answer.encoded.prompt_ids
+                    requests.append(Request(answer.example_id, prompt_ids, [sample.token_ids]))
+        log_probabilities = iter(reader.weigh(requests))
+
+        drawn = []
+        for answer in answers:
+            completions = []
+            for sample in answer.encoded.given_samples:
+                cross_entropy = -next(log_probabilities)[0] if sample.token_ids else 0.0
+                completions.append(
+                    Completion(sample.token_ids, sample.text, cross_entropy=cross_entropy)
+                )
+            drawn.append(completions)
+        return drawn

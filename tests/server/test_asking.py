@@ -1,0 +1,186 @@
+"""A server's faults, and what is kept of its replies."""
+
+import logging
+import socket
+import threading
+import time
+import traceback
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from reslens.core.errors import InputError, ReslensError
+from reslens.core.options import parse_options
+from reslens.core.progress import Progress
+from reslens.storage.database import Database
+from reslens.storage.transfer import merge_runs
+from reslens.tasks.server.asking import replies_to
+from reslens.tasks.server.server import ChatRequest, Server
+from tests.server.conftest import KEY, completion, failure
+from tests.stored import select
+
+
+def ask(url, questions, database=None, concurrency=2):
+    requests = [ChatRequest([{"role": "user", "content": text}], 9) for text in questions]
+    return replies_to(requests, Server(url, "writer", concurrency), database, Progress())
+
+
+def echo(body):
+    return completion(body["messages"][-1]["content"].upper())
+
+
+def prepared(path):
+    database = Database(path)
+    database.prepare()
+    return database
+
+
+def test_requests_in_flight_are_bounded_and_replies_keep_their_order(faulty):
+    in_flight, counts, together = [], [], threading.Barrier(3, timeout=30)
+
+    def respond(body):
+        in_flight.append(body)
+        together.wait()
+        time.sleep(0.02)  # for a fourth to arrive, if it could
+        counts.append(len(in_flight))
+        in_flight.remove(body)
+        return echo(body)
+
+    server = faulty(respond)
+    replies = ask(server.url, "abcdefghia", concurrency=3)
+    assert "".join(reply.text for reply in replies) == "ABCDEFGHIA"
+    assert (max(counts), len(server.bodies), set(server.keys)) == (3, 9, {KEY})
+
+
+def test_passing_faults_are_retried(faulty):
+    dropped_connection = (None, None, None)
+    faults = [dropped_connection, failure(429), failure(500), failure(503)]
+    server = faulty(lambda body: faults.pop(0) if faults else echo(body))
+    assert ask(server.url, "a") == [("A", "end")]
+    assert len(server.bodies) == 5
+
+
+def test_what_arrived_before_a_fault_is_not_asked_for_again(faulty, tmp_path):
+    database = prepared(tmp_path / "r.duckdb")
+    server = faulty(
+        lambda body: failure(502) if body["messages"][0]["content"] == "c" else echo(body)
+    )
+    with pytest.raises(ReslensError, match="keeps failing") as raised:
+        ask(server.url, "abcde", database, concurrency=1)
+    assert raised.value.exit_code == 1
+
+    server.respond, server.bodies = echo, []
+    assert [reply.text for reply in ask(server.url, "abcde", database)] == list("ABCDE")
+    assert sorted(server.questions) == list("cde")
+
+    merged = prepared(tmp_path / "merged.duckdb")
+    merge_runs(merged, database)
+    merge_runs(merged, database)
+    assert select(merged.path, "SELECT count(*) FROM stored_replies") == [(5,)]
+    server.respond = lambda body: failure(401)
+    assert ask(server.url.removesuffix("/v1"), "e", merged) == [("E", "end")]
+    assert ask(faulty(lambda body: completion("other")).url, "e", merged) == [("other", "end")]
+
+
+def test_a_reply_is_stored_before_the_next_is_asked_for(faulty, tmp_path):
+    database, stored = prepared(tmp_path / "r.duckdb"), []
+
+    def respond(body):
+        stored.extend(select(database.path, "SELECT count(*) FROM stored_replies")[0])
+        return echo(body)
+
+    ask(faulty(respond).url, "abc", database, concurrency=1)
+    assert stored == [0, 1, 2]
+
+
+def test_two_runs_at_once_pay_once(faulty, tmp_path):
+    database, server = prepared(tmp_path / "r.duckdb"), faulty(echo)
+    with ThreadPoolExecutor() as pool:
+        first, second = pool.map(lambda _: ask(server.url, "abcd", database), range(2))
+    assert first == second and len(server.bodies) == 4
+
+
+@pytest.mark.parametrize(
+    ("response", "message", "exit_code"),
+    [
+        (failure(401, f"Incorrect key: {KEY[:12]}***"), "refuses the key in OPENAI_API_KEY", 2),
+        (failure(403, f"{KEY} may not"), "denies access.*may not", 2),
+        (failure(404, "No such model"), "check the model's name.*No such model", 2),
+        (failure(400, "x" * 290 + KEY), "rejects the request for '[ab]'", 2),
+        ((200, f"<html>Bearer {KEY}", {}), "sent no chat completion", 1),
+        ((200, {"choices": []}, {}), "sent no chat completion", 1),
+        (completion("Par", "abort"), "broke off", 1),
+    ],
+)
+def test_a_lasting_fault_stops_at_once_and_shows_no_key(
+    faulty, caplog, response, message, exit_code
+):
+    caplog.set_level(logging.INFO)
+    server = faulty(lambda body: response)
+    with pytest.raises(ReslensError, match=message) as raised:
+        ask(server.url, "abcdefgh")
+    assert raised.value.exit_code == exit_code and len(server.bodies) <= 2
+    assert KEY[:8] not in "".join(traceback.format_exception(raised.value)) + caplog.text
+
+
+def test_a_key_that_is_no_header_is_not_quoted(faulty, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", f"{KEY}\nmore")
+    with pytest.raises(InputError, match=r"^OPENAI_API_KEY holds a character that no key has$"):
+        ask(faulty(echo).url, "a")
+
+
+def test_no_other_address_is_contacted(faulty, monkeypatch):
+    other = faulty(echo)
+    for name in ("OPENAI_BASE_URL", "HTTP_PROXY", "http_proxy", "ALL_PROXY", "all_proxy"):
+        monkeypatch.setenv(name, other.url.removesuffix("/v1"))
+    for name in ("NO_PROXY", "no_proxy"):
+        monkeypatch.delenv(name, raising=False)
+    server = faulty(
+        lambda body: failure(307, headers={"location": f"{other.url}/chat/completions"})
+    )
+    with pytest.raises(InputError, match=f"redirects to {other.url}"):
+        ask(server.url, "a")
+    assert (len(server.bodies), other.bodies) == (1, [])
+
+
+def test_an_address_where_nothing_listens_is_not_retried():
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        with pytest.raises(InputError, match="cannot reach"):
+            ask(f"http://127.0.0.1:{unused.getsockname()[1]}/v1", "a")
+
+
+def test_a_reasoning_model_gets_the_parameters_that_it_takes(faulty, caplog):
+    def respond(body):
+        for name, code in (("max_tokens", "parameter"), ("temperature", "value")):
+            if name in body:
+                return failure(400, param=name, code=f"unsupported_{code}")
+        return completion(str(body["max_completion_tokens"]))
+
+    assert ask(faulty(respond).url, "abc") == [("9", "end")] * 3
+    assert caplog.text.count("takes no temperature") == 1
+
+
+def test_half_of_a_surrogate_pair_is_no_fault(faulty, tmp_path):
+    server = faulty(lambda body: completion("Yes \ud83d", "length"))
+    assert ask(server.url, "a", prepared(tmp_path / "r.duckdb")) == [("Yes ?", "length")]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"server": f"http://me:{KEY}@localhost/v1"}, "takes no password"),
+        ({"server": f"http://localhost/v1?key={KEY}"}, "takes no password"),
+        ({"server": "localhost:8000"}, "is a URL such as"),
+        ({"server": "http://localhost:port"}, "is a URL such as"),
+        ({"server": "http://localhost"}, "--server goes with --server-model"),
+        ({"server_model": "m"}, "--server-model goes with --server"),
+        ({"server_concurrency": 3}, "goes with --server"),
+        ({"server_concurrency": 0}, "greater than or equal to 1"),
+        ({"judge_model": "m"}, "goes with --match judge"),
+    ],
+)
+def test_options_that_cannot_work_are_refused(options, message):
+    with pytest.raises(InputError, match=message) as raised:
+        parse_options(**options)
+    assert KEY not in str(raised.value)
