@@ -24,7 +24,8 @@ _FIRST_RELEASE_STEMS = (
     "token_cross_entropy",
     "token_layers",
 )
-_RUN_FIGURE_STEMS = (*_FIRST_RELEASE_STEMS, "sentence_roc")  # checked before a run begins
+# Checked before a run begins.
+_RUN_FIGURE_STEMS = (*_FIRST_RELEASE_STEMS, "sentence_roc", "probe_by_layer")
 RUN_FIGURES = [f"{stem}.{form}" for stem in _RUN_FIGURE_STEMS for form in ("png", "pdf")]
 LENS_MARK = "reslens_lens"  # the key of a lens file's metadata that holds its format
 

@@ -15,6 +15,7 @@ from reslens.tasks.report.comparison_csv import comparison_csv
 from reslens.tasks.report.figures.canvas import render
 from reslens.tasks.report.figures.comparison_figure import comparison
 from reslens.tasks.report.figures.layer_figures import cross_entropy_by_layer, final_distribution
+from reslens.tasks.report.figures.probe_figure import has_layer_probes, probe_by_layer
 from reslens.tasks.report.figures.signal_figures import diagnostics, roc_curve, sentence_roc
 from reslens.tasks.report.figures.token_figures import heat_map, token_bars
 from reslens.tasks.report.pages.comparison_page import comparison_page
@@ -42,6 +43,9 @@ def run_report(
         figures |= render("cross_entropy_by_layer", cross_entropy_by_layer, analysis)
     if analysis.sentences and analysis.sentences.roc:
         figures |= render("sentence_roc", sentence_roc, analysis.sentences, analysis.n_layers)
+    if has_layer_probes(analysis):
+        place = run.info.settings.get("probe_at", "last")
+        figures |= render("probe_by_layer", probe_by_layer, analysis, place)
     return {PAGE: run_page(run, analysis, figures, slicings), **figures}
 
 

@@ -13,8 +13,11 @@ from reslens.tasks.analysis.analyse import analyse
 from reslens.tasks.analysis.results import LAYER_PROBE
 from reslens.tasks.analysis.traces import Traces
 from reslens.tasks.analysis.units import Units
+from reslens.tasks.report.figures.probe_figure import probe_by_layer
+from reslens.tasks.report.pages.run_page import run_page
 from reslens.tasks.report.signal_metrics import answer_metrics, auc_by_layer
 from tests.analysis.edits import wrong_of
+from tests.report.runs import BLANK, with_info
 from tests.stored import a_run, store
 from tests.synthetic import synthetic_run
 
@@ -47,6 +50,19 @@ def test_the_probes_auc_is_high_at_the_layer_that_tells_and_at_no_other(run, ana
     others = np.delete(curve.auc, TELLING_LAYER)  # out of fold, each has a deviation of 0.055
     assert others.max() < 0.62 and others.mean() == pytest.approx(0.5, abs=0.06)
     assert LAYER_PROBE not in answer_metrics(analysis.metrics, N_LAYERS)
+
+
+def test_the_figure_holds_those_aucs_and_the_page_says_where_the_states_are_from(run, analysis):
+    curve, final, control, _ = probe_by_layer(analysis, "prompt").axes[0].lines
+    assert curve.get_ydata().tolist() == auc_by_layer(analysis.metrics, LAYER_PROBE).auc.tolist()
+    summary = analysis.summary()
+    assert (final.get_ydata()[0], control.get_ydata()[0]) == (
+        summary["auc"],
+        summary["control_auc"],
+    )
+    before = with_info(run, settings=run.info.settings | {"probe_at": "prompt"})
+    page = run_page(before, analysis, BLANK | {"probe_by_layer.png": b""}).decode()
+    assert page.count("last token, before any of the answer") == 2
 
 
 def test_of_many_layers_the_classifiers_read_the_usual_three(run):
