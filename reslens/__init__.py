@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from reslens.tasks.detector.detector import Detector
     from reslens.workflows.fit_lens import fit_lens
     from reslens.workflows.result import RunResult
+    from reslens.workflows.verification import Verifier
 
 __all__ = [
     "Detector",
@@ -21,6 +22,7 @@ __all__ = [
     "ReslensError",
     "RunResult",
     "States",
+    "Verifier",
     "calibrate",
     "evaluate",
     "fit_lens",
@@ -36,6 +38,7 @@ _HOMES = {
     "Lens": "reslens.lens",
     "RunResult": "reslens.workflows.result",
     "States": "reslens.tasks.analysis.hidden_states",
+    "Verifier": "reslens.workflows.verification",
     "calibrate": "reslens.api",
     "evaluate": "reslens.api",
     "fit_lens": "reslens.workflows.fit_lens",

@@ -13,6 +13,7 @@ import pyarrow as pa
 from reslens.core.errors import InputError
 from reslens.core.files import PAGE, refuse_run_report, write_files
 from reslens.core.options import (
+    DataOptions,
     Device,
     LensOption,
     ModelOptions,
@@ -29,6 +30,7 @@ from reslens.core.options import (
 from reslens.storage.records import Rows, StoredRun
 from reslens.tasks.analysis.hidden_states import with_states_column
 from reslens.tasks.analysis.plugin_signals import with_plugin_columns
+from reslens.tasks.data.columns import has_answer_column
 from reslens.tasks.data.example import Example
 from reslens.tasks.data.values import CellError, tidy
 from reslens.tasks.detector.detector import (
@@ -40,8 +42,10 @@ from reslens.tasks.detector.detector import (
 from reslens.tasks.models.model_files import locate_model
 from reslens.tasks.prompts.chat import split_thought
 from reslens.tasks.report.aggregation import detected_by
+from reslens.workflows.detector_options import with_options_of
 from reslens.workflows.given_data import example_of, given_data, one_prompt
-from reslens.workflows.job import Job
+from reslens.workflows.job import Data, Job
+from reslens.workflows.loaded_data import load_data
 from reslens.workflows.local import InProcess
 from reslens.workflows.preparation import detector_for
 
@@ -53,9 +57,9 @@ Prompt = str | Sequence[Mapping[str, Any]]  # a text, or a conversation of {role
 _BATCH_TOKENS = 16_384
 _LOADING = names_of(ModelOptions, LensOption, Device)
 _TRACING = names_of(Prompting, Shots)
-_SCORING = [
-    name for name in names_of(Prompting, Shots, Scoring, OwnSignals) if name != "unlabelled"
-]
+_COLUMNS = [name for name in names_of(DataOptions) if name.endswith("_column")]
+_COLUMNS += ["label_means", "answer_separator", "limit"]
+_SCORING = names_of(Prompting, Shots, Scoring, OwnSignals, *_COLUMNS)
 _PROBING = ("probe", "probe_layers", "probe_at")
 _GENERATING = names_of(Sampling, Prompting)
 
@@ -177,7 +181,7 @@ class Lens:
     @taking(_SCORING)
     def score(
         self,
-        prompts: Prompt | Iterable[Prompt],
+        prompts: Prompt | Iterable[Prompt] | Any,
         responses: Iterable[str] | None = None,
         *,
         answers: Iterable[str | Sequence[str]] | None = None,
@@ -190,17 +194,32 @@ class Lens:
         It reads the given `responses`, picks among `choices`, or lets the model answer, as
         `reslens run` would. `answers` fills in `correct`. With `probe=True` the column `states`
         has each answer's hidden states, which `reslens.states(table)` gives as one array.
+
+        `prompts` may also be rows: dicts, a data frame or a table, with the column options of
+        `run`. A detector then brings its settings, such as its template.
         """
-        examples = _examples(prompts, responses, answers, choices)
         chosen, loaded_detector = parse_options(_SCORING, **options), as_detector(detector)
         wants_states = bool(chosen.changed(*_PROBING))
-        chosen = replace(
-            _probing_for(loaded_detector, chosen),
-            unlabelled=answers is None,
-            choices_column=None if choices is None else "choices",
-            shard_tokens=_BATCH_TOKENS,
-        )
-        job = self._executor.job("score", given_data(list(map(_tidied, examples))), chosen)
+        if not hasattr(prompts, "columns"):
+            prompts = _listed(prompts)
+        if _are_rows(prompts):
+            if not (responses is None and answers is None and choices is None):
+                raise InputError("rows hold their own columns; name them, as in response_column=")
+            if loaded_detector:
+                chosen = with_options_of(loaded_detector, chosen)
+            data, chosen = _data_of_rows(prompts, chosen)
+        else:
+            if unused := chosen.changed(*_COLUMNS):
+                raise InputError(f"{min(unused)} goes with rows: dicts, a frame or a table")
+            data = given_data(list(map(_tidied, _examples(prompts, responses, answers, choices))))
+            chosen = replace(
+                _probing_for(loaded_detector, chosen),
+                unlabelled=answers is None,
+                choices_column=None if choices is None else "choices",
+            )
+        if loaded_detector and loaded_detector.of_sentences:
+            data = replace(data, by_sentence=True)
+        job = self._executor.job("score", data, replace(chosen, shard_tokens=_BATCH_TOKENS))
         loaded_detector = detector_for(job, loaded_detector, partial(warnings.warn, stacklevel=3))
         rows = self._collect(job)
         table, scores = rows.predictions, score_table(job.info, rows, loaded_detector)
@@ -237,6 +256,24 @@ class Lens:
             causes = "; ".join(f"{row['example_id']}: {row['reason']}" for row in skipped[:5])
             warnings.warn(f"{len(skipped)} of the prompts were skipped. {causes}", stacklevel=3)
         return rows
+
+
+def _are_rows(prompts: Any) -> bool:
+    """Unlike the turns of one conversation, rows have no role."""
+    if hasattr(prompts, "columns"):
+        return True
+    return any(isinstance(row, Mapping) and "role" not in row for row in prompts)
+
+
+def _data_of_rows(rows: Any, chosen: Options) -> tuple[Data, Options]:
+    """Rows with nothing to grade by are unlabelled, as prompts without `answers` are."""
+    if not chosen.changed(
+        "unlabelled", "answer_column", "label_column", "spans_column", "text_column"
+    ):
+        unlabelled = replace(chosen, unlabelled=True)
+        others = load_data("score", rows, unlabelled, warn=lambda _: None).extra_columns
+        chosen = chosen if has_answer_column(others) else unlabelled
+    return load_data("score", rows, chosen, warnings.warn), chosen
 
 
 def _probing_for(detector: Detector | None, chosen: Options) -> Options:

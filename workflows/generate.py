@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from reslens.core.errors import InputError
-from reslens.core.options import Options
+from reslens.core.options import DefaultModel, Options
 from reslens.core.terminal import note
 from reslens.storage import writes
 from reslens.storage.database import Database, run_lock
@@ -13,6 +13,7 @@ from reslens.storage.records import ShardRows, StoredRun
 from reslens.tasks.detector.detector import as_detector
 from reslens.tasks.models.model_files import locate_model
 from reslens.tasks.report.aggregation import aggregate
+from reslens.workflows.detector_options import with_options_of
 from reslens.workflows.given_data import one_prompt
 from reslens.workflows.local import InProcess, Watcher
 from reslens.workflows.preparation import detector_for
@@ -32,8 +33,10 @@ def generate_and_store(
 ) -> tuple[RunResult, StoredRun]:
     if not prompt.strip():
         raise InputError("the prompt is empty")
-    files = locate_model(model, options.revision, options.trust_remote_code)
     detector, database = as_detector(detector_file), Database(db)
+    if detector and isinstance(model, DefaultModel):
+        model, options = detector.model, with_options_of(detector, options, "generate")
+    files = locate_model(model, options.revision, options.trust_remote_code)
     database.prepare()
     note(f"loading {model}")
     executor = InProcess.load(files, options)

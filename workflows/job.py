@@ -80,6 +80,10 @@ class Data:
         """Whether its examples bring their grades."""
         return "label" in self.columns or "spans" in self.columns
 
+    @property
+    def has_contexts(self) -> bool:
+        return "context" in self.columns
+
     def holds(self, column: str) -> bool:
         """Whether any example has a value there."""
         return bool(self.table[column].null_count < len(self.table))

@@ -41,8 +41,7 @@ def make_job(kind: str, model: Model, data: Data, given: Options, dataset: Any =
     `dataset` is where `data` came from, and so where shots come from unless an option says.
     """
     method_class, options = settle(kind, given, model, data)
-    has_contexts = data.holds("context")
-    method = method_class(_replica_settings(options, data), data.has_labels, has_contexts)
+    method = method_class(_replica_settings(options, data), data.has_labels, data.has_contexts)
     template = _template(options, data)
     shots = _shots(options, dataset) if options.shots else []
     limits = (model.facts.context_length, model.facts.vocabulary)
@@ -53,7 +52,9 @@ def make_job(kind: str, model: Model, data: Data, given: Options, dataset: Any =
     encoder.check(data.table)
     method = encoder.informing(method)
     by_sentence = _has_long_answers(method, data)
-    passes = prepare_passes(Setup(options, method, encoder, model.facts, has_contexts, by_sentence))
+    passes = prepare_passes(
+        Setup(options, method, encoder, model.facts, data.has_contexts, by_sentence)
+    )
     encoder = encoder.leaving_room_for([further.cost for further in passes])
     if given.max_new_tokens and method.new_tokens:
         _check_room(encoder, model, data)
@@ -88,7 +89,7 @@ def detector_for(
     """The detector as this job uses it. One for another model is refused."""
     if detector is None:
         return None
-    if detector.needs_context and not job.data.holds("context"):
+    if detector.needs_context and not job.data.has_contexts:
         raise InputError("the detector checks answers against a context; give --context-column")
     files = job.model.files
     if files.has_revision(detector.model_revision):  # earlier releases hashed more of a folder
@@ -115,7 +116,7 @@ def _has_long_answers(method: Method, data: Data) -> bool:
     """Whether the run's answers are to be split into sentences."""
     if method.free_text or not (method.writes or method.reads_responses):
         return False
-    if method.from_server or data.by_sentence or data.holds("context") or data.holds("spans"):
+    if method.from_server or data.by_sentence or data.has_contexts or data.holds("spans"):
         return True
     if method.writes:
         return not method.decoding.one_line

@@ -7,18 +7,17 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from reslens.core.errors import InputError, ReslensError, first_line
-from reslens.core.options import Options
+from reslens.core.options import DefaultModel, Options
 from reslens.core.progress import Progress
 from reslens.storage.database import Database
 from reslens.storage.reads import read_entry
-from reslens.tasks.data.load import load_examples
-from reslens.tasks.data.source import DataSource
 from reslens.tasks.detector.detector import DetectorLike, as_detector
-from reslens.tasks.methods.registry import choose_method
 from reslens.tasks.models.facts import model_facts, sharding_tokenizer
 from reslens.tasks.models.model_files import locate_model
 from reslens.workflows.cluster.executor import OnRay
+from reslens.workflows.detector_options import with_options_of
 from reslens.workflows.job import Data, Job, Model
+from reslens.workflows.loaded_data import load_data
 from reslens.workflows.plan import plan
 from reslens.workflows.preparation import detector_for, lens_for, make_job
 from reslens.workflows.reports import claim_report, compare_runs
@@ -40,13 +39,14 @@ class Sweep:
 
 def check_jobs(sweep: Sweep) -> list[Job]:
     """A job for each pair, as far as it can be known without the hardware."""
+    sweep = _as_its_detector_is_used(sweep)
     if not sweep.models or not sweep.datasets:
         raise InputError("give at least one model and one data set")
     options = sweep.options
     located = [
         locate_model(model, options.revision, options.trust_remote_code) for model in sweep.models
     ]
-    all_data = [_load_data(sweep, dataset) for dataset in sweep.datasets]
+    all_data = [load_data(sweep.kind, dataset, options, _log.warning) for dataset in sweep.datasets]
     chat = bool(options.server_model) or any(is_chat(options, data) for data in all_data)
     detector_file = None
     if isinstance(sweep.detector, str | os.PathLike):
@@ -62,27 +62,14 @@ def check_jobs(sweep: Sweep) -> list[Job]:
     return jobs
 
 
-def _load_data(sweep: Sweep, dataset: Any) -> Data:
-    options = sweep.options
-    free_text = choose_method(sweep.kind, options).free_text
-    loaded = load_examples(DataSource.within(options, dataset=dataset, needs_answers=not free_text))
-    for warning in loaded.warnings:
-        _log.warning("%s", warning)
-    if (
-        loaded.number_hint
-        and options.match not in ("number", "math", "judge")
-        and not options.grader
-    ):
-        _log.warning("%s", loaded.number_hint)
-    return Data(
-        loaded.name,
-        loaded.table,
-        loaded.digest,
-        loaded.columns,
-        loaded.extra_columns,
-        loaded.single_token,
-        source_columns=loaded.source_columns,
-    )
+def _as_its_detector_is_used(sweep: Sweep) -> Sweep:
+    """Where no model is given, a detector brings its own, and its settings."""
+    has_no_model = any(isinstance(model, DefaultModel) for model in sweep.models)
+    detector = as_detector(sweep.detector) if has_no_model else None
+    if detector is None:
+        return sweep
+    options = with_options_of(detector, sweep.options, sweep.kind)
+    return replace(sweep, models=[detector.model], options=options)
 
 
 def run_sweep(

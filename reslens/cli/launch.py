@@ -20,6 +20,8 @@ from reslens.core.options import (
 from reslens.core.progress import showing_progress
 from reslens.core.terminal import note
 
+_DEFAULT_MODEL = f"the detector's, or {DEFAULT_MODEL}"
+
 
 @with_options(*RUN_OPTIONS)
 def run(
@@ -28,7 +30,7 @@ def run(
         list[str] | None,
         Option(
             metavar="ID[@REVISION]|FOLDER",
-            help=f"Repeat it for a sweep over models or checkpoints. Default: {DEFAULT_MODEL}.",
+            help=f"Repeat it for a sweep over models or checkpoints. Default: {_DEFAULT_MODEL}.",
         ),
     ] = None,
     dataset: Annotated[
@@ -53,7 +55,9 @@ def run(
 def generate(
     options: Options,
     prompt: Annotated[str | None, Argument(help="Or give --dataset.", show_default=False)] = None,
-    model: Annotated[str, Option(metavar="ID|FOLDER")] = DEFAULT_MODEL,
+    model: Annotated[
+        str | None, Option(metavar="ID|FOLDER", help=f"Default: {_DEFAULT_MODEL}.")
+    ] = None,
     dataset: Annotated[
         str | None, Option(metavar="NAME|FILE", help="Generate for many prompts, on Ray.")
     ] = None,
@@ -65,6 +69,7 @@ def generate(
     """Continue a prompt, with each token's uncertainty."""
     if (prompt is None) == (dataset is None):
         raise InputError("give either a prompt or --dataset")
+    model = DEFAULT_MODEL if model is None else model
     if dataset is not None:
         _sweep("generate", [model], [dataset], options, db, detector, dry_run, json)
         return

@@ -11,7 +11,7 @@ import typer
 from typer.core import TyperCommand
 
 import reslens
-from reslens.cli import device, grade, judge, launch, lenses, sql, stored
+from reslens.cli import device, grade, judge, launch, lenses, sql, stored, verifying
 from reslens.core.errors import InputError, ReslensError, refuse_windows
 from reslens.core.terminal import StandardErrorHandler, note
 
@@ -25,6 +25,8 @@ _COMMANDS = (
     stored.report,
     grade.grade,
     stored.calibrate,
+    verifying.verify,
+    verifying.serve,
     judge.evaluate,
     judge.table,
     stored.export,

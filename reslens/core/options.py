@@ -12,7 +12,12 @@ from urllib.parse import urlsplit
 from reslens.core.errors import InputError
 from reslens.core.plugins import Plugin, load_plugin
 
-DEFAULT_MODEL = "openai-community/gpt2-xl"
+
+class DefaultModel(str):
+    """The name of the model that is used if none is given. A detector's takes its place."""
+
+
+DEFAULT_MODEL = DefaultModel("openai-community/gpt2-xl")
 DTYPES = {"float32": 4, "bfloat16": 2, "float16": 2}  # and their bytes
 _DTYPE_ALIASES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16", "half": "float16"}
 
@@ -360,6 +365,7 @@ GENERATE_OPTIONS = names_of(Sampling, ModelOptions, LensOption, Prompting, Promp
 FIT_OPTIONS = names_of(
     Fitting, "text_column", "dataset_config", "split", "sheet", "encoding", ModelOptions, Resources
 )
+VERIFIER_OPTIONS = names_of("dtype", "trust_remote_code", LensOption, Device)
 # An option that means nothing without another.
 _NEEDS = {
     "shots_from": "shots",

@@ -81,6 +81,11 @@ def chosen_columns(source: DataSource) -> dict[str, str]:
     return {role: name for role, name in options.items() if name is not None}
 
 
+def has_answer_column(names: Sequence[str]) -> bool:
+    """Whether one of these is a usual name for expected answers."""
+    return not {fold(name) for name in names}.isdisjoint([*_ANSWERS, *_EXPECTED, *_KEYS])
+
+
 def wants_answers(source: DataSource) -> bool:
     return source.needs_answers and not source.unlabelled
 

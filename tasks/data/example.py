@@ -31,6 +31,10 @@ class Example:
     finish_reason: str | None = None
     samples: Sequence[str] = ()
 
+    def offset_of(self, answer: str) -> int:
+        """Where an answer starts in the response, which may begin with a thought."""
+        return max(0, (self.response or "").rfind(answer))
+
 
 def examples_of(table: pa.Table | pa.RecordBatch) -> list[Example]:
     return [Example(**row) for row in table.select(EXAMPLES.names).to_pylist()]

@@ -55,6 +55,14 @@ def open_table(source: DataSource, prose: bool = False) -> SourceTable:
     raise refusal(name, f"no such file{_hint(name, path)}")
 
 
+def read_text(path: Path, encoding: str | None = None) -> str:
+    """A whole file as one text."""
+    try:
+        return _decode(str(path), _read_bytes(str(path), path), encoding)
+    except OSError as error:
+        raise refusal(str(path), f"cannot be read: {error.strerror}") from error
+
+
 def _is_hub_id(name: str) -> bool:
     if name.startswith(_HUB_PREFIX):
         return bool(_HUB_ID.fullmatch(name.removeprefix(_HUB_PREFIX)))

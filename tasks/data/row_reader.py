@@ -164,8 +164,8 @@ class RowReader:
         return example
 
     def _with_context(self, example: Example, row: Sequence[Any], has_group: bool) -> Example:
-        context = context_text(self._logged(row, self._roles["context"]))
-        if has_group or context is None:
+        context = context_text(self._logged(row, self._roles["context"])) or ""
+        if has_group or not context:
             return replace(example, context=context)
         return replace(example, context=context, group_id=group_of(context))
 

@@ -62,6 +62,6 @@ class Answer:
         example = self.encoded.example
         if example.spans is None:
             return None
-        shift = max(0, (example.response or "").rfind(self.text))
+        shift = example.offset_of(self.text)
         shifted = [(start - shift, end - shift) for start, end in example.spans]
         return [(max(0, start), min(end, len(self.text))) for start, end in shifted if end > 0]

@@ -62,6 +62,11 @@ class Template:
         fields = [match["field"] for match in _FIELD.finditer(self.text)]
         return [field for field in fields if field and self._is_placeholder(field)]
 
+    def unknown_columns(self) -> list[str]:
+        """Those that its placeholders name, and that it was not told of."""
+        paths = [parse_path(field) for field in self.placeholders() if not self.path(field)]
+        return list(dict.fromkeys(path.column for path in paths if path))
+
     def places_context(self) -> bool:
         return any(self.roles.get(field) == "context" for field in self.placeholders())
 

@@ -5,6 +5,9 @@ import secrets
 import socket
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -12,6 +15,9 @@ import psutil
 import pytest
 import yaml
 
+import reslens
+from tests.context_detector import fitted, marked_rows, request_of
+from tests.service.client import KEY, ask, port_of
 from tests.workflows.harness import (
     RESLENS,
     Command,
@@ -160,3 +166,35 @@ def test_a_request_that_no_node_meets_fails_at_the_deadline(cluster, bench, tmp_
     run.finish(1)
     assert "of 3 replicas, each with 1 GPU" in run.err
     assert query(tmp_path / "results.duckdb", "SELECT status FROM runs") == [("failed",)]
+
+
+def test_served_replicas_follow_the_load_and_one_that_is_killed_loses_no_request(
+    cluster, bench, tmp_path
+):
+    detector = reslens.Detector.load(fitted().detector)
+    on_the_bench = replace(detector, model="bench/pausing", model_revision="")  # the same weights
+    on_the_bench.save(tmp_path / "detector.json")
+    words = ["serve", "--detector", tmp_path / "detector.json", "--trust-remote-code", "--port", 0]
+    words += ["--address", cluster.address, "--workers", "1:2"]
+    server = bench.launch([*RESLENS, *words], cluster.env | {"RESLENS_API_KEY": KEY})
+    port, rows = port_of(server), marked_rows(6, seed=3)
+    bodies = [request_of(row) | {"columns": {"topic": row["topic"]}} for row in rows]
+    expected = reslens.Verifier(detector).verify_many(body | body["columns"] for body in bodies)
+    for body in bodies:  # the model pauses only after its first passes
+        assert ask(port, body).status == 200
+
+    (bench.signals / "pause").touch()
+    with ThreadPoolExecutor(len(bodies)) as clients:
+        try:
+            replies = clients.map(partial(ask, port), bodies)
+            (paused,) = until(lambda: list(bench.signals.glob("paused-*")), "a busy replica")
+            until(lambda: len(list(bench.signals.glob("loaded-*"))) == 2, "a second replica")
+            psutil.Process(int(paused.name.removeprefix("paused-"))).kill()
+        finally:
+            bench.release()
+        probabilities = [reply.body["error_probability"] for reply in replies]
+    assert probabilities == pytest.approx([one.error_probability for one in expected], abs=1e-4)
+    server.process.terminate()
+    server.finish()
+    logs = [path for path in cluster.home.rglob("*") if path.is_file()]
+    assert not [path for path in logs if rows[0]["response"].encode() in path.read_bytes()]

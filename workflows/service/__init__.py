@@ -1,0 +1,1 @@
+"""`reslens serve`: a verifier behind HTTP. It needs the extra `serve`."""
