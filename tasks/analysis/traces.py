@@ -3,8 +3,10 @@
 A unit is a stretch of tokens that gets one score: an answer, a sentence or a single token.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -58,9 +60,12 @@ class Traces:
 
     @staticmethod
     def of_run(info: RunInfo, rows: Rows) -> "Traces":
-        """Like `of`, with the settings that some signals depend on."""
-        counts_samples = bool(info.settings.get("thinking") or info.settings.get("server_model"))
-        return replace(Traces.of(rows, info.n_layers), counts_samples=counts_samples)
+        return Traces.of(rows, info.n_layers).under(info.settings)
+
+    def under(self, settings: Mapping[str, Any]) -> "Traces":
+        """With the run's settings that some signals depend on."""
+        counts_samples = bool(settings.get("thinking") or settings.get("server_model"))
+        return replace(self, counts_samples=counts_samples)
 
     def split_at(self, starts: Ints) -> "Traces":
         """Smaller units, which begin at these tokens. Each answer's first must be among them.

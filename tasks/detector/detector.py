@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -186,8 +186,7 @@ class Detector:
 
     def detect(self, rows: Rows) -> Detections:
         """Of each answer that has tokens, and of its sentences. None depends on another answer."""
-        answers = Traces.of(rows, self.n_layers)
-        answers = replace(answers, thinking=bool(self.settings.get("thinking")))
+        answers = Traces.of(rows, self.n_layers).under(self.settings)
         no_position = pa.nulls(len(answers))
         by_sentence = self._pools_sentences or len(rows.sentences)
         if not (self.of_sentences and by_sentence and len(answers)):
