@@ -158,6 +158,7 @@ def _describe(device: torch.device) -> dict[str, str]:
     for package in ("reslens", "torch", "transformers", "triton"):
         with suppress(PackageNotFoundError):
             machine[package] = version(package)
+    machine["torch"] = str(torch.__version__)  # with its build, which the package's version omits
     if device.type == "cuda":
         card = torch.cuda.get_device_properties(device)
         free, total = torch.cuda.mem_get_info(device)
