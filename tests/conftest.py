@@ -1,5 +1,6 @@
 import os
 import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -13,8 +14,8 @@ _scratch = tempfile.TemporaryDirectory(prefix="reslens-tests-")
 os.environ["RESLENS_CACHE"] = f"{_scratch.name}/cache"
 os.environ["HF_MODULES_CACHE"] = f"{_scratch.name}/modules"
 # Test processes share the cores, so a thread that spins while it waits takes another's time.
-os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
-os.environ["OPENBLAS_THREAD_TIMEOUT"] = "4"
+os.environ["OMP_NUM_THREADS"] = "1"
+os.environ["OMP_WAIT_POLICY"] = "PASSIVE"  # for replicas, which set their own number
 for _name in ("RESLENS_DB", "RAY_ADDRESS", "NO_COLOR", "FORCE_COLOR", "PYTHONDONTWRITEBYTECODE"):
     os.environ.pop(_name, None)
 
@@ -23,6 +24,7 @@ for _name in ("RESLENS_DB", "RAY_ADDRESS", "NO_COLOR", "FORCE_COLOR", "PYTHONDON
 _SLOW_FIXTURES = {"shared_bench", "on_ray", "browser", "hub_model"}
 # These go first, so that neither process is left with one at the end.
 _SLOWEST_FILES = {"test_faults.py", "test_cluster.py", "test_main_job.py", "test_tour.py"}
+_shared_ray = ExitStack()
 
 
 def pytest_addoption(parser):
@@ -30,7 +32,10 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
-    items.sort(key=lambda item: item.path.name not in _SLOWEST_FILES)
+    """A group stays in one process: the tests on the shared Ray, and the rest of each file."""
+    items.sort(key=lambda item: (not _is_on_ray(item), item.path.name not in _SLOWEST_FILES))
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group("on_ray" if _is_on_ray(item) else item.path.stem))
     if config.getoption("--quick"):
         config.hook.pytest_deselected(items=[item for item in items if not _is_quick(item)])
         items[:] = filter(_is_quick, items)
@@ -40,8 +45,31 @@ def _is_quick(item):
     return not item.get_closest_marker("slow") and _SLOW_FIXTURES.isdisjoint(item.fixturenames)
 
 
+def _is_on_ray(item):
+    return "on_ray" in item.fixturenames
+
+
+def pytest_runtest_teardown(nextitem):
+    """Any other test would join the shared Ray, if it were still there."""
+    if nextitem is None or not _is_on_ray(nextitem):
+        _shared_ray.close()
+
+
 def pytest_unconfigure():
+    _shared_ray.close()
     _scratch.cleanup()
+
+
+@pytest.fixture(scope="module")
+def on_ray():
+    """One Ray of three CPUs for all tests that ask. A run or command in this process joins it."""
+    import ray
+
+    from reslens.workflows.cluster.hardware import Node
+    from reslens.workflows.cluster.local_ray import local_ray
+
+    if not ray.is_initialized():
+        _shared_ray.enter_context(local_ray(Node(cpus=3), verbose=False, logging_level="ERROR"))
 
 
 @pytest.fixture(scope="session")

@@ -65,8 +65,7 @@ def test_the_commands_on_stored_runs_work_and_leave_their_source_as_it_was(datab
     assert database.read_bytes() == before
 
 
-@pytest.mark.slow
-def test_the_unfinished_run_resumes_under_the_old_lens_and_detector():
+def test_the_unfinished_run_resumes_under_the_old_lens_and_detector(on_ray):
     resumed = f"run_id = '{IDS['unfinished']}'"
     assert 0 < len(usage.rows("predictions", where=resumed)) < len(OLD["resumed"]["predictions"])
     result, old = usage.result(uses.RUNS["unfinished"]), OLD["results"]["unfinished"]

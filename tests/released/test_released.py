@@ -73,8 +73,7 @@ def test_the_commands_on_stored_runs_work_and_leave_their_source_as_it_was(datab
     assert [value for (value,) in exported.fetchall()] == pytest.approx(stored)
 
 
-@pytest.mark.slow
-def test_the_unfinished_run_resumes_and_the_old_detector_gives_the_same_probabilities():
+def test_the_unfinished_run_resumes_and_the_old_detector_gives_the_same_probabilities(on_ray):
     own = f"run_id = '{IDS['unfinished']}'"
     assert 0 < len(usage.rows("predictions", where=own)) < len(OLD["resumed"]["predictions"])
     found, old = usage.result(usage.RUNS["unfinished"]), OLD["results"]["unfinished"]

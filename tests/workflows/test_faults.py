@@ -115,6 +115,7 @@ def test_a_full_disk_stops_the_run_and_it_resumes_once_there_is_room(bench, unbr
         mount -t tmpfs -o size=32m none {disk} || exit
         touch {bench.signals}/pause
         {run} &
+        until ls {bench.signals} | grep -q paused; do kill -0 $! || exit; sleep 0.2; done
         until {count} 2>/dev/null | grep -q prompt; do kill -0 $! || exit; sleep 0.2; done
         head -c 32m /dev/zero > {disk}/filler 2>/dev/null
         rm {bench.signals}/pause

@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import shlex
 import subprocess
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from sklearn.metrics import roc_auc_score
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import reslens
+from tests.released.usage import printed
 from tests.stored import select
 from tests.tiny import save_tiny, tiny_model, tiny_tokenizer
 from tests.twin import greedy, layer_logits
@@ -25,18 +27,28 @@ MEASURES = ["cross_entropy", "expected_cross_entropy", "entropy", "kl_to_final"]
 
 
 def command(*words):
+    """In this process, which spares the imports."""
+    return json.loads(printed(shlex.join([*map(str, words), "--json"])))
+
+
+def command_apart(*words):
     done = subprocess.run([*RESLENS, *map(str, words), "--json"], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
 
 
-def tied_ranks(prompt, layer):
+@pytest.fixture(scope="module")
+def tied_ranks(hub_model):
     """The emitted token's rank in float64, and those of any token within 2e-5 of it."""
-    tokenizer = AutoTokenizer.from_pretrained(GPT2)
+    tokenizer = AutoTokenizer.from_pretrained(hub_model(GPT2))
     model = AutoModelForCausalLM.from_pretrained(GPT2).double()
-    logits = layer_logits(model, [tokenizer.bos_token_id, *tokenizer.encode(prompt)])[0][:, -1]
-    above = logits[layer] - logits[layer, logits[-1].argmax()]
-    return range(int((above > 2e-5).sum()) + 1, int((above > -2e-5).sum()) + 1)
+
+    def ranks(prompt, layer):
+        logits = layer_logits(model, [tokenizer.bos_token_id, *tokenizer.encode(prompt)])[0][:, -1]
+        above = logits[layer] - logits[layer, logits[-1].argmax()]
+        return range(int((above > 2e-5).sum()) + 1, int((above > -2e-5).sum()) + 1)
+
+    return ranks
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +56,7 @@ def poster(hub_model, tmp_path_factory):
     if not os.environ.get("RESLENS_EPIE_DIR"):
         pytest.skip("RESLENS_EPIE_DIR does not name a copy of EPIE")
     db = tmp_path_factory.mktemp("poster") / "results.duckdb"
-    return command("run", "--model", hub_model(GPT2), "--dtype", "float32", "--db", db)
+    return command_apart("run", "--model", hub_model(GPT2), "--dtype", "float32", "--db", db)
 
 
 def test_the_poster_run_has_the_known_result_and_its_figures(poster):
@@ -63,7 +75,7 @@ def test_the_poster_run_has_the_known_result_and_its_figures(poster):
         assert {f"{figure}.png", f"{figure}.pdf"} <= set(drawn)
 
 
-def test_every_row_of_the_poster_run_equals_the_reference(poster, shared_data):
+def test_every_row_of_the_poster_run_equals_the_reference(poster, shared_data, tied_ranks):
     with (shared_data / "reference" / "gpt2-epie.csv").open(newline="") as file:
         reference = list(csv.DictReader(file))
     found = select(
@@ -80,7 +92,7 @@ def test_every_row_of_the_poster_run_equals_the_reference(poster, shared_data):
             assert row[5] in tied_ranks(known["prompt"], int(known["layer"])), known
 
 
-def test_only_a_tie_in_float64_excuses_another_rank(poster):
+def test_only_a_tie_in_float64_excuses_another_rank(poster, tied_ranks):
     ((prompt,),) = select(poster["db"], "SELECT prompt FROM predictions WHERE example_id = 244")
     assert tied_ranks(prompt, 2) == range(16, 18)  # 3e-6 apart
     assert tied_ranks("just in", 1) == range(124, 125)
@@ -139,8 +151,7 @@ def test_a_sweep_from_python_goes_on_after_a_failure_and_leaves_nothing_behind(t
     assert found == list(zip(prompts, rows["topic"], said, strict=True))
 
 
-@pytest.mark.slow
-def test_many_prompts_generate_on_ray_what_each_does_alone(tmp_path):
+def test_many_prompts_generate_on_ray_what_each_does_alone(on_ray, tmp_path):
     model, db = save_tiny(tmp_path / "tiny"), tmp_path / "results.duckdb"
     (tmp_path / "prompts.txt").write_text("the cat sat\na dog\nthe river\n")
     words = ["generate", "--model", model, "--dataset", tmp_path / "prompts.txt", "--db", db]

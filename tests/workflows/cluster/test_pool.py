@@ -12,20 +12,12 @@ from hypothesis import strategies as st
 
 from reslens import InputError, ReslensError
 from reslens.storage.records import Rows
-from reslens.workflows.cluster.hardware import Node
-from reslens.workflows.cluster.local_ray import local_ray
 from reslens.workflows.cluster.placement import Placement
 from reslens.workflows.cluster.pool import Pool
 from reslens.workflows.cluster.shard_queue import ShardQueue
 from tests.workflows.stand_in import StandIn, scored, shards_of
 
 FOREVER = 10_000
-
-
-@pytest.fixture(scope="module")
-def on_ray():
-    with local_ray(Node(cpus=3), verbose=False, logging_level="ERROR"):
-        yield
 
 
 def pool_of(*kinds, least=1, most=None, wait=60):
