@@ -78,6 +78,25 @@ def test_a_run_is_graded_and_scored_by_plugins_and_nothing_stored_runs_them(mode
     assert not (tmp_path / "loaded").exists()
 
 
+def test_plugins_work_on_ray_although_no_worker_can_read_their_file(on_ray, model, tmp_path):
+    """Each file deletes itself as the driver loads it."""
+    for name in ("signal.py", "grader.py"):
+        (tmp_path / f"my_{name}").write_text(f"{PLUGINS}\nPath(__file__).unlink()")
+    result = reslens.run(
+        model,
+        ROWS,
+        tmp_path / "r.duckdb",
+        response_column="response",
+        signal=f"{tmp_path}/my_signal.py:late_drop",
+        grader=f"{tmp_path}/my_grader.py:odd",
+        device="cpu",
+    )
+    assert not list(tmp_path.glob("*.py"))
+    assert (result.summary["n_correct"], result.summary["n_wrong"]) == (6, 5)
+    assert select(result.db, "SELECT count(*) FROM scores WHERE signal = 'late_drop'") == [(12,)]
+    assert "late_drop" in result.report.read_text("utf-8")
+
+
 def test_no_plugin_travels_to_a_worker(model, file):
     job = job_here(model, ROWS, samples=2, grader=f"{file}:odd", signal=f"{file}:late_drop")
     sent = pickle.dumps((ScoringTask(job.method, job.passes), job.encoder))
