@@ -8,6 +8,7 @@ import socket
 import ssl
 import threading
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -20,6 +21,7 @@ from reslens.tasks.data.turns import read_answer
 from reslens.tasks.server.server import REFUSED, TOO_LONG, ChatRequest, Server
 
 _RETRIES = 10  # of a rate limit or a passing error. Their waits add up to about a minute.
+_BROKEN_REPLY_RETRIES = 2
 _CONNECT_SECONDS = 10
 _NO_KEY = "no-key"  # the package insists on one, and a server of one's own mostly needs none
 _FINISH_REASONS = {
@@ -35,6 +37,10 @@ _IS_TOO_LONG = re.compile(r"context.(length|window|size)|too long|takes at most"
 _UNSUPPORTED = ("unsupported_parameter", "unsupported_value")
 _GO_ON = "what has arrived is kept, and the same command goes on from here"
 _log = logging.getLogger(__name__)
+
+
+class _BrokenReplyError(ReslensError):
+    """The server reported success, and sent no whole reply."""
 
 
 class ChatClient:
@@ -63,6 +69,13 @@ class ChatClient:
         self._openai.close()
 
     def ask(self, request: ChatRequest) -> ServerReply:
+        """The package retries by a response's status, and a gateway may fail with 200."""
+        for _ in range(_BROKEN_REPLY_RETRIES):
+            with suppress(_BrokenReplyError):
+                return self._ask(request)
+        return self._ask(request)
+
+    def _ask(self, request: ChatRequest) -> ServerReply:
         """No error of the package is chained to ours, since a server may quote the key."""
         body = self._body(request)
         try:
@@ -77,7 +90,7 @@ class ChatClient:
         parameter = rejection.param
         if rejection.code in _UNSUPPORTED and parameter in {"max_tokens", "temperature"} & {*body}:
             self._do_without(str(parameter))
-            return self.ask(request)
+            return self._ask(request)
         return self._rejected(rejection, request)
 
     def _body(self, request: ChatRequest) -> dict[str, Any]:
@@ -104,20 +117,22 @@ class ChatClient:
             turn = message | {"role": "assistant", "content": content}
             text = read_answer(turn, "the reply").as_response()
         except (ValueError, LookupError, TypeError, UnreadableRowError):
-            said = self._quoted(completion)
-            raise ReslensError(f"{self._server} sent no chat completion, but: {said}") from None
+            problem = f"sent no chat completion, but: {self._quoted(completion)}"
+            raise _BrokenReplyError(f"{self._server} {problem}") from None
         if reason in _BROKEN_OFF:
-            raise ReslensError(f"{self._server} broke off a reply ({reason}); {_GO_ON}")
+            raise _BrokenReplyError(f"{self._server} broke off a reply ({reason}); {_GO_ON}")
         finish_reason = REFUSED if message.get("refusal") else _FINISH_REASONS.get(reason, "end")
         return ServerReply(_valid_unicode(text), finish_reason)
 
     def _rejected(self, error: openai.APIStatusError, request: ChatRequest) -> ServerReply:
         """What is wrong with one prompt is its reply. Anything else stops the run."""
         server, status = self._server, error.status_code
-        said = self._quoted(_explanation(error))
-        if status in (400, 403, 422) and _IS_FILTERED.search(error.response.text):
+        # Not the whole body, which may repeat the prompt and so hold any word.
+        cause = f"{error.code} {_explanation(error)}"
+        said = self._quoted(_explanation(error) or error.response.text)
+        if status in (400, 403, 422) and _IS_FILTERED.search(cause):
             return ServerReply("", REFUSED)
-        if status == 413 or (status in (400, 422) and _IS_TOO_LONG.search(error.response.text)):
+        if status == 413 or (status in (400, 422) and _IS_TOO_LONG.search(cause)):
             return ServerReply(said, TOO_LONG)
         if status == 401:  # its explanation may show a part of the key
             problem = "refuses the key in" if self._key else "wants a key; put it in"
@@ -172,7 +187,7 @@ def _explanation(error: openai.APIStatusError) -> str:
     match error.body:
         case {"message": str(text)} | {"detail": str(text)} | str(text):
             return text
-    return error.response.text
+    return ""
 
 
 def _valid_unicode(text: str) -> str:

@@ -54,7 +54,7 @@ def test_requests_in_flight_are_bounded_and_replies_keep_their_order(faulty):
 
 def test_passing_faults_are_retried(faulty):
     dropped_connection = (None, None, None)
-    faults = [dropped_connection, failure(429), failure(500), failure(503)]
+    faults = [dropped_connection, failure(429), failure(503), completion("", "abort")]
     server = faulty(lambda body: faults.pop(0) if faults else echo(body))
     assert ask(server.url, "a") == [("A", "end")]
     assert len(server.bodies) == 5
@@ -107,6 +107,7 @@ def test_two_runs_at_once_pay_once(faulty, tmp_path):
         (failure(403, f"{KEY} may not"), "denies access.*may not", 2),
         (failure(404, "No such model"), "check the model's name.*No such model", 2),
         (failure(400, "x" * 290 + KEY), "rejects the request for '[ab]'", 2),
+        ((422, {"detail": [{"input": "on moderation"}]}, {}), "rejects the request", 2),
         ((200, f"<html>Bearer {KEY}", {}), "sent no chat completion", 1),
         ((200, {"choices": []}, {}), "sent no chat completion", 1),
         (completion("Par", "abort"), "broke off", 1),
@@ -119,7 +120,7 @@ def test_a_lasting_fault_stops_at_once_and_shows_no_key(
     server = faulty(lambda body: response)
     with pytest.raises(ReslensError, match=message) as raised:
         ask(server.url, "abcdefgh")
-    assert raised.value.exit_code == exit_code and len(server.bodies) <= 2
+    assert raised.value.exit_code == exit_code and set(server.questions) <= {"a", "b"}
     assert KEY[:8] not in "".join(traceback.format_exception(raised.value)) + caplog.text
 
 
