@@ -25,6 +25,7 @@ def plan(job: Job, executor: OnRay) -> dict[str, Any]:
     n_prompts = sum(map(len, sharded.shards))
     reasons = Counter(reason.partition(":")[0] for reason in sharded.skipped["reason"].to_pylist())
 
+    answer_tokens = sharded.positions if job.method.from_server else sharded.answer_tokens
     costs = [further.cost for further in job.passes]
     n_rereads = sum(cost.rereads for cost in costs)
     pass_tokens = n_prompts * sum(cost.tokens for cost in costs)
@@ -45,9 +46,9 @@ def plan(job: Job, executor: OnRay) -> dict[str, Any]:
         "skip_reasons": dict(reasons.most_common()),
         "tokens": sharded.prompt_tokens,
         "distinct_tokens": sharded.distinct_tokens,
-        "answer_tokens": sharded.answer_tokens,
+        "answer_tokens": answer_tokens,
         "pass_tokens": pass_tokens,
-        "total_tokens": sharded.prompt_tokens + sharded.answer_tokens + pass_tokens,
+        "total_tokens": sharded.prompt_tokens + answer_tokens + pass_tokens,
         "shards": len(sharded.shards),
         "replicas": min(placement.most, len(sharded.shards)),
         "replica": placement.describe(),

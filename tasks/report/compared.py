@@ -21,6 +21,7 @@ _UNREADABLE_SETTINGS = (
     "shots_from",
     "template_columns",
     "template_parts",
+    "judge_prompt",
     "corrections",
     "answer_start",
     "thought_marks",

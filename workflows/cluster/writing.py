@@ -59,4 +59,6 @@ def rows_per_example(job: Workload) -> int:
     """The texts that a replica writes for one example: its reply, and its samples."""
     if not isinstance(job, Job):
         return 0
+    if job.method.from_server:
+        return 0
     return int(job.method.writes) + job.method.decoding.samples
