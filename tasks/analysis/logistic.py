@@ -63,7 +63,8 @@ def _fit_to_bags(inputs: Floats, wrong: Bools, bags: Ints) -> tuple[Floats, floa
     def loss_and_gradient(parameters: Floats) -> tuple[float, Floats]:
         weights, intercept = parameters[:-1], parameters[-1]
         loss, slopes = _log_loss(inputs @ weights + intercept, wrong, bags)
-        return loss + weights @ weights / 2, np.append(slopes @ inputs + weights, slopes.sum())
+        penalty = float(weights @ weights) / 2
+        return loss + penalty, np.append(slopes @ inputs + weights, slopes.sum())
 
     start = np.zeros(inputs.shape[1] + 1)
     best = minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", tol=1e-6).x

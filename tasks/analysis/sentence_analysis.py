@@ -42,12 +42,12 @@ def analyse_sentences(
 
     detectors = detector_signals(run.summary)
     scores |= {name: stored[name] for name in ("detector", *detectors) if name in stored}
-    if "detector" in stored:
-        classifier, detections = "detector", run.sentence_results.detections
-    else:
-        classifier, detections = judgement.best, SENTENCE_DETECTIONS.empty_table()
-        if classifier:
-            detections = _detections(traces, scores[classifier])
+    classifier = "detector" if "detector" in stored else judgement.best
+    detections = SENTENCE_DETECTIONS.empty_table()
+    if classifier == "detector":
+        detections = run.sentence_results.detections
+    elif classifier:
+        detections = _detections(traces, scores[classifier])
 
     roc = {}
     for name, score in scores.items():

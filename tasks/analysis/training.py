@@ -99,7 +99,7 @@ def _train_on_sentences(
     for name, first_fit in first_fits.items():
         rest = classifiers[name].without(of_sentences[name].feature_sets)
         classifier = replace(rest, trusted=("sentences", *rest.trusted))
-        feature = {"pooled_sentences": pooled(first_fit.log_odds, answer, len(training))}
+        feature: Features = {"pooled_sentences": pooled(first_fit.log_odds, answer, len(training))}
         feature_sets = answers.features | {"sentences": feature}
         second_fit = sample.fit(classifier, feature_sets, LearnedFeatures(), held_out)
         first_fit = replace(first_fit, log_odds=first_fit.log_odds[held_out[answer]])
@@ -176,7 +176,7 @@ def _with_learned_features(
         return {name: feature}
 
     commonness = commonness_elsewhere(units.traces, units.groups, training).astype(np.float32)
-    feature_sets = units.features | {"probe": {}, "attention": {}}
+    feature_sets: dict[str, Features] = units.features | {"probe": {}, "attention": {}}
     feature_sets["baseline"] = {"token_commonness": commonness, **units.features["baseline"]}
     token_error_rates = {}
     if "control" in needed and units.embeddings is not None:
