@@ -59,9 +59,12 @@ _SCORE: Columns = _SIGNAL | {
 _SENTENCE_DETECTED: Columns = {
     "error_probability": (
         "DOUBLE",
-        "That it is wrong: out of fold, from the run's labels. NULL without labels.",
+        "From the last --detector; without one, out of fold from the run's labels, if it has any.",
     ),
-    "flagged": ("BOOLEAN", "Whether error_probability is over one half."),
+    "flagged": (
+        "BOOLEAN",
+        "By a detector, among the likeliest errors of a flagged answer. Otherwise, over one half.",
+    ),
 }
 
 TABLES = {
