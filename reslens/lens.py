@@ -219,7 +219,10 @@ class Lens:
             )
         if loaded_detector and loaded_detector.of_sentences:
             data = replace(data, by_sentence=True)
-        job = self._executor.job("score", data, replace(chosen, shard_tokens=_BATCH_TOKENS))
+        job = self._executor.job("score", data, chosen)
+        # A reply's work is counted at its limit, which would leave too few to write together.
+        shard_tokens = _BATCH_TOKENS * job.positions
+        job = replace(job, options=replace(job.options, shard_tokens=shard_tokens))
         loaded_detector = detector_for(job, loaded_detector, partial(warnings.warn, stacklevel=3))
         rows = self._collect(job)
         table, scores = rows.predictions, score_table(job.info, rows, loaded_detector)

@@ -100,6 +100,7 @@ class _SlotLayer(DynamicLayer):
         for buffer, old in zip(buffers, self._buffers, strict=False):
             buffer[rows, :, end - n_kept : end] = old[rows, :, self._end - n_kept : self._end]
         self._buffers, self._end = buffers, end
+        self.keys = self.values = None  # these views would keep the old buffers
 
 
 class SlotSteps:

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 
+from reslens import Lens
 from reslens.tasks.forward import slot_steps
 from reslens.tasks.forward.sampling import hashed_gumbel, numpy_gumbel
 from reslens.tasks.forward.sizes import SPARE_COLUMNS, Sizes
@@ -17,7 +18,7 @@ from reslens.tasks.forward.tree_steps import TreeSteps
 from reslens.tasks.lens.engine import Engine
 from reslens.tasks.models.blocks import Stack
 from reslens.tasks.models.cache_shape import CacheShape, attention_windows, key_value_width
-from tests.tiny import FAMILIES, WINDOW, tiny_image_model, tiny_model
+from tests.tiny import FAMILIES, WINDOW, tiny_image_model, tiny_model, tiny_tokenizer
 
 PREAMBLE = tuple(range(100, 118))
 ATTENTION = {"intermediate_size": 48, "num_key_value_heads": 2, "head_dim": 8}
@@ -126,6 +127,14 @@ def test_the_config_tells_the_size_of_the_keys_and_values(family):
     token_bytes = (4 * key_value_width(config),) * len(windows)
     assert measured == CacheShape(token_bytes, windows, measured.state_bytes)
     assert bool(measured.state_bytes) == (family in ("mamba", *HYBRIDS))
+
+
+def test_a_lens_writes_its_prompts_together_however_long_the_replies_may_be():
+    model, shapes = tiny_model("llama", eos_token_id=list(range(400))), []
+    lens = Lens(model, tiny_tokenizer())
+    model.model.layers[0].register_forward_pre_hook(lambda _, args: shapes.append(args[0].shape))
+    lens.score([chr(65 + number) for number in range(40)], match="number")
+    assert max(n_rows for n_rows, _, _ in shapes) == 40
 
 
 def test_a_window_holds_no_more_than_its_tokens():
