@@ -80,7 +80,7 @@ def build_examples(layout: ColumnLayout, source: DataSource) -> BuiltExamples:
 
 
 def _is_usable(example: Example, needs_response: bool) -> bool:
-    if example.skip_reason or not example.prompt:
+    if example.skip_reason or not (example.prompt or example.context):
         return False
     return example.response is not None or not needs_response
 

@@ -91,12 +91,11 @@ def wants_answers(source: DataSource) -> bool:
 
 
 def roles_named(cells: Sequence[str], chosen: Mapping[str, str]) -> int:
-    """For how many roles a row has a name: the sign of a header, or of an example's record."""
+    """For how many roles, the group aside, a row has a name: the sign of a header."""
     names = {fold(cell) for cell in cells if len(cell) < 500}
     count = 0
     for role in ROLES:
-        is_shared = role in ("group", "context")  # so it may stand in a record around examples
-        if not is_shared and not names.isdisjoint(_names_for(role, chosen.get(role))):
+        if role != "group" and not names.isdisjoint(_names_for(role, chosen.get(role))):
             count += 1
     return count
 
@@ -248,7 +247,8 @@ def _check_complete(
     missing = []
     if PROMPT_ROLES.isdisjoint(roles) and not prompt_fields(columns, roles, source):
         _check_template(columns, source)
-        missing.append("prompt")
+        if "context" not in roles:  # which may be all that a summary was asked of
+            missing.append("prompt")
     answering = {"answer", "text"} | ({"response", "messages"} if source.as_shots else LABEL_ROLES)
     if wants_answers(source) and answering.isdisjoint(roles):
         missing.append("answer")

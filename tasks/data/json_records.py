@@ -48,7 +48,7 @@ def read_records(name: str, given: list[Any] | dict[str, Any], source: DataSourc
 def _table(name: str, outer: Callable[[], Records], unit: str, source: DataSource) -> SourceTable:
     """Reads twice, first for the keys, so that the records are never all in memory."""
     chosen = chosen_columns(source)
-
+    chosen.pop("context", None)  # it may stand in the record around its examples
     in_template = {path.column for path in template_paths(source.template)}
 
     def read() -> Records:

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from reslens.tasks.data.building import BuiltExamples
-from reslens.tasks.data.columns import column_of_choices, fold
+from reslens.tasks.data.columns import PROMPT_ROLES, column_of_choices, fold
 from reslens.tasks.data.conversations import SYSTEM_KEYS
 from reslens.tasks.data.example import Example, examples_of
 from reslens.tasks.data.layout import ColumnLayout
@@ -59,6 +59,8 @@ def _about_roles(layout: ColumnLayout, source: DataSource) -> Iterator[str]:
         )
     if "messages" in map(fold, free) and not source.prompt_column and "messages" not in roles:
         yield "its conversations are not read; --messages-column messages reads them"
+    if "context" in roles and PROMPT_ROLES.isdisjoint(roles) and free and not source.template:
+        yield "the model sees each context without a question; --prompt-column names one"
     choices = column_of_choices(free)
     if guessed_answer and choices and "choices" not in roles:
         yield (

@@ -91,6 +91,16 @@ def test_a_template_s_context_is_that_text_and_no_part_of_the_prompt():
     assert (example.prompt, template.fill(example)) == ("Q", "One.\n\nTwo.\nQ")
 
 
+def test_a_context_needs_no_question(save):
+    loaded = load(save("a.csv", "source\nOne.\nTwo.\n"), template="Sum up: {context}", **CONTEXT)
+    assert [(one.prompt, one.context) for one in examples_of(loaded.table)] == [
+        ("", "One."),
+        ("", "Two."),
+    ]
+    assert loaded.warnings == []
+    assert "without a question" in load([{"source": "One.", "ask": "Q"}], **CONTEXT).warnings[0]
+
+
 def test_an_unused_context_gets_a_warning_that_names_the_option():
     rows = [{"question": "Q", "passages": ["One."]}]
     assert "--context-column" in load(rows, unlabelled=True).warnings[0]
