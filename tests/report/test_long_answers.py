@@ -102,6 +102,18 @@ def test_the_keyboard_lights_evidence_and_the_address_keeps_it(visit, marked):
     assert page.url.endswith("#search=source")
 
 
+def test_an_answer_s_most_doubtful_sentence_is_one_click_away(visit, marked):
+    run, analysis, files = marked
+    page = visit(files["report.html"])
+    card, sentences = first_with_two_sentences(page, run)
+    detections = analysis.sentences.results.detections.to_pylist()
+    own = [row for row in detections if row["example_id"] == sentences[0]["example_id"]]
+    worst = max(own, key=lambda row: row["error_probability"])
+    name = f"sentence {worst['sentence'] + 1}, {worst['error_probability']:.1%}"
+    card.get_by_role("button", name=name).click()
+    expect(card.locator("[aria-current=true]")).to_have_text(sentences[worst["sentence"]]["text"])
+
+
 def test_answers_are_filtered_searched_ranked_and_paged(visit, marked):
     _, analysis, files = marked
     page = visit(files["report.html"])

@@ -74,7 +74,8 @@ _SPARE_COLOURS = ("#1b4f8a", "#a6761d", "#b03060", "#4d7d2b", MUTED)  # for mark
 
 def roc_curve(analysis: Analysis) -> Figure:
     drawn = _with_curves(analysis, analysis.roc)
-    legend_fits_inside = len(drawn) <= _CURVES_UNDER_THE_DIAGONAL
+    has_wide_name = "control+attention" in analysis.roc
+    legend_fits_inside = len(drawn) <= _CURVES_UNDER_THE_DIAGONAL and not has_wide_name
     below = 0 if legend_fits_inside else legend_height(len(drawn) + 1)
     figure, (axes,) = panels(1, 3.6, 3.2, below)
     label(

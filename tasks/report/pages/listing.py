@@ -22,7 +22,7 @@ from reslens.tasks.report.pages.packing import (
 )
 from reslens.tasks.report.pages.slider import SliderScore, slider_of, slider_scores
 
-_LEAST_TOKEN_BYTES = 60
+_TOKEN_BYTES = 120  # about what one takes with a single layer
 _SHORTEST_LIMIT = 100  # characters
 
 
@@ -76,7 +76,7 @@ def list_examples(run: StoredRun, analysis: Analysis) -> Listing:
 def _count_that_may_fit(run: StoredRun, total: int, max_bytes: int) -> int:
     """By the mean example's size, so that the first try is not far too large."""
     by_layers = MAX_CELLS * total / max(len(run.rows.layers), 1)
-    by_tokens = max_bytes * total / max(_LEAST_TOKEN_BYTES * len(run.rows.tokens), 1)
+    by_tokens = max_bytes * total / max(_TOKEN_BYTES * len(run.rows.tokens), 1)
     prompt_lengths = pc.utf8_length(run.rows.predictions["prompt"]).to_numpy()
     by_prompts = max_bytes / max(np.minimum(prompt_lengths, MAX_CHARACTERS).mean(), 1)
     return max(1, int(min(MAX_EXAMPLES, by_layers, by_tokens, by_prompts)))

@@ -41,7 +41,7 @@ class AnswerCard {
       const grade = gradeOf(this.answer);
       title.append(" ", html("span", { class: grade.className }, grade.sign, grade.word));
     }
-    const question = html("p", { class: "question text", dir: "auto" }, ...foldedText(prompt));
+    const question = prompt ? html("p", { class: "question text", dir: "auto" }, ...foldedText(prompt)) : null;
     const expectation = expected ? note("Expected: ", ...foldedText(expected)) : null;
     return [html("header", {}, title, namedValues("own-columns", [...columns, ["group", group]])), question, expectation];
   }
@@ -74,7 +74,20 @@ class AnswerCard {
   answerColumn() {
     const nodes = this.answer.sentences.flatMap(({ before }, index) => [before, this.sentenceElements[index]]);
     const text = html("p", { class: "answer-text text", dir: "auto" }, ...nodes, this.answer.rest);
-    return html("div", {}, html("small", {}, "Answer"), text, this.details);
+    return html("div", {}, html("small", {}, "Answer", ...this.mostDoubtful()), text, this.details);
+  }
+
+  // Names the sentence with the highest score, in a button that chooses it.
+  mostDoubtful() {
+    const values = this.answer.sentences.map((sentence) => sentence.scores[this.shadedBy] ?? -Infinity);
+    const highest = Math.max(...values);
+    if (values.length < 2 || highest === -Infinity) return [];
+    const index = values.indexOf(highest);
+    const goThere = () => {
+      this.sentenceElements[index].focus();
+      this.sentenceElements[index].click();
+    };
+    return [" · most doubtful: ", button("rl-jump", goThere, `sentence ${index + 1}, ${formatScore(this.scores[this.shadedBy], highest)}`)];
   }
 
   contextColumn() {
