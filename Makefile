@@ -25,9 +25,12 @@ bench: install .venv-peers/installed
 	$(BIN)/python -m benchmarks.speed $(ARGS)
 	$(BIN)/python -m benchmarks.evaluation
 	$(BIN)/python -m benchmarks.replies
+	$(BIN)/python -m benchmarks.contexts
+	$(BIN)/python -m benchmarks.service
 
 findings: install
 	$(BIN)/python -m benchmarks.findings $(ARGS)
+	$(BIN)/python -m benchmarks.ragtruth
 
 # Fits tasks/detector/ragtruth.json anew, and prints its figures.
 detector: install

@@ -19,10 +19,9 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import reslens
 from benchmarks.measure import megabytes
+from benchmarks.ragtruth import MODEL, TASKS
 from reslens.tasks.data.contexts import context_text
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-TASKS = ("qa", "summary", "data2txt")
 OPTIONS: dict[str, Any] = {
     "chat": True,
     "lens_layers": "final",

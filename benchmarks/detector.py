@@ -1,13 +1,10 @@
-"""The ready detector, and the findings on RAGTruth. From the repository's root:
+"""Fit the ready detector to RAGTruth, and measure it. From the repository's root:
 
 python -m benchmarks.detector [--inputs FOLDER] [--db FILE] [--out FILE]
 
-The folder holds ragtruth/qa.jsonl, summary.jsonl and data2txt.jsonl. Reading them takes most of an
-hour on two cores, and runs that the database holds already are resumed or not made again.
+It shares its inputs and its runs with benchmarks/ragtruth.py.
 """
 
-import argparse
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -16,44 +13,18 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
-import reslens
 from benchmarks.findings import show
-from reslens.storage.database import Database
+from benchmarks.ragtruth import COMPARED, TASKS, answers_of, auc, parser_with_inputs, read_task
 from reslens.storage.records import Rows, StoredRun
 from reslens.storage.tables import EXAMPLE_TABLES
-from reslens.tasks.analysis.classifiers import CLASSIFIERS, Classifier
-from reslens.tasks.analysis.cross_validation import FOLDS, cross_validate_with_sentences
+from reslens.tasks.analysis.cross_validation import FOLDS
 from reslens.tasks.analysis.folds import assign_folds
-from reslens.tasks.analysis.judging import verdict_from
-from reslens.tasks.analysis.ranking import Ranking
-from reslens.tasks.analysis.results import Bools, Floats, Ints, Verdict
-from reslens.tasks.analysis.traces import Traces
+from reslens.tasks.analysis.results import Ints
 from reslens.tasks.analysis.training import train
-from reslens.tasks.analysis.units import Units
-from reslens.tasks.analysis.verdict import ATTENTION
 from reslens.tasks.detector.detector import READY_DETECTOR, Detector
 from reslens.tasks.detector.fit import calibrate
 from reslens.tasks.detector.merging import merged, run_of_answer
-from reslens.workflows.reports import load_run
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-TASKS = ("qa", "summary", "data2txt")
-OPTIONS: dict[str, Any] = {
-    "revision": "12fd25f77366fa6b3b4b768ec3050bf629380bac",
-    "dtype": "float32",
-    "chat": True,
-    "lens_layers": "final",
-    "prompt_column": "question",
-    "context_column": "context",
-    "response_column": "response",
-    "spans_column": "spans",
-    "group_column": "source_id",
-}
-COMPARED = {
-    "word overlap": Classifier("word overlap, with a sentence's place", ("words",)),
-    "control": CLASSIFIERS["control"],
-    "control+attention": CLASSIFIERS["control+attention"],
-}
 THRESHOLD = 0.5
 KEPT_TOKENS = 5_000  # the commonest, so that the file stays small
 MAX_BYTES = 200_000
@@ -76,35 +47,6 @@ def ready_detector(runs: StoredRun | Sequence[StoredRun]) -> Detector:
         token_error_rates={token: rates[token] for token in kept if token in rates},
     )
     return replace(detector, of_sentences=scorer, dataset="RAGTruth", about=ABOUT)
-
-
-def answers_of(run: StoredRun) -> Units:
-    return Units.of_answers(Traces.of_run(run.info, run.rows))
-
-
-def auc(wrong: Bools, probability: Floats) -> float:
-    return Ranking.of(wrong, probability).auc
-
-
-def gain(verdict: Verdict) -> str:
-    """In bold where the verdict is a gain."""
-    text = f"{verdict.gain:+z.3f} ({verdict.gain_low:+z.3f} to {verdict.gain_high:+z.3f})"
-    return f"**{text}**" if verdict.outcome == "gain" else text
-
-
-def within_each_task(runs: Mapping[str, StoredRun]) -> None:
-    def rows() -> Iterator[list[Any]]:
-        for task, run in runs.items():
-            answers = answers_of(run)
-            of_answers, of_sentences = cross_validate_with_sentences(answers, COMPARED)
-            levels = {"sentence": (answers.fitted, of_sentences), "answer": (answers, of_answers)}
-            for level, (units, draws) in levels.items():
-                counts = f"{units.wrong.sum():,} of {len(units.wrong):,}"
-                aucs = [auc(units.wrong, draws[name].mean(axis=0)) for name in COMPARED]
-                yield [task, level, counts, *aucs, gain(verdict_from(draws, units, ATTENTION))]
-
-    header = ["task", "by", "wrong", *COMPARED, "gain from attention"]
-    show("AUC on unseen sources, fitted to the same task", header, rows())
 
 
 def with_a_task_left_out(runs: Mapping[str, StoredRun]) -> None:
@@ -165,18 +107,10 @@ def _part(run: StoredRun, example_ids: Ints) -> Rows:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Fit the ready detector, and measure it.")
-    shared = Path(os.environ.get("RESLENS_SHARED_DIR", "."))
-    parser.add_argument("--inputs", type=Path, default=shared / "inputs")
-    parser.add_argument("--db", type=Path, default=Path("results/ragtruth/results.duckdb"))
+    parser = parser_with_inputs("Fit the ready detector, and measure it.")
     parser.add_argument("--out", type=Path, default=READY_DETECTOR)
     options = parser.parse_args()
-    files = {task: options.inputs / "ragtruth" / f"{task}.jsonl" for task in TASKS}
-    for file in files.values():
-        if not file.exists():
-            parser.error(f"{file} is missing; docs/findings.md says where to get it")
-    made = {task: reslens.run(MODEL, file, options.db, **OPTIONS) for task, file in files.items()}
-    runs = {task: load_run(Database(options.db), result.run_id) for task, result in made.items()}
+    runs = {task: read_task(task, options) for task in TASKS}
 
     detector = ready_detector(list(runs.values()))
     detector.save(options.out)
@@ -184,7 +118,6 @@ def main() -> None:
     print(
         f"Saved {detector.classifier} to {options.out}: {size:,} bytes, of {MAX_BYTES:,} allowed."
     )
-    within_each_task(runs)
     with_a_task_left_out(runs)
     on_unseen_sources(runs)
     if size > MAX_BYTES:

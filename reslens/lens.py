@@ -284,7 +284,8 @@ def _probing_for(detector: Detector | None, chosen: Options) -> Options:
     if detector is None or not detector.uses_probes:
         return chosen
     fitted_with = {name: detector.settings[name] for name in _PROBING if name in detector.settings}
-    return replace(chosen, **(fitted_with | chosen.changed(*_PROBING) | {"probe": True}))
+    probing: dict[str, Any] = fitted_with | chosen.changed(*_PROBING) | {"probe": True}
+    return replace(chosen, **probing)
 
 
 def _examples(

@@ -35,7 +35,7 @@ class _SlotLayer(DynamicLayer):
     is_compileable = True
 
     def __init__(self, window: int | None) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.is_sliding, self.is_initialized = window is not None, True
         self._window = window
         self._buffers: list[Tensor] = []  # of keys and of values: (slot, head, column, feature)

@@ -59,7 +59,8 @@ class TreeAttention(TorchFunctionMode):
     ) -> Any:
         kwargs = kwargs or {}
         if func is scaled_dot_product_attention and self._attend and len(args) == 3:
-            return self._attend(*args, kwargs)
+            unmasked = {name: value for name, value in kwargs.items() if name != "attn_mask"}
+            return self._attend(*args, unmasked)
         return func(*args, **kwargs)
 
 
@@ -83,7 +84,8 @@ class _AllBlocksAtOnce:
             in_blocks(queries, self._queries),
             in_blocks(keys, self._keys),
             in_blocks(values, self._keys),
-            **options | {"attn_mask": self._masks.to(queries.device)},
+            attn_mask=self._masks.to(queries.device),
+            **options,
         )
         # Laid out as the model will want it.
         return output.transpose(1, 2).flatten(0, 1)[None, : queries.shape[2]].transpose(1, 2)
@@ -110,7 +112,8 @@ class _RunByRun:
                 queries[:, :, rows],
                 keys.index_select(2, seen),
                 values.index_select(2, seen),
-                **options | {"attn_mask": mask.to(queries.device)},
+                attn_mask=mask.to(queries.device),
+                **options,
             )
             outputs.append(output.transpose(1, 2))
         return torch.cat(outputs, 1).transpose(1, 2)  # laid out as the model will want it

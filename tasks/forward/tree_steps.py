@@ -32,7 +32,7 @@ class _GrowingLayer(DynamicLayer):
     """It has spare columns, so that new ones are written in place."""
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._buffers: list[Tensor] = []  # of keys and of values: (1, head, column, feature)
         self._length = 0
 

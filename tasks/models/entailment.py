@@ -7,6 +7,7 @@ from reslens.core.errors import InputError
 from reslens.tasks.models.model_files import ModelFiles, locate_model
 
 _BATCH_PAIRS = 16
+_DTYPE = "float32"  # whatever the checkpoint's: on most CPUs half precision is many times slower
 
 
 class TextPair(NamedTuple):
@@ -30,7 +31,7 @@ class EntailmentModel:
         self._label = entailment_label(files)
         with pretrained(files, "the entailment model") as source:
             self._tokenizer = AutoTokenizer.from_pretrained(**source)
-            self._model = AutoModelForSequenceClassification.from_pretrained(**source)
+            self._model = AutoModelForSequenceClassification.from_pretrained(**source, dtype=_DTYPE)
         self._model.to(device).eval()
         positions = getattr(self._model.config, "max_position_embeddings", None) or 512
         self._max_tokens = min(self._tokenizer.model_max_length, positions)
@@ -83,7 +84,9 @@ def entailment_bytes(files: ModelFiles) -> int:
 
     with pretrained(files, "the architecture") as source, torch.device("meta"):
         model = AutoModelForSequenceClassification.from_config(
-            AutoConfig.from_pretrained(**source), trust_remote_code=files.trust_remote_code
+            AutoConfig.from_pretrained(**source),
+            dtype=_DTYPE,
+            trust_remote_code=files.trust_remote_code,
         )
     return sum(parameter.nbytes for parameter in model.parameters())
 

@@ -28,7 +28,7 @@ class TextSpan(NamedTuple):
 
 def split_sentences(text: str) -> list[TextSpan]:
     """In order and without overlap. Only the white space around them belongs to none."""
-    pieces = []
+    pieces: list[TextSpan] = []
     for block, is_code in _blocks(text):
         pieces += [block] if is_code else _prose_sentences(text, block)
     trimmed = [_trimmed(text, piece) for piece in pieces]

@@ -55,4 +55,4 @@ class Server:
 
 def require_openai(flag: str) -> None:
     if importlib.util.find_spec("openai") is None:
-        raise InputError(f"{flag} needs the extra `server`: pip install 'reslens[server]'")
+        raise InputError(f"{flag} needs the extra `openai`: pip install 'reslens[openai]'")

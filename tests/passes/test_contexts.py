@@ -185,3 +185,17 @@ def test_a_sentences_state_is_the_mean_over_its_tokens_also_without_a_context():
     by_sentence = vectors.split(stored.sentences["n_tokens"].to_pylist(), 1)
     expected = torch.cat([part.mean(1) for part in by_sentence])
     np.testing.assert_allclose(matrix_of(stored.sentence_states["state"]), expected, atol=5e-3)
+
+
+@torch.no_grad()
+def test_each_sentence_is_put_to_the_entailment_model_with_its_part_of_the_context(classifier):
+    rows = [("The cat sat. A dog ran.", "who?", "The dog ran. The cat sat on it.")]
+    stored = rows_of(tiny_model("llama"), rows, entailment_model=str(classifier.folder))
+    pairs = [("A dog ran.", "The dog ran."), ("The cat sat.", "The cat sat on it.")]
+    expected = []
+    for premise, claim in pairs:
+        logits = classifier.model(
+            **classifier.tokenizer(premise, claim, return_tensors="pt")
+        ).logits
+        expected.append(1 - logits.softmax(1)[0, 0].item())
+    assert stored.sentences["non_entailment"].to_pylist() == pytest.approx(expected, abs=1e-5)

@@ -4,7 +4,6 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from transformers import AutoConfig, AutoModelForSequenceClassification
 
 from reslens import InputError
 from reslens.core.options import Resources
@@ -19,21 +18,7 @@ from reslens.tasks.prompts.encoded import Encoded
 from reslens.workflows.cluster.executor import OnRay
 from tests.here import job_here, method
 from tests.methods.test_given_and_choices import LENS, MODEL
-from tests.tiny import VOCABULARY, save_tiny, tiny_tokenizer
-
-
-@pytest.fixture(scope="module")
-def classifier(tmp_path_factory):
-    folder, labels = tmp_path_factory.mktemp("entailment"), {0: "ENTAILMENT", 1: "other"}
-    sizes = {"hidden_size": 16, "num_attention_heads": 2, "intermediate_size": 16}
-    config = AutoConfig.for_model("bert", vocab_size=VOCABULARY, id2label=labels, **sizes)
-    config.num_hidden_layers, config.initializer_range = 1, 1.0
-    torch.manual_seed(0)
-    model = AutoModelForSequenceClassification.from_config(config).eval()
-    tokenizer = tiny_tokenizer(pad_token="</s>")
-    model.save_pretrained(folder)
-    tokenizer.save_pretrained(folder)
-    return SimpleNamespace(folder=folder, model=model, tokenizer=tokenizer)
+from tests.tiny import save_tiny
 
 
 @torch.inference_mode()

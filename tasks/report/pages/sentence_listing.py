@@ -107,7 +107,7 @@ class _AnswerPacker:
         self._predictions = {example_id: rows[0] for example_id, rows in predictions.items()}
         self._sentences = rows_by_example(run.rows.sentences.sort_by("sentence"), example_ids)
         self._detections = rows_by_example(answer_detections(run), example_ids)
-        evidence_ends = defaultdict(list)
+        evidence_ends: dict[str | None, list[int]] = defaultdict(list)
         for example_id, prediction in self._predictions.items():
             for sentence in self._sentences[example_id]:
                 evidence_ends[prediction["context"]] += _evidence_span(sentence)
