@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PARALLEL := -n 2 --dist loadgroup --no-loadscope-reorder
 
-.PHONY: run test quick lint bench findings detector floors floor-pins install
+.PHONY: run test quick lint bench findings detector docs floors floor-pins install
 
 # The whole job, small: GPT-2 on the bundled idioms. ARGS adds options.
 run: install
@@ -35,6 +35,10 @@ findings: install
 # Fits tasks/detector/ragtruth.json anew, and prints its figures.
 detector: install
 	$(BIN)/python -m benchmarks.detector $(ARGS)
+
+# Writes the page of options from their declarations.
+docs: install
+	$(BIN)/python -m docs.options_page
 
 # The tests, with each dependency at the lowest version that pyproject.toml allows.
 floors: .venv-floors/installed

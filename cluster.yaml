@@ -1,5 +1,5 @@
 # A reslens cluster on AWS: `ray up cluster.yaml`, from the top of the checkout.
-# Fill in ImageId first. docs/cluster.md has the steps, and says what has never been run.
+# Fill in ImageId first. docs/guides/cluster.md has the steps. They have never been run.
 cluster_name: reslens
 max_workers: 10
 idle_timeout_minutes: 5

@@ -1,4 +1,4 @@
-"""The tables of docs/findings.md. From the repository's root:
+"""The tables of docs/reference/findings.md. From the repository's root:
 
 python -m benchmarks.findings [--inputs FOLDER] [--db FILE]
 
@@ -270,7 +270,7 @@ def main() -> None:
     plan = planned(options.inputs, lens)
     for file in (text, *(run["dataset"] for run in plan.values())):
         if isinstance(file, Path) and not file.exists():
-            parser.error(f"{file} is missing; docs/findings.md says where to get it")
+            parser.error(f"{file} is missing; docs/reference/findings.md says where to get it")
     if not lens.exists():
         reslens.fit_lens(model=GPT2, dataset=text, tokens=LENS_TOKENS, out=lens)
     made = {key: reslens.run(db=options.db, **run) for key, run in plan.items()}

@@ -1,5 +1,5 @@
 # A reslens cluster on Kubernetes, for KubeRay 1.6 or later. Fill in the image first.
-# docs/cluster.md has the steps, and says what has never been run.
+# docs/guides/cluster.md has the steps. They have never been run.
 #
 # End it with `kubectl delete raycluster reslens`. `kubectl delete -f` would delete the results too.
 apiVersion: v1

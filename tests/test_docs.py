@@ -8,6 +8,7 @@ import pytest
 from typer.main import get_command
 
 import reslens
+from docs.options_page import options_page
 from reslens.cli.main import app
 from reslens.storage.query import run_query
 from reslens.storage.schema import view_columns
@@ -15,12 +16,13 @@ from reslens.storage.tables import VIEWS
 from tests.stored import a_run, store
 
 ROOT = Path(__file__).parent.parent
-PAGES = {path: path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+MANUAL = sorted(ROOT.glob("docs/*/*.md"))
+PAGES = {path: path.read_text() for path in [ROOT / "README.md", *MANUAL]}
 COMMANDS = get_command(app).commands
 
 
 def page(name):
-    return PAGES[ROOT / "docs" / name]
+    return PAGES[ROOT / "docs" / "reference" / name]
 
 
 def blocks(text, language):
@@ -49,8 +51,12 @@ def test_links_lead_somewhere(path):
 
 
 def test_the_readme_lists_every_page():
-    listed = set(re.findall(r"\(docs/(\w+\.md)", PAGES[ROOT / "README.md"]))
-    assert listed == {path.name for path in ROOT.glob("docs/*.md")}
+    listed = set(re.findall(r"\((docs/[\w/-]+\.md)", PAGES[ROOT / "README.md"]))
+    assert listed == {str(path.relative_to(ROOT)) for path in MANUAL}
+
+
+def test_the_page_of_options_is_what_their_declarations_give():
+    assert page("options.md") == options_page(), "run `make docs`"
 
 
 def test_every_documented_command_line_has_real_options():
@@ -63,7 +69,7 @@ def test_every_documented_command_line_has_real_options():
 
 
 def test_every_public_name_and_listed_column_is_real():
-    assert all(name in page("interface.md") for name in [*reslens.__all__, *COMMANDS])
+    assert all(name in page("python.md") for name in reslens.__all__)
     rows = re.findall(r"^\| `(\w+)` \|.*\|(.*)\|$", page("sql.md"), re.MULTILINE)
     assert [view for view, _ in rows] == list(VIEWS)
     for view, columns in rows:
@@ -86,7 +92,7 @@ def test_the_pandas_example_reads_the_predictions(database, monkeypatch):
 
 def test_the_lens_example_runs(hub_model):
     hub_model("openai-community/gpt2")
-    exec(blocks(page("interface.md"), "python")[0], names := {})
+    exec(blocks(page("python.md"), "python")[0], names := {})
     assert (len(names["layers"]), len(names["text"].tokens)) == (13, 8)
     paris, rome = names["scores"]["sequence_cross_entropy"].to_pylist()
     assert paris < rome

@@ -26,7 +26,7 @@ def evaluate(
         Option(metavar="FILE", help="example_id and a column for each score; higher is less sure."),
     ] = None,
     encoding: Annotated[
-        str | None, Option(metavar="NAME", help="That file's encoding, if it is not found.")
+        str | None, Option(metavar="NAME", help="The encoding of --scores, if it is not found.")
     ] = None,
     remove: Annotated[
         list[str] | None, Option(metavar="NAME", help="Remove a score of yours; may be repeated.")

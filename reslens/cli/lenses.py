@@ -67,7 +67,7 @@ def inspect(
         str, Option(metavar="probability|entropy|cross-entropy", help="What colours a cell.")
     ] = "probability",
     positions: Annotated[
-        str | None, Option(metavar="FROM:TO", help="Print these. Default: the last 24.")
+        str | None, Option(metavar="FROM:TO", help="The positions to print. Default: the last 24.")
     ] = None,
     out: Annotated[
         Path | None, Option(metavar="FILE.html|FOLDER", help="Also save it all as a page.")

@@ -29,8 +29,8 @@ def sql(
 ) -> None:
     """Query the results, read-only.
 
-    The views are runs, predictions, layers, tokens, skipped, metrics, scores, choices, samples
-    and states.
+    The main views are runs, predictions, layers, tokens, sentences, scores and metrics.
+    `reslens sql "SHOW TABLES"` lists all.
     """
     from reslens.storage.database import Database
     from reslens.storage.query import run_query, stream_query

@@ -59,14 +59,16 @@ def calibrate(
     out: Annotated[Path, Option(metavar="FILE", help="Where to save the detector, as JSON.")],
     max_error: Annotated[
         float | None,
-        Option(metavar="P", help="Also pick a threshold that keeps errors among the rest under P."),
+        Option(metavar="P", help="Pick a threshold that keeps unflagged errors under P."),
     ] = None,
     recall: Annotated[
         float | None,
-        Option(metavar="SHARE", help="Or one that flags this share of the wrong answers."),
+        Option(
+            metavar="SHARE", help="Pick a threshold that flags this share of the wrong answers."
+        ),
     ] = None,
     threshold: Annotated[
-        float | None, Option(metavar="P", help="Or flag what is over P, with no promise.")
+        float | None, Option(metavar="P", help="Flag what is over P, with no promise.")
     ] = None,
     with_samples: Annotated[
         bool, Option("--with-samples", help="Let it depend on --samples, if they help.")

@@ -161,7 +161,10 @@ class Serving(Group):
         None, "URL", "A server with OpenAI's chat API. Its key is $OPENAI_API_KEY.", _server_address
     )
     server_model: str | None = option(
-        None, "NAME", "The model there that writes the replies, which --model reads.", min_length=1
+        None,
+        "NAME",
+        "The model on --server that writes the replies, which --model reads.",
+        min_length=1,
     )
 
 
@@ -178,15 +181,21 @@ class Labelling(Group):
 class Signals(Group):
     probe: bool = option(False, None, "Store hidden states, and fit probes to them.")
     probe_layers: str | None = option(
-        None, "4,8,11|all", "Implies --probe. Default: 1/3, 2/3 and 11/12 deep.", _layer_list
+        None,
+        "4,8,11|all",
+        "The layers to store. It implies --probe. Default: 1/3, 2/3 and 11/12 deep.",
+        _layer_list,
     )
     probe_at: Literal["last", "prompt", "mean"] = option(
         "last",
         None,
-        "Implies --probe. The answer's last token, the prompt's, or the mean over the answer.",
+        "Store the state at the answer's last token, at the prompt's, or the mean over the answer. "
+        "It implies --probe.",
     )
     samples: int = option(0, "N", "Draw N more answers, for the sampling signals.", ge=0, le=1000)
-    sample_temperature: float = option(1.0, "T", "Of those draws.", gt=0, allow_inf_nan=False)
+    sample_temperature: float = option(
+        1.0, "T", "The temperature of --samples.", gt=0, allow_inf_nan=False
+    )
     entailment_model: str | None = option(
         None,
         "ID|FOLDER",
@@ -215,7 +224,11 @@ class Scoring(Signals, Labelling, Grading, Writing):
 
 class Sampling(Writing):
     temperature: float | None = option(
-        None, "T", "Sample. Default: greedy, or 1 with the next two.", ge=0, allow_inf_nan=False
+        None,
+        "T",
+        "Sample. Default: greedy, or 1 with --top-p or --seed.",
+        ge=0,
+        allow_inf_nan=False,
     )
     top_p: float | None = option(
         None, "P", "Sample from the likeliest tokens that sum to P.", gt=0, le=1
@@ -283,7 +296,7 @@ class Device(Group):
     work_memory: float | None = option(
         None,
         "MB",
-        "Memory beyond the weights. Default: 512, or half of a GPU's free.",
+        "Memory beyond the weights. Default: 512, or two thirds of what a GPU has free.",
         ge=1,
         lt=1e12,
     )
@@ -301,7 +314,7 @@ class Cluster(Group):
         None, "ADDRESS", "A Ray cluster: auto or HOST:PORT. Default: $RAY_ADDRESS, or its own Ray."
     )
     gpus_per_replica: float | None = option(
-        None, "N", "A share or a number. Default: by size.", gt=0, lt=1e12
+        None, "N", "A share of one GPU, or a number. Default: by size.", gt=0, lt=1e12
     )
     gpu_memory: float | None = option(
         None, "GB", "Each GPU's memory, where Ray does not tell.", gt=0, lt=1e12

@@ -103,7 +103,7 @@ def _placement(detector: Detector, given: Options, session: RaySession) -> Place
     on_gpus = uses_gpus(session.hardware, options)
     weights = facts.weight_bytes(options.dtype or (facts.dtype if on_gpus else "float32"), on_gpus)
     _, most = options.worker_range()
-    # A card to each replica, as where a run writes: a verifier takes half of what it finds free.
+    # A card to each replica, as where a run writes: a verifier takes most of what it finds free.
     placement = place(weights, session.hardware, options, most or 2**20, writes=True)
     if placement.problem:
         raise ReslensError(f"{detector.model}: {placement.problem}")

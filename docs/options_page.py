@@ -1,0 +1,65 @@
+"""Write docs/reference/options.md from the commands' declarations: `make docs`."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from typer.main import get_group
+
+from reslens.cli.main import app
+
+PAGE = Path(__file__).parent / "reference" / "options.md"
+OPENING = """\
+# Commands and options
+
+<!-- `make docs` writes this page from the declarations. -->
+
+Results go to standard output, and progress and warnings to standard error. A run may be named by
+the first characters of its id. The exit code is 0 when done, 1 on failure or when nothing could be
+scored, 2 for bad usage or input, and 130 after Ctrl-C.
+
+`RESLENS_CACHE` names where EPIE, fonts and facts about models are kept (`~/.cache/reslens`).
+`RESLENS_EPIE_DIR` names a checkout of EPIE, which saves its download.
+"""
+
+
+def options_page() -> str:
+    return "\n".join([OPENING, *_command_table(), *_option_table()]) + "\n"
+
+
+def _command_table() -> Iterator[str]:
+    yield "## Commands\n\n| command | does |\n| --- | --- |"
+    for name, command in get_group(app).commands.items():
+        arguments = [one.name.upper() for one in command.params if one.name and not _is_option(one)]
+        first_paragraph = (command.help or "").partition("\n\n")[0]
+        yield f"| `{' '.join([name, *arguments])}` | {first_paragraph} |"
+
+
+def _option_table() -> Iterator[str]:
+    """By name. Commands that declare an option alike share its row."""
+    commands_with: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for name, command in get_group(app).commands.items():
+        for option in filter(_is_option, command.params):
+            commands_with[_usage(option), _meaning(option)].append(name)
+    yield "\n## Options\n\n| option | commands | meaning |\n| --- | --- | --- |"
+    for (usage, meaning), commands in sorted(commands_with.items()):
+        cells = [f"`{usage}`", ", ".join(commands), meaning]
+        yield "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
+
+
+def _is_option(parameter: Any) -> bool:
+    return bool(parameter.param_type_name == "option")
+
+
+def _usage(option: Any) -> str:
+    return f"{option.opts[0]} {option.metavar or ''}".strip()
+
+
+def _meaning(option: Any) -> str:
+    default = f"Default: {option.default}." if option.default else ""
+    return f"{option.help or ''} {default}".strip()
+
+
+if __name__ == "__main__":
+    PAGE.write_text(options_page())
