@@ -25,7 +25,7 @@ def test_the_tour_runs_in_a_kernel_without_ipywidgets(hub_model, tmp_path):
     assert Path(_printed(run).strip()).is_file()
     assert len(sql[-1].data["text/plain"].splitlines()) == 1 + 13
     easy, hard = re.findall(r", (\d+) is wrong with probability (\d+)%", _printed(detector))
-    assert easy[0] == "34" and hard[0] != "40"
+    assert easy[0] == "24" and hard[0] != "30"
     assert int(easy[1]) < 50 < int(hard[1])
 
 

@@ -136,5 +136,5 @@ def test_score_tidies_a_prompt_as_a_run_does_and_takes_no_whole_table():
     untidy, tidy = LENS.score([" cafe\u0301\xa0is\r\nthe", "café is\nthe"], ["cat"] * 2).to_pylist()
     assert (untidy["prompt"], untidy["prompt_tokens"]) == (tidy["prompt"], tidy["prompt_tokens"])
     assert untidy["cross_entropy"] == pytest.approx(tidy["cross_entropy"])
-    with pytest.raises(InputError, match="one column"):
+    with pytest.raises(InputError, match="rows hold their own columns"):
         LENS.score(pd.DataFrame({"q": ["the", "a"], "a": ["cat", "dog"]}), ["cat", "dog"])

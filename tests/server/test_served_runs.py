@@ -248,5 +248,5 @@ def test_what_cannot_go_with_a_server_is_refused(stand_in, tmp_path, monkeypatch
         job_here(stand_in, data, response_column="said", label_column="ok", **judge)
     monkeypatch.setitem(sys.modules, "openai", None)
     for options in (server, judge):
-        with pytest.raises(InputError, match=r"reslens\[server\]"):
+        with pytest.raises(InputError, match=r"reslens\[openai\]"):
             job_here(stand_in, data, **options)
