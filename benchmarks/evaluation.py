@@ -21,7 +21,7 @@ import numpy as np
 
 from benchmarks.measure import spread, timed
 from benchmarks.workloads import MODEL
-from reslens.core.options import parse_options
+from reslens.core.option_parsing import parse_options
 from reslens.storage import writes
 from reslens.storage.database import Database
 from reslens.storage.records import Rows

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from reslens.core.options import DEFAULT_MODEL, RUN_OPTIONS, parse_options, taking
+from reslens.core.option_parsing import parse_options
+from reslens.core.options import DEFAULT_MODEL, RUN_OPTIONS, taking
 from reslens.core.progress import showing_progress
 from reslens.storage.database import Database
 from reslens.tasks.analysis.hidden_states import States, states_in

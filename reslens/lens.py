@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from reslens.core.errors import InputError
 from reslens.core.files import PAGE, refuse_run_report, write_files
+from reslens.core.option_parsing import parse_options
 from reslens.core.options import (
     DataOptions,
     Device,
@@ -24,7 +25,6 @@ from reslens.core.options import (
     Scoring,
     Shots,
     names_of,
-    parse_options,
     taking,
 )
 from reslens.storage.records import Rows, StoredRun

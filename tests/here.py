@@ -3,7 +3,8 @@
 from functools import lru_cache
 from types import SimpleNamespace
 
-from reslens.core.options import Options, Settings, parse_options
+from reslens.core.option_parsing import parse_options
+from reslens.core.options import Options, Settings
 from reslens.core.progress import Progress
 from reslens.storage.database import Database
 from reslens.tasks.data.example import Example

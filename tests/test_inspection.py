@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 from reslens import InputError, Lens
 from reslens.cli.main import app
 from reslens.core.files import refuse_run_report
-from reslens.core.options import parse_options
+from reslens.core.option_parsing import parse_options
 from reslens.inspection import inspect_text
 from reslens.tasks.models import loading
 from tests.tiny import save_tiny, tiny_model, tiny_tokenizer

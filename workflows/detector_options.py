@@ -2,15 +2,8 @@
 
 from dataclasses import replace
 
-from reslens.core.options import (
-    RUN_OPTIONS,
-    LensOption,
-    ModelOptions,
-    Options,
-    Prompting,
-    names_of,
-    parse_options,
-)
+from reslens.core.option_parsing import parse_options
+from reslens.core.options import RUN_OPTIONS, LensOption, ModelOptions, Options, Prompting, names_of
 from reslens.tasks.detector.detector import Detector
 
 

@@ -66,12 +66,14 @@ def _with_changed_scores(run: StoredRun, request: EvaluationRequest) -> tuple[St
     run_id = run.info.run_id
     if run.info.status != "complete":
         raise InputError(f"run {run_id} is {run.info.status}; run its command again first")
-    own = [name for name in run.scores["signal"].unique().to_pylist() if name not in MEANINGS]
+    user_signals = [
+        name for name in run.scores["signal"].unique().to_pylist() if name not in MEANINGS
+    ]
     for name in request.remove:
-        if name not in own:
+        if name not in user_signals:
             raise InputError(
                 f"--remove: {listing([name])} was not added to run {run_id}; "
-                f"the scores that were are {listing(sorted(own))}"
+                f"the scores that were are {listing(sorted(user_signals))}"
             )
     run = without_user_scores(run, request.remove)
     only_removes = request.scores is None and request.against is None and not request.by
@@ -107,10 +109,10 @@ def _results(
 
 def _slices_of(signal: str, slicing: Slicing, against: str | None) -> dict[str, Any]:
     def numbers(paired: Paired) -> dict[str, Any]:
-        found = _keys("auc", paired.estimate(signal)) | paired.counts(signal)._asdict()
+        figures = _keys("auc", paired.estimate(signal)) | paired.counts(signal)._asdict()
         if against is not None:
-            found |= _keys("difference", paired.difference(signal, against))
-        return found
+            figures |= _keys("difference", paired.difference(signal, against))
+        return figures
 
     return {
         "column": slicing.column,

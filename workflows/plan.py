@@ -8,7 +8,7 @@ from reslens.tasks.prompts.encoded import Tokens
 from reslens.tasks.prompts.sharding import Sharded, make_shards, split_for_sharding
 from reslens.workflows.cluster.executor import OnRay
 from reslens.workflows.cluster.placement import Placement
-from reslens.workflows.cluster.writing import Writing, rows_per_example
+from reslens.workflows.cluster.writing import WritingPlan, rows_per_example
 from reslens.workflows.job import Job
 
 # Measured on GPT-2's rows, as DuckDB compresses them.
@@ -73,7 +73,7 @@ def _rows_at_once(job: Job, placement: Placement, sharded: Sharded) -> int | Non
         return 0
     if placement.work_memory is None:
         return None
-    rows = Writing(job, placement).rows_at_once(sharded.prompt_tokens / sum(shard_sizes))
+    rows = WritingPlan(job, placement).rows_at_once(sharded.prompt_tokens / sum(shard_sizes))
     if len(shard_sizes) > 1:  # then it may be the shards that limit them
         rows = min(rows, max(shard_sizes) * rows_per_example(job))
     return rows

@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from reslens.core.errors import InputError
-from reslens.core.options import VERIFIER_OPTIONS, Options, parse_options, taking
+from reslens.core.option_parsing import parse_options
+from reslens.core.options import VERIFIER_OPTIONS, Options, taking
 from reslens.storage.records import Rows
 from reslens.tasks.data.contexts import context_text
 from reslens.tasks.data.example import Example

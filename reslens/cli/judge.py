@@ -99,7 +99,7 @@ def table(
     from reslens.storage.database import Database
     from reslens.tasks.analysis.paired import METRICS
     from reslens.tasks.report.paper_table import TABLE_FORMATS, paper_table
-    from reslens.tasks.report.table_columns import Selection
+    from reslens.tasks.report.table_columns import TableContents
     from reslens.workflows.table import runs_with_metrics
 
     if format not in TABLE_FORMATS:
@@ -107,5 +107,5 @@ def table(
     if metric.lower() not in METRICS:
         raise InputError(f"--metric {metric} is not one of {', '.join(METRICS)}")
     runs = runs_with_metrics(Database(db), run or [], by or (), needs_scores=against is not None)
-    text = paper_table(runs, format, Selection(signals or (), metric.lower(), against))
+    text = paper_table(runs, format, TableContents(signals or (), metric.lower(), against))
     sys.stdout.buffer.write(f"{text}\n".encode())  # a file's content: UTF-8 in any locale

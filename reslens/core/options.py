@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import Field, dataclass, field, fields
-from typing import Annotated, Any, Literal, Self, TypeVar, dataclass_transform
+from typing import Any, Literal, Self, TypeVar, dataclass_transform
 from urllib.parse import urlsplit
 
 from reslens.core.errors import InputError
@@ -379,14 +379,6 @@ FIT_OPTIONS = names_of(
     Fitting, "text_column", "dataset_config", "split", "sheet", "encoding", ModelOptions, Resources
 )
 VERIFIER_OPTIONS = names_of("dtype", "trust_remote_code", LensOption, Device)
-# An option that means nothing without another.
-_NEEDS = {
-    "shots_from": "shots",
-    "shots_split": "shots",
-    "sample_temperature": "samples",
-    "server_model": "server",
-    "judge_server": "judge_model",
-}
 
 
 def flag(name: str) -> str:
@@ -395,67 +387,9 @@ def flag(name: str) -> str:
     return prefix + name.replace("_", "-")
 
 
-def parse_options(allowed: Iterable[str] = DECLARED, /, **given: Any) -> Options:
-    """Check each value and how they go together. None stands for an option that is not given."""
-    unknown = given.keys() - set(allowed)
-    if unknown:
-        raise InputError(f"there is no option {min(unknown)!r}; there are {', '.join(allowed)}")
-    checked = {
-        name: _checked(name, value)
-        for name, value in given.items()
-        if value is not None and value is not DECLARED[name].default
-    }
-    options = Options(**checked)
-    for name in options.changed(*_NEEDS):
-        if not options.changed(_NEEDS[name]):
-            raise InputError(f"{flag(name)} goes with {flag(_NEEDS[name])}")
-    if options.entailment_model and not (options.samples or options.context_column):
-        raise InputError("--entailment-model goes with --samples or --context-column")
-    if options.grader and options.match:
-        raise InputError("--grader takes the place of --match; give one of them")
-    _check_servers(options)
-    options.worker_range()
-    gpus = options.gpus_per_replica
-    if gpus and gpus > 1 and gpus % 1:
-        raise InputError("--gpus-per-replica is a share of one GPU, or a whole number")
-    if options.device == "cpu" and (gpus or options.gpu_memory):
-        raise InputError("--gpus-per-replica and --gpu-memory do not go with --device cpu")
-    return options
-
-
-def _check_servers(options: Options) -> None:
-    if options.judge_model and options.match != "judge":
-        raise InputError("--judge-model goes with --match judge")
-    serves_the_judge = options.match == "judge" and not options.judge_server
-    if options.server and not (options.server_model or serves_the_judge):
-        raise InputError("--server goes with --server-model, or is the server of --match judge")
-    if options.changed("server_concurrency") and not (options.server or options.judge_server):
-        raise InputError("--server-concurrency goes with --server or --judge-server")
-
-
 def _is_default(name: str, value: Any) -> bool:
     default = DECLARED[name].default
     return value is default or (isinstance(value, str | int | float | tuple) and value == default)
-
-
-def _checked(name: str, given: Any) -> Any:
-    import pydantic  # too slow for --help
-
-    declared = DECLARED[name]
-    tidy = declared.metadata["tidy"]
-    if declared.type is Any:
-        return tidy(given) if tidy else given
-    value = given.item() if getattr(given, "shape", None) == () else given  # numpy's numbers
-    if isinstance(value, os.PathLike):
-        value = os.fspath(value)
-    if tidy:
-        value = tidy(value)
-    kind: Any = Annotated[declared.type, pydantic.Field(**declared.metadata["limits"])]
-    try:  # 1 may stand for True, but "no" and "5" are text
-        return pydantic.TypeAdapter(kind).validate_python(value, strict=type(value) in (str, bool))
-    except pydantic.ValidationError as error:
-        cause = error.errors()[0]["msg"].replace("Input", "it")
-        raise InputError(f"{flag(name)} {given!s:.60}: {cause}") from None
 
 
 def taking(names: Iterable[str]) -> Callable[[T], T]:

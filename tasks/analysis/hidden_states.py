@@ -47,12 +47,12 @@ def with_states_column(predictions: pa.Table, states: pa.Table) -> pa.Table:
     """With a (layer, width) list in each row, whose layers the column's metadata names."""
     if not len(states):
         return predictions
-    found = states_of(predictions, states)
-    _, n_layers, width = found.array.shape
-    vectors = pa.FixedSizeListArray.from_arrays(pa.array(found.array.ravel()), width)
+    stacked = states_of(predictions, states)
+    _, n_layers, width = stacked.array.shape
+    vectors = pa.FixedSizeListArray.from_arrays(pa.array(stacked.array.ravel()), width)
     by_answer = pa.FixedSizeListArray.from_arrays(vectors, n_layers)
-    column = pa.field(_COLUMN, by_answer.type, metadata={"layers": json.dumps(found.layers)})
-    rows = pc.index_in(predictions["example_id"], pa.array(found.example_id))
+    column = pa.field(_COLUMN, by_answer.type, metadata={"layers": json.dumps(stacked.layers)})
+    rows = pc.index_in(predictions["example_id"], pa.array(stacked.example_id))
     return predictions.append_column(column, by_answer.take(rows))
 
 

@@ -31,9 +31,9 @@ class LabelledScores:
         measured = set(metrics["signal"].to_pylist()) & set(scores["signal"].unique().to_pylist())
         by_signal = {}
         for signal in in_usual_order(measured):
-            own = scores.filter(pc.field("signal") == signal)
-            rows = pc.index_in(answers["example_id"], own["example_id"])
-            by_signal[signal] = own["value"].take(rows).to_numpy()
+            of_signal = scores.filter(pc.field("signal") == signal)
+            rows = pc.index_in(answers["example_id"], of_signal["example_id"])
+            by_signal[signal] = of_signal["value"].take(rows).to_numpy()
         return LabelledScores(
             example_ids=answers["example_id"].to_numpy(),
             wrong=~answers["correct"].to_numpy(),

@@ -44,9 +44,9 @@ class Units:
         correct = traces.by_answer("correct")
         inherits_label = np.zeros(len(traces), bool)
         if traces.sentences is not None:
-            own = traces.by_sentence("correct")
-            inherits_label = np.isnan(own) & ~np.isnan(correct)
-            correct = np.where(inherits_label, correct, own)
+            sentence_correct = traces.by_sentence("correct")
+            inherits_label = np.isnan(sentence_correct) & ~np.isnan(correct)
+            correct = np.where(inherits_label, correct, sentence_correct)
         content = _rank_by_content(traces, correct)
         groups = _renumber_by_content(groups_as_stored(traces), content)
         return Units(
@@ -78,8 +78,10 @@ class Units:
 
     def with_own_labels(self) -> "Units":
         """What scores are measured against. An inherited label serves only to learn from."""
-        own = ~self.inherits_label
-        return replace(self, labelled=self.labelled & own, wrong=self.wrong & own)
+        has_own_label = ~self.inherits_label
+        return replace(
+            self, labelled=self.labelled & has_own_label, wrong=self.wrong & has_own_label
+        )
 
     def labelled_only_in(self, chosen: Bools) -> "Units":
         """As if the other units, and their sentences, had no labels."""

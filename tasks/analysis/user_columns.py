@@ -30,9 +30,9 @@ def column_values(info: RunInfo, predictions: pa.Table, by: Sequence[str]) -> tu
     them. Several are crossed.
     """
     extras = [json.loads(extra or "{}") for extra in predictions["extra"].to_pylist()]
-    own = list(dict.fromkeys(name for extra in extras for name in extra))
-    stored = _stored_columns(info, own)
-    columns = [*own, *stored]
+    extra_names = list(dict.fromkeys(name for extra in extras for name in extra))
+    stored = _stored_columns(info, extra_names)
+    columns = [*extra_names, *stored]
     names, cells_by_column = [], []
     try:
         for name in _single_names(",".join(by), columns):

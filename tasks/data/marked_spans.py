@@ -60,6 +60,6 @@ def _quoted(quote: str, column: str, answer: str) -> list[tuple[int, int]]:
         raise CellError(f"{column!r} holds an empty quote")
     words = r"\s+".join(re.escape(word) for word in quote.split())
     for pattern in (rf"(?<!\w){words}(?!\w)", words):
-        if places := [found.span() for found in re.finditer(pattern, answer)]:
+        if places := [occurrence.span() for occurrence in re.finditer(pattern, answer)]:
             return places
     raise CellError(f"{column!r} quotes {listing([quote])}, which is not in its answer")

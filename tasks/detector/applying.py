@@ -17,7 +17,7 @@ from reslens.tasks.detector.detector import Detector
 
 
 def with_detections(run: StoredRun, detector: Detector) -> StoredRun:
-    found = detector.detect(run.rows)
+    detections = detector.detect(run.rows)
     known = dict(run.summary.get("detectors") or _unnamed(run))
     name = _name_among(known, detector)
     scores, sentence_scores = run.scores, run.sentence_results.scores
@@ -32,16 +32,22 @@ def with_detections(run: StoredRun, detector: Detector) -> StoredRun:
         "digest": detector.digest,
         "run_id": detector.run_id,
         "threshold": detector.threshold,
-        "flagged": pc.sum(found.answers["flagged"]).as_py(),
+        "flagged": pc.sum(detections.answers["flagged"]).as_py(),
     }
     summary = run.summary | {"detectors": known}
-    sentence_scores = _with_signal(sentence_scores, "detector", found.sentences)
+    sentence_scores = _with_signal(sentence_scores, "detector", detections.sentences)
     if detector_signals(summary):
-        scores = _with_signal(scores, f"detector:{name}", found.answers)
-        sentence_scores = _with_signal(sentence_scores, f"detector:{name}", found.sentences)
-    by_sentence = replace(run.sentence_results, scores=sentence_scores, detections=found.sentences)
+        scores = _with_signal(scores, f"detector:{name}", detections.answers)
+        sentence_scores = _with_signal(sentence_scores, f"detector:{name}", detections.sentences)
+    by_sentence = replace(
+        run.sentence_results, scores=sentence_scores, detections=detections.sentences
+    )
     return replace(
-        run, detections=found.answers, scores=scores, summary=summary, sentence_results=by_sentence
+        run,
+        detections=detections.answers,
+        scores=scores,
+        summary=summary,
+        sentence_results=by_sentence,
     )
 
 

@@ -200,9 +200,12 @@ def _left_out(runs: Sequence[StoredRun], answers: Units, classifier: Classifier)
     results = []
     run_index = run_of_answer(answers.traces.example_ids)
     for index, run in enumerate(runs):
-        own = answers.labelled_only_in(run_index == index)
-        of_answers, of_sentences = _fitted_to_others(answers, own.labelled, classifier)
-        auc, sentence_auc = _auc(own, of_answers), _auc(own.fitted.with_own_labels(), of_sentences)
+        of_this_run = answers.labelled_only_in(run_index == index)
+        of_answers, of_sentences = _fitted_to_others(answers, of_this_run.labelled, classifier)
+        auc, sentence_auc = (
+            _auc(of_this_run, of_answers),
+            _auc(of_this_run.fitted.with_own_labels(), of_sentences),
+        )
         results.append(LeftOut(run.info.run_id, run.info.dataset, auc, sentence_auc))
     return results
 

@@ -198,14 +198,17 @@ def _agrees(stack: Stack, steps: Steps) -> bool:
     """A short row outlives a long one. Where rows can join, the long one then starts again."""
     tokens = stack.probe_tokens(16)
     long, short = tokens[:11], tokens[11:]
-    found = [steps.start([long[:-1], short[:-3]])[1], steps.advance([long[-1], short[-3]])[1]]
+    stepped_states = [
+        steps.start([long[:-1], short[:-3]])[1],
+        steps.advance([long[-1], short[-3]])[1],
+    ]
     steps.keep([1])
-    found.append(steps.advance([short[-2]])[0])
+    stepped_states.append(steps.advance([short[-2]])[0])
     expected = stack.read_alone(short)[-4:]
     if isinstance(steps, SlotSteps):
         steps.start([long[:-1]])
-        found += steps.advance([short[-1], long[-1]])
+        stepped_states += steps.advance([short[-1], long[-1]])
         expected = torch.cat([expected, stack.read_alone(long)[-1:]])
     else:
-        found += steps.advance([short[-1]])
-    return stack.agree(torch.stack(found), expected)
+        stepped_states += steps.advance([short[-1]])
+    return stack.agree(torch.stack(stepped_states), expected)

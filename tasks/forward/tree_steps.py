@@ -126,8 +126,8 @@ class TreeSteps:
         starts, stops = self._seen_by.T
         columns = np.zeros((len(rows), self._lengths[rows].max()), np.int64)
         for of_row, number in zip(columns, self._numbers[rows], strict=True):
-            own = np.flatnonzero((starts <= number) & (number < stops))
-            of_row[-len(own) :] = own
+            visible_columns = np.flatnonzero((starts <= number) & (number < stops))
+            of_row[-len(visible_columns) :] = visible_columns
         on_device = self._stack.tensor(columns)
         for layer in self._layers:
             apart = DynamicLayer()

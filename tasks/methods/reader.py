@@ -71,7 +71,7 @@ class Written(NamedTuple):
     samples: Sequence[Completion]
 
 
-class Contrast(NamedTuple):
+class ContextEffect(NamedTuple):
     """For each token of a continuation, at the final layer."""
 
     cross_entropy: NDArray[np.float32]  # without the context
@@ -116,7 +116,7 @@ class Reader(Protocol):
         The heads are those of all layers, or none if the model's attention cannot be read.
         """
 
-    def contrast(self, requests: Sequence[Request], bare: Sequence[Request]) -> list[Contrast]:
+    def contrast(self, requests: Sequence[Request], bare: Sequence[Request]) -> list[ContextEffect]:
         """Compare each continuation with itself after the `bare` prompt, which has no context."""
 
     def embeddings(self, token_ids: Sequence[int]) -> NDArray[np.float16]:

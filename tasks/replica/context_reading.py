@@ -11,11 +11,11 @@ from torch import Tensor
 from reslens.tasks.forward.attention import CHANNELS, AttentionShares
 from reslens.tasks.forward.spans import Span
 from reslens.tasks.lens.engine import Engine
-from reslens.tasks.methods.reader import Contrast, Request
+from reslens.tasks.methods.reader import ContextEffect, Request
 from reslens.tasks.replica.lens_queue import LensQueue
 
 
-class _Observed(NamedTuple):
+class _WithContext(NamedTuple):
     """Of each token of one answer, with its context before it."""
 
     last_layer: Tensor  # (token, width), from which it was predicted
@@ -27,7 +27,7 @@ class ContextReader:
 
     def __init__(self, engine: Engine, preamble: int) -> None:
         self._engine, self._preamble = engine, preamble
-        self._observed: dict[int, _Observed] = {}  # by example
+        self._observed: dict[int, _WithContext] = {}  # by example
 
     def follow(self, requests: Sequence[Request], queue: LensQueue | None = None) -> None:
         """Read each request's one continuation, and keep what the other calls need of it."""
@@ -41,13 +41,13 @@ class ContextReader:
                 if queue:
                     queue.add(index, vectors, token_ids[position])
         for request, predicting, attending in zip(requests, last_layer, shares, strict=True):
-            observed = _Observed(torch.stack(predicting).cpu(), torch.stack(attending[1:]))
+            observed = _WithContext(torch.stack(predicting).cpu(), torch.stack(attending[1:]))
             self._observed[request.example_id] = observed
 
     def attention(self, requests: Sequence[Request]) -> list[NDArray[np.float32]]:
         return [observed.shares.numpy() for observed in self._observe(requests)]
 
-    def contrast(self, requests: Sequence[Request], bare: Sequence[Request]) -> list[Contrast]:
+    def contrast(self, requests: Sequence[Request], bare: Sequence[Request]) -> list[ContextEffect]:
         spans = [Span.before(request.prompt_ids, request.continuations[0]) for request in bare]
         without_context: list[list[Tensor]] = [[] for _ in spans]
         for indices, piece in self._engine.read_spans(spans):
@@ -60,9 +60,9 @@ class ContextReader:
         )
         lengths = [span.n_positions for span in spans]
         by_answer = zip(cross_entropy.split(lengths), kl.split(lengths), strict=True)
-        return [Contrast(*(values.numpy() for values in of_answer)) for of_answer in by_answer]
+        return [ContextEffect(*(values.numpy() for values in of_answer)) for of_answer in by_answer]
 
-    def _observe(self, requests: Sequence[Request]) -> list[_Observed]:
+    def _observe(self, requests: Sequence[Request]) -> list[_WithContext]:
         """A reply that the model wrote has not been read in one pass yet."""
         self.follow([request for request in requests if request.example_id not in self._observed])
         return [self._observed[request.example_id] for request in requests]

@@ -15,7 +15,7 @@ from reslens.tasks.lens.engine import Engine
 from reslens.tasks.methods.decoding import Decoding
 from reslens.tasks.methods.reader import (
     Completion,
-    Contrast,
+    ContextEffect,
     Prediction,
     Request,
     Selection,
@@ -173,7 +173,7 @@ class ModelReader:
     def attention(self, requests: Sequence[Request]) -> list[NDArray[np.float32]]:
         return self._contexts.attention(requests)
 
-    def contrast(self, requests: Sequence[Request], bare: Sequence[Request]) -> list[Contrast]:
+    def contrast(self, requests: Sequence[Request], bare: Sequence[Request]) -> list[ContextEffect]:
         return self._contexts.contrast(requests, bare)
 
     def embeddings(self, token_ids: Sequence[int]) -> NDArray[np.float16]:

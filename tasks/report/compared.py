@@ -64,7 +64,10 @@ class Course:
 def with_checkpoints(runs: Sequence[Compared]) -> list[Compared]:
     """Call it while the models' names still have their folders."""
     checkpoints = checkpoints_of([run.info.model for run in runs])
-    return [replace(run, checkpoint=own) for run, own in zip(runs, checkpoints, strict=True)]
+    return [
+        replace(run, checkpoint=its_checkpoint)
+        for run, its_checkpoint in zip(runs, checkpoints, strict=True)
+    ]
 
 
 def courses_of(runs: Sequence[Compared]) -> list[Course]:
@@ -88,8 +91,12 @@ def courses_of(runs: Sequence[Compared]) -> list[Course]:
     names = _told_apart(names, first_runs, _distinct_settings)
     names = _told_apart(names, first_runs, lambda run, _: run.info.run_id)
     return [
-        Course(name.strip(), [checkpoint.step for checkpoint, _ in own], [run for _, run in own])
-        for name, own in zip(names, members.values(), strict=True)
+        Course(
+            name.strip(),
+            [checkpoint.step for checkpoint, _ in its_runs],
+            [run for _, run in its_runs],
+        )
+        for name, its_runs in zip(names, members.values(), strict=True)
     ]
 
 

@@ -11,7 +11,7 @@ from reslens.tasks.analysis.slices import Slicing
 from reslens.tasks.report.compared import Compared, run_labels, with_checkpoints
 from reslens.tasks.report.latex import latex_text
 from reslens.tasks.report.slice_wording import describe_slicing, slicing_caveats
-from reslens.tasks.report.table_columns import Column, Selection, run_column, slice_columns
+from reslens.tasks.report.table_columns import Column, TableContents, run_column, slice_columns
 from reslens.tasks.report.table_csv import runs_csv, slices_csv
 
 TABLE_FORMATS = ("markdown", "latex", "csv")
@@ -44,57 +44,59 @@ class _Format:
         return self.escape(visible(text))
 
 
-def paper_table(runs: Sequence[Compared], format: str, selection: Selection | None = None) -> str:
+def paper_table(
+    runs: Sequence[Compared], format: str, contents: TableContents | None = None
+) -> str:
     """One table of all runs, or one for each if they are sliced.
 
     Of a measure at each layer, the final layer's is shown.
     """
     runs = with_checkpoints(runs)
-    selection = (selection or Selection()).among(runs)
+    contents = (contents or TableContents()).among(runs)
     is_sliced = any(run.slicing for run in runs)
     # Programs read the CSV's headings, which name the model only where there are several.
     labels = run_labels(runs, always_model=format != "csv" or is_sliced)
     if format == "csv":
-        return (slices_csv if is_sliced else runs_csv)(labels, runs, selection)
+        return (slices_csv if is_sliced else runs_csv)(labels, runs, contents)
     form, parts = _FORMATS[format], []
     if is_sliced:
         for label, run in zip(labels, runs, strict=True):
             if run.slicing:
-                parts += _sliced(label, run, run.slicing, selection, form)
+                parts += _sliced(label, run, run.slicing, contents, form)
     else:
-        columns = [run_column(*pair, selection) for pair in zip(labels, runs, strict=True)]
-        parts.append(form.table(_cells(columns, selection, form)))
+        columns = [run_column(*pair, contents) for pair in zip(labels, runs, strict=True)]
+        parts.append(form.table(_cells(columns, contents, form)))
     return form.opening + "\n\n".join(parts)
 
 
 def _sliced(
-    label: str, run: Compared, slicing: Slicing, selection: Selection, form: _Format
+    label: str, run: Compared, slicing: Slicing, contents: TableContents, form: _Format
 ) -> list[str]:
     parts = [form.remark(f"{label}, by {slicing.column}:")]
-    columns = slice_columns(run, slicing, selection)
-    at_once = _MAX_SLICE_COLUMNS // 2 if selection.against else _MAX_SLICE_COLUMNS
+    columns = slice_columns(run, slicing, contents)
+    at_once = _MAX_SLICE_COLUMNS // 2 if contents.against else _MAX_SLICE_COLUMNS
     for start in range(0, len(columns), at_once):
-        cells = _cells(columns[start : start + at_once], selection, form)
-        if start == 0 and selection.metric == "auc":
+        cells = _cells(columns[start : start + at_once], contents, form)
+        if start == 0 and contents.metric == "auc":
             alone = [form.text(f"{slicing.column} alone"), _number_cell(slicing.alone, form)]
             cells.footer.insert(0, alone + [""] * (len(cells.header) - len(alone)))
         parts.append(form.table(cells))
-    sentences = [describe_slicing(slicing, selection.signals), *slicing_caveats(slicing)]
+    sentences = [describe_slicing(slicing, contents.signals), *slicing_caveats(slicing)]
     return [*parts, form.remark(" ".join(sentences))]
 
 
-def _cells(columns: Sequence[Column], selection: Selection, form: _Format) -> _Cells:
-    header = [form.text(f"{selection.metric.upper()} (95% interval)")]
-    body = [[form.text(signal)] for signal in selection.signals]
+def _cells(columns: Sequence[Column], contents: TableContents, form: _Format) -> _Cells:
+    header = [form.text(f"{contents.metric.upper()} (95% interval)")]
+    body = [[form.text(signal)] for signal in contents.signals]
     counts = ["correct / wrong"]
     for column in columns:
         header.append(form.text(column.heading))
-        for signal, row in zip(selection.signals, body, strict=True):
+        for signal, row in zip(contents.signals, body, strict=True):
             row.append(_number_cell(column.estimate(signal), form, signal in column.best))
         counts.append("{:,} / {:,}".format(*column.counts()))
-        if selection.against:
-            header.append(form.text(f"less {selection.against}"))
-            for signal, row in zip(selection.signals, body, strict=True):
+        if contents.against:
+            header.append(form.text(f"less {contents.against}"))
+            for signal, row in zip(contents.signals, body, strict=True):
                 row.append(_difference_cell(column.difference(signal), form))
             counts.append("")
     return _Cells(header, body, [counts])

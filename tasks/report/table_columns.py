@@ -14,14 +14,14 @@ from reslens.tasks.report.signal_metrics import SignalMetrics, answer_metrics
 
 
 @dataclass(frozen=True)
-class Selection:
+class TableContents:
     """What a table shows."""
 
     signals: Sequence[str] = ()  # each may list several, with commas; none stands for all
     metric: str = "auc"
     against: str | None = None
 
-    def among(self, runs: Sequence[Compared]) -> "Selection":
+    def among(self, runs: Sequence[Compared]) -> "TableContents":
         """With one signal in each place, all of which some run has."""
         present: set[str] = set()
         for run in runs:
@@ -49,7 +49,7 @@ def known_signal(name: str, present: Collection[str], option: str) -> str:
 @dataclass(frozen=True)
 class Column:
     heading: str
-    selection: Selection
+    contents: TableContents
     paired: Paired | None  # None for a run of the first release, which stored no scores
     stored: dict[str, SignalMetrics] | None = None  # for a whole run, its rows of `metrics`
     scope: str = "all"  # as in the view `slices`
@@ -57,7 +57,7 @@ class Column:
     def estimate(self, signal: str) -> Estimate | None:
         """What the database holds, where it does. It has an interval for the AUC alone."""
         if self.stored is not None:
-            row, metric = self.stored.get(signal), self.selection.metric
+            row, metric = self.stored.get(signal), self.contents.metric
             if row is None or (value := getattr(row, metric)) is None:
                 return None
             if metric == "auc":
@@ -67,14 +67,14 @@ class Column:
         return self.paired.estimate(signal) if self.paired else None
 
     def difference(self, signal: str) -> Estimate | None:
-        against = self.selection.against
+        against = self.contents.against
         if self.paired is None or against is None or signal == against:
             return None
         return self.paired.difference(signal, against)
 
     @cached_property
     def best(self) -> set[str]:
-        return self.paired.best(self.selection.signals) if self.paired else set()
+        return self.paired.best(self.contents.signals) if self.paired else set()
 
     def counts(self, signal: str = "cross_entropy") -> Counts:
         if self.stored and signal in self.stored:
@@ -82,19 +82,19 @@ class Column:
         return self.paired.counts(signal) if self.paired else Counts(0, 0)
 
 
-def run_column(heading: str, run: Compared, selection: Selection) -> Column:
-    paired = Paired(run.answers, selection.metric) if run.answers else None
-    return Column(heading, selection, paired, answer_metrics(run.metrics, run.info.n_layers))
+def run_column(heading: str, run: Compared, contents: TableContents) -> Column:
+    paired = Paired(run.answers, contents.metric) if run.answers else None
+    return Column(heading, contents, paired, answer_metrics(run.metrics, run.info.n_layers))
 
 
-def slice_columns(run: Compared, slicing: Slicing, selection: Selection) -> list[Column]:
+def slice_columns(run: Compared, slicing: Slicing, contents: TableContents) -> list[Column]:
     """All answers, within values, and each value. Only an AUC can be pooled within values."""
-    columns = [run_column("all", run, selection)]
-    if selection.metric == "auc":
+    columns = [run_column("all", run, contents)]
+    if contents.metric == "auc":
         within = f"within {slicing.column}"
-        columns.append(Column(within, selection, slicing.within, scope="within"))
+        columns.append(Column(within, contents, slicing.within, scope="within"))
     for value, paired in slicing.by_value.items():
-        if selection.metric != paired.metric:
-            paired = Paired(paired.answers, selection.metric)
-        columns.append(Column(value, selection, paired, scope="value"))
+        if contents.metric != paired.metric:
+            paired = Paired(paired.answers, contents.metric)
+        columns.append(Column(value, contents, paired, scope="value"))
     return columns

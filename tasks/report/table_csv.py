@@ -7,31 +7,31 @@ from collections.abc import Iterable, Sequence
 from reslens.core.escaping import spreadsheet_text, visible
 from reslens.tasks.analysis.paired import Estimate
 from reslens.tasks.report.compared import Compared
-from reslens.tasks.report.table_columns import Selection, run_column, slice_columns
+from reslens.tasks.report.table_columns import TableContents, run_column, slice_columns
 
 
-def runs_csv(labels: Sequence[str], runs: Sequence[Compared], selection: Selection) -> str:
+def runs_csv(labels: Sequence[str], runs: Sequence[Compared], contents: TableContents) -> str:
     """A row for each signal. Three columns for each run, and three more for its differences."""
     header = ["signal"]
-    rows: list[list[object]] = [[signal] for signal in selection.signals]
+    rows: list[list[object]] = [[signal] for signal in contents.signals]
     for label, run in zip(labels, runs, strict=True):
-        column = run_column(label, run, selection)
+        column = run_column(label, run, contents)
         header += [label, f"{label} low", f"{label} high"]
-        if selection.against:
+        if contents.against:
             header += [f"{label} difference{end}" for end in ("", " low", " high")]
-        for signal, row in zip(selection.signals, rows, strict=True):
+        for signal, row in zip(contents.signals, rows, strict=True):
             row += _numbers(column.estimate(signal))
-            if selection.against:
+            if contents.against:
                 row += _numbers(column.difference(signal))
     return _written([header, *rows])
 
 
-def slices_csv(labels: Sequence[str], runs: Sequence[Compared], selection: Selection) -> str:
+def slices_csv(labels: Sequence[str], runs: Sequence[Compared], contents: TableContents) -> str:
     """A row for each run, slice and signal, as in the view `slices`."""
-    metric = selection.metric
+    metric = contents.metric
     header = ["run", "by_column", "scope", "value", "signal"]
     header += [metric, f"{metric}_low", f"{metric}_high", "n_correct", "n_wrong", "explained"]
-    if selection.against:
+    if contents.against:
         header += ["difference", "difference_low", "difference_high"]
     rows: list[list[object]] = []
     for label, run in zip(labels, runs, strict=True):
@@ -40,13 +40,13 @@ def slices_csv(labels: Sequence[str], runs: Sequence[Compared], selection: Selec
         if metric == "auc":
             numbers = [*_numbers(slicing.alone), *slicing.overall.counts()]
             rows.append([label, slicing.column, "column", None, None, *numbers])
-        for column in slice_columns(run, slicing, selection):
+        for column in slice_columns(run, slicing, contents):
             value = column.heading if column.scope == "value" else None
-            for signal in selection.signals:
+            for signal in contents.signals:
                 row: list[object] = [label, slicing.column, column.scope, value, signal]
                 row += [*_numbers(column.estimate(signal)), *column.counts(signal)]
                 row.append(slicing.is_explained(signal) if column.scope == "within" else None)
-                if selection.against:
+                if contents.against:
                     row += _numbers(column.difference(signal))
                 rows.append(row)
     return _written([header, *(row + [None] * (len(header) - len(row)) for row in rows)])

@@ -67,7 +67,7 @@ class ContextParts:
 
 def _sentences(context: str) -> Iterator[tuple[int, int]]:
     for start, end in split_sentences(context):
-        cuts = [found.start() for found in _LOST_SPACE.finditer(context, start + 1, end)]
+        cuts = [gap.start() for gap in _LOST_SPACE.finditer(context, start + 1, end)]
         yield from pairwise([start, *cuts, end])
 
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from reslens import Lens
-from reslens.core.options import parse_options
+from reslens.core.option_parsing import parse_options
 from reslens.storage.records import matrix_of
 from reslens.tasks.data.example import Example
 from reslens.tasks.lens.engine import Engine

@@ -5,7 +5,7 @@ import pyarrow.compute as pc
 import pytest
 
 from reslens import InputError
-from reslens.core.options import parse_options
+from reslens.core.option_parsing import parse_options
 from reslens.storage.records import matrix_of
 from reslens.tasks.analysis.hidden_states import states_in, with_states_column
 from tests.methods.test_given_and_choices import LENS, MODEL, ids, rows_of

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from reslens.core.errors import InputError, ReslensError
-from reslens.core.options import parse_options
+from reslens.core.option_parsing import parse_options
 from reslens.core.progress import Progress
 from reslens.storage.database import Database
 from reslens.storage.transfer import merge_runs

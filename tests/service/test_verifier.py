@@ -9,7 +9,8 @@ from typer.testing import CliRunner
 import reslens
 from reslens import InputError
 from reslens.cli.main import app
-from reslens.core.options import DEFAULT_MODEL, parse_options
+from reslens.core.option_parsing import parse_options
+from reslens.core.options import DEFAULT_MODEL
 from reslens.workflows.sweep import Sweep, check_jobs
 from tests.context_detector import COLUMNS, NOVEL, TEMPLATE, fitted, marked_rows, request_of
 from tests.here import run_here

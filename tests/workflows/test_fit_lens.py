@@ -19,7 +19,7 @@ from safetensors.numpy import load_file
 from sklearn.linear_model import Ridge
 
 from reslens import InputError, Lens
-from reslens.core.options import parse_options
+from reslens.core.option_parsing import parse_options
 from reslens.core.progress import Progress
 from reslens.tasks.data.prose import running_text
 from reslens.tasks.data.source import DataSource

@@ -10,7 +10,7 @@ from sklearn.metrics import roc_auc_score
 
 import reslens
 from reslens import InputError, Lens, ReslensError
-from reslens.core.options import parse_options
+from reslens.core.option_parsing import parse_options
 from reslens.storage.database import Database
 from reslens.tasks.replica.task import ScoringTask
 from reslens.workflows.reports import redraw

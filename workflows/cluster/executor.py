@@ -16,7 +16,7 @@ from reslens.workflows.cluster.hardware import usable_cpus
 from reslens.workflows.cluster.placement import Placement, place, uses_gpus
 from reslens.workflows.cluster.ray_session import RaySession, beside_driver
 from reslens.workflows.cluster.replica_actor import ReplicaActor, ReplicaSpec
-from reslens.workflows.cluster.writing import Writing, rows_per_example
+from reslens.workflows.cluster.writing import WritingPlan, rows_per_example
 from reslens.workflows.job import Job, Workload
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ class OnRay(RaySession):
         """The least in a shard: in a run that writes, enough to keep a replica's batch full."""
         if self._resources.shard_tokens or not rows_per_example(job):
             return 1
-        return Writing(job, self.placement(job)).shard_examples()
+        return WritingPlan(job, self.placement(job)).shard_examples()
 
     def placement(self, job: Workload) -> Placement:
         jobs = [job, *self._sharing(job)]

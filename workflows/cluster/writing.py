@@ -19,7 +19,7 @@ _UNKNOWN_CARD = 16 * 2**30  # the work memory that its shards are cut for
 
 
 @dataclass(frozen=True)
-class Writing:
+class WritingPlan:
     job: Job
     placement: Placement
 
