@@ -13,6 +13,7 @@ from reslens.tasks.analysis.folds import assign_folds
 from reslens.tasks.analysis.metrics import Assessor
 from reslens.tasks.analysis.probes import InnerFolds
 from reslens.tasks.analysis.results import LAYER_PROBE, Floats
+from reslens.tasks.analysis.training import quick_fits
 from reslens.tasks.analysis.units import Units
 from reslens.tasks.analysis.verdict import STATES, obstacle
 
@@ -35,4 +36,5 @@ def out_of_fold_probes(units: Units) -> dict[int, Floats]:
     rows = rng.permutation(units.order[units.labelled[units.order]])
     wrong = units.wrong[rows]
     folds = InnerFolds.of(rows, wrong, assign_folds(wrong, units.groups[rows], FOLDS, rng))
-    return {layer: folds.probe(states)[1] for layer, states in units.states.items()}
+    with quick_fits(units):
+        return {layer: folds.probe(states)[1] for layer, states in units.states.items()}

@@ -1,10 +1,13 @@
 """Fitting the probability of error to some units, and giving it for others."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cache
 
 import numpy as np
 import sklearn
+from threadpoolctl import ThreadpoolController
 
 from reslens.tasks.analysis.classifiers import Classifier
 from reslens.tasks.analysis.commonness import commonness_elsewhere
@@ -28,6 +31,7 @@ PROBE_FOLDS_OF_MANY = 3  # past MAX_TUNING_ROWS, where a fit has enough rows and
 # Past these sizes a random subset is used, which bounds time and memory.
 MAX_TUNING_ROWS = 4_000
 MAX_TRAINING_ROWS = 40_000
+_WIDTH_WORTH_THREADS = 4_096
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,26 @@ class TrainedClassifier:
         return probability_of(self.log_odds)
 
 
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+@contextmanager
+def quick_fits(units: Units) -> Iterator[None]:
+    """A run makes hundreds of small fits, which are quicker than scikit-learn's checks of them.
+
+    They also take one thread, unless the model is wide. On a busy machine, BLAS's threads spend
+    several times as long in waiting for each other.
+    """
+    is_wide = units.embeddings is not None and units.embeddings.shape[1] >= _WIDTH_WORTH_THREADS
+    with (
+        sklearn.config_context(assume_finite=True, skip_parameter_validation=True),
+        _thread_pools().limit(limits=None if is_wide else 1, user_api="blas"),
+    ):
+        yield
+
+
 def train(
     units: Units,
     classifiers: Mapping[str, Classifier],
@@ -62,8 +86,7 @@ def train(
 
     So a classifier's probabilities do not depend on which other classifiers a run has.
     """
-    # Features are finite, and a small run makes hundreds of fits that are quicker than the checks.
-    with sklearn.config_context(assume_finite=True, skip_parameter_validation=True):
+    with quick_fits(units):
         if units.sentences:
             return _train_on_sentences(units, units.sentences, classifiers, training, held_out, rng)
         sample = _Sample.of(units, training, rng)

@@ -8,13 +8,14 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from reslens.tasks.analysis.classifiers import CLASSIFIERS
 from reslens.tasks.analysis.cross_validation import cross_validate, out_of_fold
 from reslens.tasks.analysis.folds import assign_folds
 from reslens.tasks.analysis.logistic import fit_logistic
 from reslens.tasks.analysis.traces import Traces
-from reslens.tasks.analysis.training import train
+from reslens.tasks.analysis.training import quick_fits, train
 from reslens.tasks.analysis.units import Units
 from reslens.tasks.analysis.verdict import judge
 from tests.synthetic import synthetic_run
@@ -129,3 +130,15 @@ def test_folds_by_group_do_not_leak_where_careless_folds_do():
         careless.append(roc_auc_score(data.wrong, one_draw(ungrouped)))
     assert np.mean(careful) < 0.57
     assert np.mean(careless) > 0.65
+
+
+def test_a_narrow_models_fits_take_one_thread_and_give_the_others_back():
+    def blas_threads():
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    run = synthetic_run(40)
+    with threadpool_limits(2, user_api="blas"):
+        before = blas_threads()
+        with quick_fits(Units.of(Traces.of_run(run.info, run.rows))):
+            assert blas_threads() == {1}
+        assert blas_threads() == before
