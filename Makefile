@@ -55,9 +55,10 @@ install: .venv/installed
 	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]'
 	@touch $@
 
+# Ray Serve 2.54 fails under protobuf 7, and does not say so in its requirements.
 .venv-floors/installed: pyproject.toml .venv/installed
 	$(PYTHON) -m venv --clear .venv-floors
-	$(MAKE) --silent floor-pins | $(BIN)/uv pip install --quiet --python .venv-floors -r - -e '.[dev]'
+	$(MAKE) --silent floor-pins | $(BIN)/uv pip install --quiet --python .venv-floors -r - -e '.[dev]' 'protobuf<7'
 	@touch $@
 
 # The peers have their own environment, since they need other versions than ours.

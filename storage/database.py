@@ -149,10 +149,13 @@ class Database:
         """Blocks are read when they are needed, so a query could succeed on a file that is cut."""
         if Path(f"{self.path.resolve()}.wal").exists():  # its blocks may not be in the file yet
             return
-        sizes = "SELECT used_blocks * block_size FROM pragma_database_size() WHERE database_name = "
-        block_bytes = connection.execute(sizes + literal(catalog)).fetchall()[0][0]
+        sizes = "SELECT total_blocks, block_size FROM pragma_database_size() WHERE database_name = "
+        ((n_blocks, block_bytes),) = connection.execute(sizes + literal(catalog)).fetchall()
         size = self.path.stat().st_size
-        needed = _HEADER_BYTES + block_bytes
+        if size >= _HEADER_BYTES + n_blocks * block_bytes:
+            return
+        # DuckDB itself cuts free blocks off the end.
+        needed = _HEADER_BYTES + (_last_used_block(connection, catalog) + 1) * block_bytes
         if size < needed:
             raise self._damaged(f"it has {size:,} of at least {needed:,} bytes")
 
@@ -264,3 +267,13 @@ def _connect() -> Connection:
 def _attach(connection: Connection, path: Path, catalog: str, option: str) -> None:
     # With the type named, a file that ends in .csv is not taken for a table to view.
     connection.execute(f"ATTACH {literal(str(path))} AS {catalog} (TYPE duckdb, {option})")
+
+
+def _last_used_block(connection: Connection, catalog: str) -> int:
+    names = "SELECT table_name FROM duckdb_tables() WHERE database_name = " + literal(catalog)
+    blocks = [f"SELECT block_id FROM pragma_metadata_info({literal(catalog)})"]
+    for (table,) in connection.execute(names).fetchall():
+        blocks.append(f"SELECT block_id FROM pragma_storage_info({literal(f'{catalog}.{table}')})")
+    return int(
+        connection.execute(f"SELECT max(block_id) FROM ({' UNION '.join(blocks)})").fetchall()[0][0]
+    )

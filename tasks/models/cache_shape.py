@@ -49,7 +49,8 @@ def key_value_width(config: Any) -> int:
     config = _layer_config(config)
     n_heads = _number(config, "num_attention_heads") or 1
     head_width = _number(config, "head_dim") or _number(config, "hidden_size") // n_heads
-    return 2 * (_number(config, "num_key_value_heads") or n_heads) * head_width
+    n_if_unsaid = 1 if getattr(config, "multi_query", False) else n_heads
+    return 2 * (_number(config, "num_key_value_heads") or n_if_unsaid) * head_width
 
 
 def attention_windows(config: Any, n_layers: int) -> list[int | None]:

@@ -88,7 +88,7 @@ def test_a_run_id_that_is_a_path_is_refused_by_whatever_would_write_there(cli, d
     assert "../escaped" in cli("runs").out and not Path("results/escaped").exists()
 
 
-@pytest.mark.parametrize("share", [0.01, 0.5, 0.9])
+@pytest.mark.parametrize("share", [0.01, 0.5, 0.9, 0.99])
 def test_a_database_that_is_cut_is_named_by_every_command(cli, database, whole, share):
     DB.write_bytes(whole[: int(len(whole) * share)])
     Path("whole.duckdb").write_bytes(whole)

@@ -9,6 +9,8 @@ import time
 
 import pytest
 import torch
+import transformers
+from packaging.version import Version
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from reslens.core.errors import InputError
@@ -114,6 +116,8 @@ def test_a_real_servers_rejections_are_told_apart(served, stand_in, tmp_path, un
     db = tmp_path / "r.duckdb"
     with pytest.raises(InputError, match="requested 'other'"):
         run_here(long_reader, data, db, **served | {"server_model": "other"})
+    if Version(transformers.__version__) < Version("5.27"):
+        pytest.skip("this `transformers serve` rejects no prompt for its length")
     result = run_here(long_reader, data, db, max_new_tokens=2, **served)
     assert result.summary["skip_reasons"] == {"too long for the server": 1}
 
