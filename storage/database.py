@@ -274,6 +274,5 @@ def _last_used_block(connection: Connection, catalog: str) -> int:
     blocks = [f"SELECT block_id FROM pragma_metadata_info({literal(catalog)})"]
     for (table,) in connection.execute(names).fetchall():
         blocks.append(f"SELECT block_id FROM pragma_storage_info({literal(f'{catalog}.{table}')})")
-    return int(
-        connection.execute(f"SELECT max(block_id) FROM ({' UNION '.join(blocks)})").fetchall()[0][0]
-    )
+    highest = f"SELECT max(block_id) FROM ({' UNION '.join(blocks)})"
+    return int(connection.execute(highest).fetchall()[0][0])
