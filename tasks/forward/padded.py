@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from torch import Tensor
 
 from reslens.tasks.forward.attention import AttentionShares
+from reslens.tasks.forward.heap import trimming_heap
 from reslens.tasks.forward.spans import Span
 from reslens.tasks.models.blocks import Stack
 from reslens.tasks.prompts.encoded import Tokens
@@ -70,6 +71,7 @@ def _read_batch(
             span_indices += [index] * spans[index].n_positions
     wanted = stack.tensor(places)
     with ExitStack() as modes:
+        modes.enter_context(trimming_heap(stack, width))
         if shares:
             modes.enter_context(shares.watching(stack.tensor(range(width)), width, wanted))
         return span_indices, stack.read(
