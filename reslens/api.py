@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from reslens.core.option_parsing import parse_options
-from reslens.core.options import DEFAULT_MODEL, RUN_OPTIONS, taking
+from reslens.core.option_signatures import taking
+from reslens.core.options import DEFAULT_MODEL, RUN_OPTIONS
 from reslens.core.progress import showing_progress
 from reslens.storage.database import Database
 from reslens.tasks.analysis.hidden_states import States, states_in

@@ -13,6 +13,7 @@ import pyarrow as pa
 from reslens.core.errors import InputError
 from reslens.core.files import PAGE, refuse_run_report, write_files
 from reslens.core.option_parsing import parse_options
+from reslens.core.option_signatures import taking
 from reslens.core.options import (
     DataOptions,
     Device,
@@ -25,7 +26,6 @@ from reslens.core.options import (
     Scoring,
     Shots,
     names_of,
-    taking,
 )
 from reslens.storage.records import Rows, StoredRun
 from reslens.tasks.analysis.hidden_states import with_states_column

@@ -15,7 +15,8 @@ import pyarrow as pa
 from reslens.core.errors import InputError, ReslensError
 from reslens.core.files import claim, claim_files, is_lens_file, write_files
 from reslens.core.option_parsing import parse_options
-from reslens.core.options import DEFAULT_MODEL, DTYPES, FIT_OPTIONS, Options, taking
+from reslens.core.option_signatures import taking
+from reslens.core.options import DEFAULT_MODEL, DTYPES, FIT_OPTIONS, Options
 from reslens.core.progress import Progress, showing_progress
 from reslens.tasks.data.prose import running_text
 from reslens.tasks.data.source import DataSource

@@ -8,7 +8,8 @@ from typing import Any
 
 from reslens.core.errors import InputError
 from reslens.core.option_parsing import parse_options
-from reslens.core.options import VERIFIER_OPTIONS, Options, taking
+from reslens.core.option_signatures import taking
+from reslens.core.options import VERIFIER_OPTIONS, Options
 from reslens.storage.records import Rows
 from reslens.tasks.data.contexts import context_text
 from reslens.tasks.data.example import Example

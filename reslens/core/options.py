@@ -1,12 +1,11 @@
 """Every option, declared once. The commands, the Python signatures and `runs.settings` follow."""
 
-import inspect
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import Field, dataclass, field, fields
-from typing import Any, Literal, Self, TypeVar, dataclass_transform
+from typing import Any, Literal, Self, dataclass_transform
 from urllib.parse import urlsplit
 
 from reslens.core.errors import InputError
@@ -20,8 +19,6 @@ class DefaultModel(str):
 DEFAULT_MODEL = DefaultModel("openai-community/gpt2-xl")
 DTYPES = {"float32": 4, "bfloat16": 2, "float16": 2}  # and their bytes
 _DTYPE_ALIASES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16", "half": "float16"}
-
-T = TypeVar("T")
 
 
 def option(
@@ -390,24 +387,3 @@ def flag(name: str) -> str:
 def _is_default(name: str, value: Any) -> bool:
     default = DECLARED[name].default
     return value is default or (isinstance(value, str | int | float | tuple) and value == default)
-
-
-def taking(names: Iterable[str]) -> Callable[[T], T]:
-    """Show in a function's signature which options its `**options` are."""
-
-    def decorate(function: Any) -> Any:
-        signature = inspect.signature(function)
-        *named, var_keyword = signature.parameters.values()
-        added = keywords({name: DECLARED[name].type for name in names})
-        function.__signature__ = signature.replace(parameters=[*named, *added, var_keyword])
-        return function
-
-    return decorate
-
-
-def keywords(annotations: Mapping[str, Any]) -> list[inspect.Parameter]:
-    kind = inspect.Parameter.KEYWORD_ONLY
-    return [
-        inspect.Parameter(name, kind, default=DECLARED[name].default, annotation=annotation)
-        for name, annotation in annotations.items()
-    ]
