@@ -102,8 +102,12 @@ def test_every_flag_is_still_there(command):
 
 def test_every_python_name_argument_and_default_is_still_there():
     assert all(hasattr(reslens, name) for name in OLD["names"])
-    for call, parameters in uses.signatures().items():
-        for place, (name, (kind, *default)) in enumerate(OLD["signatures"][call].items()):
+    assert_signatures_hold(uses.signatures(), OLD["signatures"])
+
+
+def assert_signatures_hold(signatures, old):
+    for call, parameters in signatures.items():
+        for place, (name, (kind, *default)) in enumerate(old[call].items()):
             assert name in parameters, f"{call}({name})"
             if kind == "POSITIONAL_OR_KEYWORD":
                 assert (list(parameters)[place], parameters[name][0]) == (name, kind), call

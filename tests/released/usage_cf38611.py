@@ -90,8 +90,8 @@ COMMANDS = ("", "run", "generate", "inspect", "fit-lens", "sql", "runs", "report
 COMMANDS += ("calibrate", "evaluate", "table", "export", "merge", "delete", "check")
 
 
-def unpack(folder):
-    shutil.copytree(FILES, folder, dirs_exist_ok=True)
+def unpack(folder, files=FILES):
+    shutil.copytree(files, folder, dirs_exist_ok=True)
     shutil.copytree(usage.FILES / "model", folder / "model")
     shutil.copy(usage.FILES / "sums.csv", folder)
     packed = (folder / "results.duckdb.gz").read_bytes()
@@ -118,10 +118,10 @@ def signatures():
     }
     for owner, names in methods.items():
         calls |= {f"{owner.__name__}.{name}": getattr(owner, name) for name in names}
-    return {name: _parameters(call) for name, call in calls.items()}
+    return {name: parameters_of(call) for name, call in calls.items()}
 
 
-def _parameters(call):
+def parameters_of(call):
     parameters = {}
     for name, parameter in inspect.signature(call).parameters.items():
         if parameter.kind is parameter.VAR_KEYWORD:
