@@ -17,13 +17,13 @@ from benchmarks.findings import show
 from benchmarks.ragtruth import COMPARED, TASKS, answers_of, auc, parser_with_inputs, read_task
 from reslens.storage.records import Rows, StoredRun
 from reslens.storage.tables import EXAMPLE_TABLES
-from reslens.tasks.analysis.cross_validation import FOLDS
-from reslens.tasks.analysis.folds import assign_folds
-from reslens.tasks.analysis.results import Ints
-from reslens.tasks.analysis.training import train
+from reslens.tasks.classify.cross_validation import FOLDS
+from reslens.tasks.classify.training import train
 from reslens.tasks.detector.detector import READY_DETECTOR, Detector
 from reslens.tasks.detector.fit import calibrate
-from reslens.tasks.detector.merging import merged, run_of_answer
+from reslens.tasks.detector.merged_runs import merged, run_of_answer
+from reslens.tasks.stats.arrays import Ints
+from reslens.tasks.stats.folds import assign_folds
 
 THRESHOLD = 0.5
 KEPT_TOKENS = 5_000  # the commonest, so that the file stays small

@@ -26,9 +26,9 @@ from reslens.storage import writes
 from reslens.storage.database import Database
 from reslens.storage.records import Rows
 from reslens.tasks.models.model_files import locate_model
-from reslens.workflows.local import InProcess
-from reslens.workflows.scoring import graded_shards
-from reslens.workflows.sweep import Sweep, check_jobs
+from reslens.workflows.job.in_process import InProcess
+from reslens.workflows.job.scoring import graded_shards
+from reslens.workflows.run.sweep import Sweep, check_jobs
 
 Row = dict[str, Any]
 Ask = Callable[[Row, int], Row]

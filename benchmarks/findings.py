@@ -19,11 +19,12 @@ import reslens
 from reslens.storage.database import Database
 from reslens.storage.records import STATES, StoredRun
 from reslens.tasks.analysis.analyse import analyse
-from reslens.tasks.analysis.bootstrap import Bootstrap
-from reslens.tasks.analysis.ranking import Ranking
-from reslens.tasks.analysis.results import Analysis, Floats
+from reslens.tasks.analysis.results import Analysis
 from reslens.tasks.detector.fit import calibrate
-from reslens.workflows.reports import load_run
+from reslens.tasks.stats.arrays import Floats
+from reslens.tasks.stats.bootstrap import Bootstrap
+from reslens.tasks.stats.ranking import Ranking
+from reslens.workflows.stored.reports import load_run
 
 GPT2 = "openai-community/gpt2"
 FAMILY = ("gpt2", "gpt2-medium", "gpt2-large")  # from small to large

@@ -14,8 +14,8 @@ from benchmarks.measure import spread, timed
 from benchmarks.workloads import MODEL
 from reslens.core.options import Options
 from reslens.tasks.models.model_files import locate_model
-from reslens.workflows.given_data import one_prompt
-from reslens.workflows.local import InProcess
+from reslens.workflows.job.in_process import InProcess
+from reslens.workflows.job.job_data import one_prompt
 
 PROMPT, TOKENS = "Alan Turing", 64
 

@@ -9,8 +9,8 @@ import argparse
 import json
 from pathlib import Path
 
-from reslens.tasks.grading.agreement import agreement_between
 from reslens.tasks.grading.rules import RuleGrader
+from reslens.workflows.stored.regrade import agreement_between
 
 TEXT = RuleGrader.of("text")
 

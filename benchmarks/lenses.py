@@ -25,7 +25,7 @@ import reslens
 from benchmarks import workloads
 from benchmarks.measure import RESLENS, megabytes, run_command, spread, timed
 from benchmarks.workloads import MODEL
-from reslens.tasks.lens import fit_regression, fit_tasks, fit_text
+from reslens.tasks.lens import fit_regression, fit_tasks
 from reslens.tasks.lens.engine import Engine
 
 TEXT = "The Eiffel Tower is in Paris, and great minds think alike."
@@ -34,9 +34,11 @@ TEXT = "The Eiffel Tower is in Paris, and great minds think alike."
 def fit(arguments: argparse.Namespace) -> None:
     """The whole command, beside transformers' blocks alone: loaded, and without the head."""
     model, tokenizer = AutoModel.from_pretrained(MODEL), AutoTokenizer.from_pretrained(MODEL)
-    count = arguments.tokens + fit_text.FOLLOWING_TOKENS
-    ids = fit_text.first_tokens([arguments.text.read_text()], tokenizer, len(tokenizer), count)
-    batches, _ = fit_text.cut_spans(
+    count = arguments.tokens + fit_regression.FOLLOWING_TOKENS
+    ids = fit_regression.first_tokens(
+        [arguments.text.read_text()], tokenizer, len(tokenizer), count
+    )
+    batches, _ = fit_regression.cut_spans(
         ids, arguments.tokens, tokenizer.bos_token_id, model.config.n_positions
     )
 

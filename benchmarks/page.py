@@ -19,7 +19,7 @@ from playwright.sync_api import Browser, sync_playwright
 from reslens.core.files import PAGE
 from reslens.storage.records import StoredRun
 from reslens.tasks.analysis.analyse import analyse
-from reslens.tasks.report.contents import generation_report, run_report
+from reslens.tasks.report.report_files import generation_report, run_report
 from tests.report.chromium import QUIET, find_chromium
 from tests.synthetic import synthetic_run
 

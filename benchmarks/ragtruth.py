@@ -22,18 +22,19 @@ import reslens
 from benchmarks.findings import show
 from reslens.storage.database import Database
 from reslens.storage.records import StoredRun
-from reslens.tasks.analysis.classifiers import CLASSIFIERS, Classifier
-from reslens.tasks.analysis.cross_validation import cross_validate_with_sentences
-from reslens.tasks.analysis.judging import verdict_from
-from reslens.tasks.analysis.ranking import Ranking
-from reslens.tasks.analysis.results import Bools, Floats, Verdict
-from reslens.tasks.analysis.signals import signals_of
-from reslens.tasks.analysis.traces import Traces
-from reslens.tasks.analysis.units import Units
-from reslens.tasks.analysis.verdict import ATTENTION
+from reslens.tasks.analysis.feature_gain import ATTENTION
+from reslens.tasks.analysis.results import Verdict
+from reslens.tasks.analysis.run_verdicts import verdict_from
+from reslens.tasks.classify.classifiers import CLASSIFIERS, Classifier
+from reslens.tasks.classify.cross_validation import cross_validate_with_sentences
+from reslens.tasks.classify.units import Units
 from reslens.tasks.models.entailment import EntailmentModel, TextPair, locate_entailment_model
 from reslens.tasks.sentences.evidence import ContextParts
-from reslens.workflows.reports import load_run
+from reslens.tasks.signals.signals import signals_of
+from reslens.tasks.signals.traces import Traces
+from reslens.tasks.stats.arrays import Bools, Floats
+from reslens.tasks.stats.ranking import Ranking
+from reslens.workflows.stored.reports import load_run
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 REVISION = "12fd25f77366fa6b3b4b768ec3050bf629380bac"

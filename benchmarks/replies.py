@@ -28,9 +28,9 @@ from reslens.core.progress import Progress
 from reslens.storage.database import Database
 from reslens.tasks.data.example import Example
 from reslens.tasks.models.model_files import locate_model
-from reslens.workflows.given_data import given_data
-from reslens.workflows.local import InProcess
-from reslens.workflows.run import run_job
+from reslens.workflows.job.in_process import InProcess
+from reslens.workflows.job.job_data import given_data
+from reslens.workflows.run.run import run_job
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MAX_TOKENS = 128

@@ -9,12 +9,12 @@ import argparse
 from collections import Counter
 from typing import Any
 
-from reslens.tasks.analysis.classifiers import CLASSIFIERS
-from reslens.tasks.analysis.cross_validation import cross_validate
+from reslens.tasks.analysis.feature_gain import LAYERS, STATES, judge, obstacle
 from reslens.tasks.analysis.results import Outcome
-from reslens.tasks.analysis.traces import Traces
-from reslens.tasks.analysis.units import Units
-from reslens.tasks.analysis.verdict import LAYERS, STATES, judge, obstacle
+from reslens.tasks.classify.classifiers import CLASSIFIERS
+from reslens.tasks.classify.cross_validation import cross_validate
+from reslens.tasks.classify.units import Units
+from reslens.tasks.signals.traces import Traces
 from tests.synthetic import synthetic_run
 
 N_LAYERS = 6

@@ -8,11 +8,11 @@ from reslens.core.errors import InputError, ReslensError, refuse_windows
 if TYPE_CHECKING:
     from reslens.api import calibrate, evaluate, grade, run, states
     from reslens.lens import Generation, Lens
-    from reslens.tasks.analysis.hidden_states import States
     from reslens.tasks.detector.detector import Detector
-    from reslens.workflows.fit_lens import fit_lens
-    from reslens.workflows.result import RunResult
-    from reslens.workflows.verification import Verifier
+    from reslens.tasks.signals.hidden_states import States
+    from reslens.workflows.job.run_result import RunResult
+    from reslens.workflows.run.fit_lens import fit_lens
+    from reslens.workflows.service.verifier import Verifier
 
 __all__ = [
     "Detector",
@@ -36,12 +36,12 @@ _HOMES = {
     "Detector": "reslens.tasks.detector.detector",
     "Generation": "reslens.lens",
     "Lens": "reslens.lens",
-    "RunResult": "reslens.workflows.result",
-    "States": "reslens.tasks.analysis.hidden_states",
-    "Verifier": "reslens.workflows.verification",
+    "RunResult": "reslens.workflows.job.run_result",
+    "States": "reslens.tasks.signals.hidden_states",
+    "Verifier": "reslens.workflows.service.verifier",
     "calibrate": "reslens.api",
     "evaluate": "reslens.api",
-    "fit_lens": "reslens.workflows.fit_lens",
+    "fit_lens": "reslens.workflows.run.fit_lens",
     "grade": "reslens.api",
     "run": "reslens.api",
     "states": "reslens.api",

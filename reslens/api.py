@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from reslens.core.option_parsing import parse_options
-from reslens.core.option_signatures import taking
+from reslens.core.option_parsing import parse_options, taking
 from reslens.core.options import DEFAULT_MODEL, RUN_OPTIONS
 from reslens.core.progress import showing_progress
 from reslens.storage.database import Database
-from reslens.tasks.analysis.hidden_states import States, states_in
 from reslens.tasks.detector.detector import DetectorLike
-from reslens.workflows.result import RunResult
+from reslens.tasks.signals.hidden_states import States, states_in
+from reslens.workflows.job.run_result import RunResult
 
 if TYPE_CHECKING:
     from reslens.tasks.detector.detector import Detector
@@ -39,7 +38,7 @@ def run(
     `workers="1:8"`, and `bos=False` for `--no-bos`. A list of models or of data sets is a sweep,
     and returns a list. A model on the hub may be `"ID@REVISION"`.
     """
-    from reslens.workflows.sweep import Sweep, run_sweep
+    from reslens.workflows.run.sweep import Sweep, run_sweep
 
     models: list[Any] = list(model) if isinstance(model, list | tuple) else [model]
     # A list of records is one data set.
@@ -67,7 +66,7 @@ def calibrate(
     with_p_true: bool = False,
 ) -> "Detector":
     """What `reslens calibrate` does. If the data cannot support a promise, it warns."""
-    from reslens.workflows.calibrate import calibrate_run
+    from reslens.workflows.stored.calibrate import calibrate_run
 
     runs = [_stored(one, db) for one in ([run] if isinstance(run, str | RunResult) else run)]
     calibration = calibrate_run(
@@ -100,7 +99,7 @@ def grade(
     server_concurrency: int | None = None,
 ) -> RunResult:
     """What `reslens grade` does. `labels` is a file or a table, with `example_id` and `label`."""
-    from reslens.workflows.regrade import regrade
+    from reslens.workflows.stored.regrade import regrade
 
     options = parse_options(
         match=match,
@@ -130,7 +129,7 @@ def evaluate(
     `scores` is a file or a table, with `example_id` and a column for each score of your own.
     Without it, the result has every signal of the run.
     """
-    from reslens.workflows.evaluate import EvaluationRequest, evaluate_run
+    from reslens.workflows.stored.evaluate import EvaluationRequest, evaluate_run
 
     request = EvaluationRequest(scores, encoding, _names(remove), against, _names(by))
     return evaluate_run(*_stored(run, db), request)
@@ -138,7 +137,7 @@ def evaluate(
 
 def states(run: str | RunResult | pa.Table, *, db: PathLike | None = None) -> States:
     """The hidden states of a run with `probe=True`, or of such a table from `Lens.score`."""
-    from reslens.workflows.states import read_states
+    from reslens.workflows.stored.stored_states import read_states
 
     if isinstance(run, pa.Table):
         return states_in(run)

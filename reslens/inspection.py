@@ -19,11 +19,12 @@ from reslens.tasks.lens.parts import Attribution, attribute_logits
 from reslens.tasks.lens.positions import Grid, read_grid
 from reslens.tasks.models.blocks import UnsupportedModelError
 from reslens.tasks.prompts.encoded import Skipped, Tokens
-from reslens.tasks.report import cells, parts_table
-from reslens.workflows.given_data import given_data
-from reslens.workflows.job import Model
-from reslens.workflows.local import InProcess
-from reslens.workflows.preparation import make_job
+from reslens.tasks.report import grid_cells
+from reslens.tasks.report.tables import parts_table
+from reslens.workflows.job.in_process import InProcess
+from reslens.workflows.job.job import Model
+from reslens.workflows.job.job_data import given_data
+from reslens.workflows.job.preparation import make_job
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -104,7 +105,7 @@ class Inspection:
     def plot_parts(self, position: int = -1) -> "Figure":
         """The parts of each tracked word's logit, after the token at `position`."""
         from reslens.tasks.report.figures.canvas import drawn
-        from reslens.tasks.report.figures.parts_figure import parts_figure
+        from reslens.tasks.report.figures.inspection_figures import parts_figure
 
         count = len(self.states)
         if not isinstance(position, int | np.integer) or not -count <= position < count:
@@ -114,10 +115,10 @@ class Inspection:
     def plot(self, shade: str = "probability", positions: Positions = None) -> "Figure":
         """More than 60 positions are drawn without their tokens; `positions` picks fewer."""
         from reslens.tasks.report.figures.canvas import drawn
-        from reslens.tasks.report.figures.grid_figure import grid_figure
+        from reslens.tasks.report.figures.inspection_figures import grid_figure
 
-        rows = cells.rows_of(len(self.states), positions)
-        return drawn(grid_figure, self._grid, cells.shading_of(shade), rows)
+        rows = grid_cells.rows_of(len(self.states), positions)
+        return drawn(grid_figure, self._grid, grid_cells.shading_of(shade), rows)
 
     def print(self, shade: str = "probability", positions: Positions = None) -> None:
         """The grid in a terminal: `positions`, or else the last 24."""
@@ -126,13 +127,15 @@ class Inspection:
     def save(self, path: str | os.PathLike[str], shade: str = "probability") -> Path:
         """Write the page to an .html file, or with its figures into a folder. Returns its path."""
         from reslens.tasks.report.figures.canvas import render
-        from reslens.tasks.report.figures.grid_figure import grid_figure
-        from reslens.tasks.report.figures.parts_figure import parts_figure
-        from reslens.tasks.report.pages.grid_page import grid_page
-        from reslens.tasks.report.pages.parts_section import parts_section, with_section
+        from reslens.tasks.report.figures.inspection_figures import grid_figure, parts_figure
+        from reslens.tasks.report.pages.inspection_page import (
+            grid_page,
+            parts_section,
+            with_section,
+        )
 
         grid, attribution = self._grid, self._attribution
-        shading = cells.shading_of(shade)
+        shading = grid_cells.shading_of(shade)
         page_path = claim_output(path, parts=attribution is not None)
         positions = range(len(self.states))
         figures = render("positions", grid_figure, grid, shading, positions)
@@ -150,19 +153,20 @@ class Inspection:
         return self._printed("probability", None)
 
     def _repr_html_(self) -> str:
-        from reslens.tasks.report.pages.grid_page import grid_fragment
-        from reslens.tasks.report.pages.parts_section import parts_section
+        from reslens.tasks.report.pages.inspection_page import grid_fragment, parts_section
 
-        html = grid_fragment(self._grid, cells.SHADINGS["probability"])
+        html = grid_fragment(self._grid, grid_cells.SHADINGS["probability"])
         if self._attribution:
             html += parts_section(self._grid, self._attribution)
         return html
 
     def _printed(self, shade: str, positions: Positions) -> str:
         console = Console(soft_wrap=True, force_jupyter=False)
-        rows = cells.rows_of(len(self.states), positions, cells.ROWS)
+        rows = grid_cells.rows_of(len(self.states), positions, grid_cells.ROWS)
         with console.capture() as captured:
-            console.print(cells.terminal_grid(self._grid, cells.shading_of(shade), rows, console))
+            console.print(
+                grid_cells.terminal_grid(self._grid, grid_cells.shading_of(shade), rows, console)
+            )
         text = captured.get().rstrip()
         if self._attribution:
             text += "\n\n" + parts_table.terminal_parts(self._grid, self._attribution, rows[-1])

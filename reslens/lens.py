@@ -12,8 +12,7 @@ import pyarrow as pa
 
 from reslens.core.errors import InputError
 from reslens.core.files import PAGE, refuse_run_report, write_files
-from reslens.core.option_parsing import parse_options
-from reslens.core.option_signatures import taking
+from reslens.core.option_parsing import parse_options, taking
 from reslens.core.options import (
     DataOptions,
     Device,
@@ -28,7 +27,6 @@ from reslens.core.options import (
     names_of,
 )
 from reslens.storage.records import Rows, StoredRun
-from reslens.tasks.analysis.hidden_states import with_states_column
 from reslens.tasks.analysis.plugin_signals import with_plugin_columns
 from reslens.tasks.data.columns import has_answer_column
 from reslens.tasks.data.example import Example
@@ -40,14 +38,14 @@ from reslens.tasks.detector.detector import (
     score_table,
 )
 from reslens.tasks.models.model_files import locate_model
-from reslens.tasks.prompts.chat import split_thought
+from reslens.tasks.prompts.chat.chat import split_thought
 from reslens.tasks.report.aggregation import detected_by
-from reslens.workflows.detector_options import with_options_of
-from reslens.workflows.given_data import example_of, given_data, one_prompt
-from reslens.workflows.job import Data, Job
-from reslens.workflows.loaded_data import load_data
-from reslens.workflows.local import InProcess
-from reslens.workflows.preparation import detector_for
+from reslens.tasks.signals.hidden_states import with_states_column
+from reslens.workflows.job.in_process import InProcess
+from reslens.workflows.job.job import Data, Job
+from reslens.workflows.job.job_data import example_of, given_data, load_data, one_prompt
+from reslens.workflows.job.option_defaults import with_options_of
+from reslens.workflows.job.preparation import detector_for
 
 if TYPE_CHECKING:
     from reslens.inspection import Inspection
@@ -103,7 +101,7 @@ class Generation:
 
     def save(self, folder: str | os.PathLike[str]) -> Path:
         """Write the figures and the page into `folder`, and return the page's path."""
-        from reslens.tasks.report.contents import generation_report
+        from reslens.tasks.report.report_files import generation_report
 
         page = Path(folder) / PAGE
         refuse_run_report(page)

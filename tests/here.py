@@ -9,12 +9,12 @@ from reslens.core.progress import Progress
 from reslens.storage.database import Database
 from reslens.tasks.data.example import Example
 from reslens.tasks.detector.detector import as_detector
-from reslens.workflows.given_data import given_data
-from reslens.workflows.job import Model
-from reslens.workflows.local import InProcess
-from reslens.workflows.run import run_job
-from reslens.workflows.settling import settle
-from reslens.workflows.sweep import Sweep, check_jobs
+from reslens.workflows.job.in_process import InProcess
+from reslens.workflows.job.job import Model
+from reslens.workflows.job.job_data import given_data
+from reslens.workflows.job.option_defaults import settle
+from reslens.workflows.run.run import run_job
+from reslens.workflows.run.sweep import Sweep, check_jobs
 
 
 def method(kind="score", **given):

@@ -80,7 +80,7 @@ def generate(
         raise InputError(f"{unused[0]} goes with --dataset, not with one prompt")
 
     from reslens.cli.stream import TokenStream, show_generation
-    from reslens.workflows.generate import generate_and_store
+    from reslens.workflows.run.generate import generate_and_store
 
     stream = None if json else TokenStream(str(prompt))
     result, stored = generate_and_store(model, str(prompt), options, db, detector, stream)
@@ -98,7 +98,7 @@ def _sweep(
     json: bool,
 ) -> None:
     from reslens.cli.summary import show_results
-    from reslens.workflows.sweep import Sweep, run_sweep
+    from reslens.workflows.run.sweep import Sweep, run_sweep
 
     try:
         with showing_progress() as progress:

@@ -35,7 +35,7 @@ def fit_lens(
     json: Json = False,
 ) -> None:
     """Fit a lens that can read the early layers, for --lens."""
-    from reslens.workflows.fit_lens import fit_on_ray
+    from reslens.workflows.run.fit_lens import fit_on_ray
 
     fitted = fit_on_ray(model, dataset, out, options)
     if json:
@@ -81,9 +81,9 @@ def inspect(
     from reslens.tasks.models.facts import model_facts
     from reslens.tasks.models.loading import load_tokenizer
     from reslens.tasks.models.model_files import locate_model
-    from reslens.tasks.report.cells import rows_of, shading_of
-    from reslens.workflows.job import Model
-    from reslens.workflows.local import InProcess
+    from reslens.tasks.report.grid_cells import rows_of, shading_of
+    from reslens.workflows.job.in_process import InProcess
+    from reslens.workflows.job.job import Model
 
     shading_of(shade)
     if parts:

@@ -11,7 +11,7 @@ import typer
 from typer.core import TyperCommand
 
 import reslens
-from reslens.cli import device, grade, judge, launch, lenses, sql, stored, verifying
+from reslens.cli import comparing, device, launch, lenses, sql, stored_runs, verifying
 from reslens.core.errors import InputError, ReslensError, refuse_windows
 from reslens.core.terminal import StandardErrorHandler, note
 
@@ -21,17 +21,17 @@ _COMMANDS = (
     lenses.inspect,
     lenses.fit_lens,
     sql.sql,
-    stored.runs,
-    stored.report,
-    grade.grade,
-    stored.calibrate,
+    stored_runs.runs,
+    stored_runs.report,
+    stored_runs.grade,
+    stored_runs.calibrate,
     verifying.verify,
     verifying.serve,
-    judge.evaluate,
-    judge.table,
-    stored.export,
-    stored.merge,
-    stored.delete,
+    comparing.evaluate,
+    comparing.table,
+    stored_runs.export,
+    stored_runs.merge,
+    stored_runs.delete,
     device.check,
 )
 

@@ -10,8 +10,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 
 from typer import Option
 
-from reslens.core.option_parsing import parse_options
-from reslens.core.option_signatures import keywords
+from reslens.core.option_parsing import keywords, parse_options
 from reslens.core.options import DECLARED, Group, flag, names_of
 from reslens.core.terminal import unescape
 from reslens.tasks.grading.rules import MATCH_RULES

@@ -12,8 +12,8 @@ from reslens.core.terminal import note, say_json
 from reslens.lens import Generation
 from reslens.storage.records import StoredRun
 from reslens.tasks.report.palette import LEGEND, shade
-from reslens.workflows.job import Job
-from reslens.workflows.result import RunResult
+from reslens.workflows.job.job import Job
+from reslens.workflows.job.run_result import RunResult
 
 _LISTED = 8
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from reslens.core.escaping import visible
 from reslens.core.terminal import note, say, say_json, say_table, short_path
-from reslens.workflows.result import RunResult, columns_in_words
+from reslens.workflows.job.run_result import RunResult, columns_in_words
 
 _NEXT_LINE = "\n" + " " * 12  # under the text of a labelled line
 

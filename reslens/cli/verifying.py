@@ -14,7 +14,7 @@ from reslens.core.options import VERIFIER_OPTIONS, Options, flag
 from reslens.core.terminal import note, say, say_json
 
 if TYPE_CHECKING:
-    from reslens.workflows.verification import Verification
+    from reslens.workflows.service.verifier import Verification
 
 _SERVING_OPTIONS = ("workers", "gpus_per_replica", "gpu_memory")
 
@@ -41,8 +41,8 @@ def verify(
     json: Json = False,
 ) -> None:
     """Check one answer, and mark its doubtful sentences."""
-    from reslens.tasks.data.formats import read_text
-    from reslens.workflows.verification import Verifier, example_to_verify, load_detector
+    from reslens.tasks.data.formats.open_table import read_text
+    from reslens.workflows.service.verifier import Verifier, example_to_verify, load_detector
 
     fitted = load_detector(detector)
     passages = read_text(context, options.encoding) if context else None
@@ -96,10 +96,15 @@ def serve(
         raise InputError("`reslens serve` needs the extra `serve`: pip install 'reslens[serve]'")
     if not options.address and (unused := options.changed(*_SERVING_OPTIONS)):
         raise InputError(f"{flag(min(unused))} goes with --address")
-    from reslens.workflows.service.application import QUEUE, make_application
+    from reslens.workflows.service.application import (
+        QUEUE,
+        api_key,
+        listen,
+        make_application,
+        reserve,
+    )
     from reslens.workflows.service.batching import Batcher
-    from reslens.workflows.service.listening import api_key, listen, reserve
-    from reslens.workflows.verification import Verifier, load_detector
+    from reslens.workflows.service.verifier import Verifier, load_detector
 
     fitted, key = load_detector(detector), api_key()
     with suppress(KeyboardInterrupt), ExitStack() as running:  # SIGTERM raises it too

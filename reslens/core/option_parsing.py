@@ -1,8 +1,9 @@
-"""From the values that a user gives to checked `Options`."""
+"""From the values that a user gives to checked `Options`, and options as keyword parameters."""
 
+import inspect
 import os
-from collections.abc import Iterable
-from typing import Annotated, Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Annotated, Any, TypeVar
 
 from reslens.core.errors import InputError
 from reslens.core.options import DECLARED, Options, flag
@@ -15,6 +16,8 @@ _NEEDS = {
     "server_model": "server",
     "judge_server": "judge_model",
 }
+
+T = TypeVar("T")
 
 
 def parse_options(allowed: Iterable[str] = DECLARED, /, **given: Any) -> Options:
@@ -73,3 +76,24 @@ def _checked(name: str, given: Any) -> Any:
     except pydantic.ValidationError as error:
         cause = error.errors()[0]["msg"].replace("Input", "it")
         raise InputError(f"{flag(name)} {given!s:.60}: {cause}") from None
+
+
+def taking(names: Iterable[str]) -> Callable[[T], T]:
+    """Show in a function's signature which options its `**options` are."""
+
+    def decorate(function: Any) -> Any:
+        signature = inspect.signature(function)
+        *named, var_keyword = signature.parameters.values()
+        added = keywords({name: DECLARED[name].type for name in names})
+        function.__signature__ = signature.replace(parameters=[*named, *added, var_keyword])
+        return function
+
+    return decorate
+
+
+def keywords(annotations: Mapping[str, Any]) -> list[inspect.Parameter]:
+    kind = inspect.Parameter.KEYWORD_ONLY
+    return [
+        inspect.Parameter(name, kind, default=DECLARED[name].default, annotation=annotation)
+        for name, annotation in annotations.items()
+    ]

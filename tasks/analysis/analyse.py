@@ -1,6 +1,6 @@
 """From a stored run to its statistics. The same rows always give the same numbers."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 
 import numpy as np
@@ -8,45 +8,47 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from reslens.storage.records import StoredRun
-from reslens.tasks.analysis.audit import audit
-from reslens.tasks.analysis.commonness import commonness_elsewhere
-from reslens.tasks.analysis.judging import (
-    classifiers_to_fit,
-    fit_classifiers,
-    judge_user_scores,
-    judgement_as_stored,
-    judgement_from,
-)
-from reslens.tasks.analysis.layer_probes import layer_probe_metrics
-from reslens.tasks.analysis.metrics import PROBABILITIES, Assessor, reliability, scores_table
-from reslens.tasks.analysis.promise import promise_kept
-from reslens.tasks.analysis.ranking import Ranking
-from reslens.tasks.analysis.results import (
-    ANALYSIS_VERSION,
-    Analysis,
-    AnswerScores,
-    Bands,
-    Bools,
-    Floats,
-    Quartiles,
-)
-from reslens.tasks.analysis.sentence_analysis import analyse_sentences
-from reslens.tasks.analysis.signals import MEANINGS, signals_of
-from reslens.tasks.analysis.stored import (
+from reslens.tasks.analysis.feature_gain import UNLABELLED
+from reslens.tasks.analysis.last_analysis import (
     analysis_version,
     detector_signals,
     one_pass_scores,
     outdated,
     stored_scores,
 )
-from reslens.tasks.analysis.traces import Traces
-from reslens.tasks.analysis.units import Units
-from reslens.tasks.analysis.verdict import UNLABELLED
+from reslens.tasks.analysis.layer_probes import layer_probe_metrics
+from reslens.tasks.analysis.metrics import PROBABILITIES, Assessor, reliability, scores_table
+from reslens.tasks.analysis.results import (
+    ANALYSIS_VERSION,
+    MEANINGS,
+    Analysis,
+    AnswerScores,
+    Audit,
+    Bands,
+    Promise,
+    Quartiles,
+)
+from reslens.tasks.analysis.run_verdicts import (
+    classifiers_to_fit,
+    fit_classifiers,
+    judge_user_scores,
+    judgement_as_stored,
+    judgement_from,
+)
+from reslens.tasks.analysis.sentence_analysis import analyse_sentences
+from reslens.tasks.classify.features import commonness_elsewhere
+from reslens.tasks.classify.units import Units
+from reslens.tasks.signals.signals import signals_of
+from reslens.tasks.signals.traces import Traces
+from reslens.tasks.stats.arrays import Bools, Floats
+from reslens.tasks.stats.ranking import Ranking
 
 _FITTED_ANEW = (
     "the first release analysed this run without a control; its classifiers were fitted anew for "
     "this page, and differ from those stored then"
 )
+
+_RESULTS = {True: "held", False: "did not hold", None: "was not put to the test"}
 
 
 def analyse(run: StoredRun, max_error: float | None = None) -> Analysis:
@@ -193,3 +195,56 @@ def _why_no_auc(units: Units) -> str | None:
         return None
     kind = "wrong" if wrong.any() else "correct"
     return f"Every answer is {kind}, and an AUC needs both correct and wrong ones."
+
+
+def audit(predictions: pa.Table) -> Audit:
+    prompts = predictions["prompt"].to_pylist()
+    occurrences = Counter(prompts)
+    is_repeated = pa.array([occurrences[prompt] > 1 for prompt in prompts], pa.bool_())
+    repeated = predictions.select(["prompt", "answers", "group_id"]).filter(is_repeated)
+    # By prompt.
+    accepted: dict[str, list[set[str]]] = defaultdict(list)
+    groups: dict[str, set[str]] = defaultdict(set)
+    for row in repeated.to_pylist():
+        groups[row["prompt"]].add(row["group_id"])
+        if row["answers"]:
+            accepted[row["prompt"]].append({answer.strip() for answer in row["answers"]})
+    group_sizes = Counter(predictions["group_id"].to_pylist())
+    return Audit(
+        duplicate_prompts=len(prompts) - len(occurrences),
+        conflicting_prompts=sum(not set.intersection(*answers) for answers in accepted.values()),
+        groups=len(group_sizes),
+        largest_group=max(group_sizes.values(), default=0),
+        prompts_across_groups=sum(len(names) > 1 for names in groups.values()),
+    )
+
+
+def promise_kept(
+    wrong: Bools, flagged: Floats, auc: float | None, max_error: float | None, recall: float | None
+) -> Promise:
+    """`flagged` is 1, 0, or NaN for a detector without a threshold."""
+    message = "" if auc is None else f"The detector's AUC here is {auc:.3f}. "
+    if np.isnan(flagged).all():
+        return Promise(auc, f"{message}It has no threshold, so it promises nothing.")
+    accepted = flagged == 0
+    n_accepted, n_wrong = int(accepted.sum()), int(wrong[accepted].sum())
+    share_accepted = n_accepted / len(wrong)
+    message += f"It accepted {n_accepted:,} of {len(wrong):,} labelled answers "
+    message += f"({share_accepted:.1%})"
+    share_wrong = None
+    if n_accepted:
+        share_wrong = n_wrong / n_accepted
+        message += f", and {n_wrong:,} of those are wrong ({share_wrong:.1%})"
+    message += "."
+    share_caught = float((~accepted)[wrong].mean()) if wrong.any() else None
+    if max_error is None and share_caught is not None:
+        message += f" It flagged {share_caught:.1%} of the wrong answers."
+    held = None
+    if max_error is not None:
+        held = None if share_wrong is None else share_wrong <= max_error
+        message += f" Its promise of at most {100 * max_error:g}% wrong {_RESULTS[held]}."
+    elif recall is not None:
+        held = None if share_caught is None else share_caught >= recall
+        message += f" Its promise to flag at least {100 * recall:g}% {_RESULTS[held]}."
+    counts = n_accepted, share_accepted, n_wrong, share_wrong
+    return Promise(auc, message, *counts, max_error, held, recall, share_caught)

@@ -8,14 +8,15 @@ import numpy as np
 import pyarrow as pa
 
 from reslens.storage.records import METRICS, table_of
-from reslens.tasks.analysis.cross_validation import FOLDS
-from reslens.tasks.analysis.folds import assign_folds
+from reslens.tasks.analysis.feature_gain import STATES, obstacle
 from reslens.tasks.analysis.metrics import Assessor
-from reslens.tasks.analysis.probes import InnerFolds
-from reslens.tasks.analysis.results import LAYER_PROBE, Floats
-from reslens.tasks.analysis.training import quick_fits
-from reslens.tasks.analysis.units import Units
-from reslens.tasks.analysis.verdict import STATES, obstacle
+from reslens.tasks.analysis.results import LAYER_PROBE
+from reslens.tasks.classify.cross_validation import FOLDS
+from reslens.tasks.classify.probes import InnerFolds
+from reslens.tasks.classify.training import quick_fits
+from reslens.tasks.classify.units import Units
+from reslens.tasks.stats.arrays import Floats
+from reslens.tasks.stats.folds import assign_folds
 
 
 def layer_probe_metrics(units: Units, assessor: Assessor, summary: Mapping[str, Any]) -> pa.Table:

@@ -8,13 +8,14 @@ import numpy as np
 import pyarrow as pa
 
 from reslens.storage.records import METRICS, SCORES, SENTENCE_SCORES, table_of
-from reslens.tasks.analysis.bootstrap import Bootstrap, bootstrap_of
-from reslens.tasks.analysis.classifiers import CLASSIFIERS
-from reslens.tasks.analysis.ranking import Ranking
-from reslens.tasks.analysis.results import Bools, Floats, Reliability
-from reslens.tasks.analysis.signals import MEANINGS, MEASURES, SIGNALS
-from reslens.tasks.analysis.traces import Traces
-from reslens.tasks.analysis.units import Units, groups_as_stored
+from reslens.tasks.analysis.results import MEANINGS, Reliability
+from reslens.tasks.classify.classifiers import CLASSIFIERS
+from reslens.tasks.classify.units import Units, groups_as_stored
+from reslens.tasks.signals.signals import MEASURES, SIGNALS
+from reslens.tasks.signals.traces import Traces
+from reslens.tasks.stats.arrays import Bools, Floats
+from reslens.tasks.stats.bootstrap import Bootstrap, bootstrap_of
+from reslens.tasks.stats.ranking import Ranking
 
 RELIABILITY_BINS = 10
 PROBABILITIES = (*CLASSIFIERS, "detector")  # the signals that are probabilities of error

@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from reslens.core.errors import InputError
 from reslens.core.plugins import Plugin
 from reslens.storage.records import SCORES, Rows, StoredRun, table_of
-from reslens.tasks.analysis.signals import MEANINGS
-from reslens.tasks.analysis.stored import with_user_scores
-from reslens.tasks.analysis.traces import Traces
+from reslens.tasks.analysis.last_analysis import with_user_scores
+from reslens.tasks.analysis.results import MEANINGS
+from reslens.tasks.signals.traces import Traces
 
 ByLayer = NDArray[np.float64]  # (token, layer), from layer 0 to the last
 

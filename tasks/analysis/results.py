@@ -7,20 +7,25 @@ from collections import Counter
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from reslens.storage.records import SentenceResults
-
-Floats = NDArray[np.float64]
-Ints = NDArray[np.int64]
-Bools = NDArray[np.bool_]
+from reslens.tasks.classify.classifiers import CLASSIFIERS
+from reslens.tasks.signals.signals import SIGNAL_MEANINGS
+from reslens.tasks.stats.arrays import Bools, Floats, Ints
+from reslens.tasks.stats.ranking import RiskCoverage, Roc
 
 # 1 drew the folds once, and weighed samples by their probability given their own thought.
 ANALYSIS_VERSION = 2
 LAYER_PROBE = "layer_probe"  # in `metrics`, the signal of a probe on one layer's states alone
+
+MEANINGS = SIGNAL_MEANINGS | {
+    "token_commonness": "a control: how often other groups' answers have the emitted token",
+    **{name: classifier.meaning for name, classifier in CLASSIFIERS.items()},
+    "detector": "the probability of error that a saved detector gives",
+}
+
 
 Outcome = Literal["gain", "no_evidence", "loss", "too_few", "no_control", "no_layers", "unlabelled"]
 
@@ -59,22 +64,6 @@ class Bands:
     correct: Quartiles | None
     wrong: Quartiles | None
     unlabelled: Quartiles | None = None
-
-
-@dataclass(frozen=True)
-class Roc:
-    """From (0, 0) to (1, 1)."""
-
-    false_positive_rate: Floats
-    true_positive_rate: Floats
-
-
-@dataclass(frozen=True)
-class RiskCoverage:
-    """The share wrong (risk) among the most certain share of the answers (coverage)."""
-
-    coverage: Floats
-    risk: Floats
 
 
 @dataclass(frozen=True)

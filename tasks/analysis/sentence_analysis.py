@@ -6,16 +6,17 @@ import numpy as np
 import pyarrow as pa
 
 from reslens.storage.records import SENTENCE_DETECTIONS, SentenceResults, StoredRun
-from reslens.tasks.analysis.cross_validation import Probabilities
-from reslens.tasks.analysis.judging import classifiers_to_fit, fit_classifiers, verdict_from
+from reslens.tasks.analysis.feature_gain import ATTENTION, LAYERS, STATES, lack_of_labels
+from reslens.tasks.analysis.last_analysis import detector_signals, stored_scores
 from reslens.tasks.analysis.metrics import PROBABILITIES, Assessor, scores_table
-from reslens.tasks.analysis.ranking import Ranking
-from reslens.tasks.analysis.results import Floats, SentenceAnalysis, Verdict
-from reslens.tasks.analysis.signals import signals_of
-from reslens.tasks.analysis.stored import detector_signals, stored_scores
-from reslens.tasks.analysis.traces import Traces
-from reslens.tasks.analysis.units import Units
-from reslens.tasks.analysis.verdict import ATTENTION, LAYERS, STATES, lack_of_labels
+from reslens.tasks.analysis.results import SentenceAnalysis, Verdict
+from reslens.tasks.analysis.run_verdicts import classifiers_to_fit, fit_classifiers, verdict_from
+from reslens.tasks.classify.cross_validation import Probabilities
+from reslens.tasks.classify.units import Units
+from reslens.tasks.signals.signals import signals_of
+from reslens.tasks.signals.traces import Traces
+from reslens.tasks.stats.arrays import Floats
+from reslens.tasks.stats.ranking import Ranking
 
 FLAGGED_OVER = 0.5
 _DRAWN = ("cross_entropy", "novel_words", "negative_context_gain", "non_entailment", *PROBABILITIES)

@@ -5,7 +5,7 @@ import string
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from reslens.tasks.data.table import listing
+from reslens.tasks.data.source import listing
 from reslens.tasks.data.values import CellError, spelled, tidy
 
 _MARKED = re.compile(r"\(?(\w)[.):]?")  # A, (A), A. or A)

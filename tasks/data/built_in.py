@@ -9,7 +9,7 @@ from pathlib import Path
 
 from reslens.core.errors import InputError, ReslensError, first_line
 from reslens.core.files import cache_folder
-from reslens.tasks.data.table import SourceTable, phrase_table
+from reslens.tasks.data.source import SourceTable, phrase_table
 
 # EPIE states no licence, so it is fetched from its authors and never shipped.
 REPOSITORY = "prateeksaxena2809/EPIE_Corpus"

@@ -7,9 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 
-from reslens.tasks.data.paths import CellPath, parse_path, template_paths
-from reslens.tasks.data.source import DataSource
-from reslens.tasks.data.table import listing
+from reslens.tasks.data.cell_paths import CellPath, parse_path, template_paths
+from reslens.tasks.data.source import DataSource, listing
 
 ROLES = (
     "prompt",

@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from reslens.tasks.data.log_values import logged_value
-from reslens.tasks.data.table import MAX_NESTING
-from reslens.tasks.data.values import TOO_DEEP, CellError, JsonNumber, spelled, tidy
+from reslens.tasks.data.source import MAX_NESTING
+from reslens.tasks.data.values import TOO_DEEP, CellError, JsonNumber, logged_value, spelled, tidy
 
 _LINE_CHARACTERS = 240  # a list or an object of plain values shares one line if it fits
 _WHOLE_NUMBER = re.compile(r"(-?\d+)\.0")

@@ -8,15 +8,14 @@ import pyarrow.compute as pc
 
 from reslens.core.errors import InputError
 from reslens.core.escaping import visible
-from reslens.tasks.data.building import build_examples
 from reslens.tasks.data.built_in import built_in_table
+from reslens.tasks.data.cell_paths import parse_path
+from reslens.tasks.data.column_layout import needs_values, settle_layout
 from reslens.tasks.data.columns import LABEL_ROLES, fold, wants_answers
-from reslens.tasks.data.formats import open_table
-from reslens.tasks.data.layout import needs_values, settle_layout
+from reslens.tasks.data.formats.open_table import open_table
 from reslens.tasks.data.load_warnings import loading_warnings, look_like_solutions
-from reslens.tasks.data.paths import parse_path
-from reslens.tasks.data.source import BUILT_IN, DataSource
-from reslens.tasks.data.table import SourceTable, refusal
+from reslens.tasks.data.source import BUILT_IN, DataSource, SourceTable, refusal
+from reslens.tasks.data.table_reader import build_examples
 
 
 @dataclass(frozen=True)

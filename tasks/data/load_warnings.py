@@ -9,14 +9,14 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from reslens.tasks.data.building import BuiltExamples
+from reslens.tasks.data.cell_paths import CellPath, object_at, template_paths, value_at
+from reslens.tasks.data.column_layout import ColumnLayout
 from reslens.tasks.data.columns import PROMPT_ROLES, column_of_choices, fold
-from reslens.tasks.data.conversations import SYSTEM_KEYS
 from reslens.tasks.data.example import Example, examples_of
-from reslens.tasks.data.layout import ColumnLayout
-from reslens.tasks.data.paths import CellPath, object_at, template_paths, value_at
+from reslens.tasks.data.logs.conversations import SYSTEM_KEYS
 from reslens.tasks.data.row_reader import is_flat_request
 from reslens.tasks.data.source import DataSource
+from reslens.tasks.data.table_reader import BuiltExamples
 
 _SAMPLE_ROWS = 50
 # Each of these three is matched against a column's folded name.

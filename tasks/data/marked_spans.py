@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from reslens.tasks.data.table import listing
+from reslens.tasks.data.source import listing
 from reslens.tasks.data.values import CellError, JsonNumber, is_filled, scalar_text, spelled
 
 _FORMS = '[{"start": 0, "end": 5}], [[0, 5]] or ["a quote"]'

@@ -6,23 +6,28 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from reslens.tasks.data.answer_key import ChoiceList, read_choices
+from reslens.tasks.data.cell_paths import object_at, value_at
+from reslens.tasks.data.column_layout import ColumnLayout
 from reslens.tasks.data.columns import fold, wants_answers
 from reslens.tasks.data.contexts import context_text
-from reslens.tasks.data.conversations import SYSTEM_KEYS, Conversation, conversation_of
 from reslens.tasks.data.example import Example, group_of
-from reslens.tasks.data.layout import ColumnLayout
-from reslens.tasks.data.log_values import UnreadableRowError, logged_value
+from reslens.tasks.data.logs.conversations import (
+    SYSTEM_KEYS,
+    Conversation,
+    conversation_of,
+    read_response,
+)
+from reslens.tasks.data.logs.logged_turns import LoggedTurn
 from reslens.tasks.data.marked_spans import read_spans
-from reslens.tasks.data.paths import object_at, value_at
-from reslens.tasks.data.responses import read_response
 from reslens.tasks.data.source import DataSource
-from reslens.tasks.data.turns import LoggedTurn
 from reslens.tasks.data.values import (
     TOO_DEEP,
     CellError,
+    UnreadableRowError,
     accepted_answers,
     is_truth_value,
     label_of,
+    logged_value,
     single_text,
     split_last_word,
     tidy,

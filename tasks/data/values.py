@@ -10,7 +10,7 @@ import warnings
 from contextlib import suppress
 from typing import Any
 
-from reslens.tasks.data.table import MAX_FIELD_CHARACTERS, MAX_NESTING, listing
+from reslens.tasks.data.source import MAX_FIELD_CHARACTERS, MAX_NESTING, listing
 
 # Not the newline: at the end of a prompt it is meant.
 _SPACES = " \t\u00a0\u2002\u2003\u2007\u2009\u200b\u202f\u3000\ufeff"
@@ -172,3 +172,47 @@ def split_last_word(text: str) -> tuple[str, list[str]]:
     if not prompt.strip():
         prompt = ""
     return prompt, [words[-1]]
+
+
+class UnreadableRowError(CellError):
+    """One row of a log cannot be scored, though the others may be.
+
+    Skipped rows are counted by `cause`, so that names nothing particular to the row.
+    """
+
+    def __init__(self, cause: str, detail: str) -> None:
+        super().__init__(f"{cause}: {detail}")
+
+
+def logged_value(value: Any, drop_nulls: bool = False) -> Any:
+    """`value` as plain lists, dicts and scalars, whichever library held it.
+
+    Arrow gives each object the keys of all the others, with null; `drop_nulls` undoes that.
+    """
+    if isinstance(value, JsonText):
+        with suppress(ValueError):
+            return json.loads(value)
+    if hasattr(value, "model_dump"):  # what the APIs' own Python clients return
+        return value.model_dump(mode="json")
+    if isinstance(value, list | tuple):
+        return [logged_value(item, drop_nulls) for item in value]
+    if isinstance(value, dict):
+        return {
+            key: logged_value(item, drop_nulls)
+            for key, item in value.items()
+            if not (drop_nulls and item is None)
+        }
+    return value
+
+
+def with_numbers(value: Any) -> Any:
+    """With the numbers that were read as text turned back, as a tool's arguments need them."""
+    if isinstance(value, JsonNumber):
+        return json.loads(value)
+    if isinstance(value, list | tuple):
+        return [with_numbers(item) for item in value]
+    if isinstance(value, dict):
+        return {str(key): with_numbers(item) for key, item in value.items()}
+    if value is None or isinstance(value, str | int | float):
+        return value
+    return str(value)

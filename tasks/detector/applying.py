@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from reslens.storage.records import SCORES, SENTENCE_SCORES, SentenceResults, StoredRun
-from reslens.tasks.analysis.stored import detector_signals
+from reslens.tasks.analysis.last_analysis import detector_signals
 from reslens.tasks.detector.detector import Detector
 
 

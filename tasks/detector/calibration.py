@@ -4,10 +4,9 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from reslens.tasks.analysis.metrics import MetricsRow
-from reslens.tasks.detector.choice import Choice
+from reslens.tasks.detector.classifier_choice import Choice
 from reslens.tasks.detector.detector import Detector
-from reslens.tasks.detector.goal import Goal, HeldOut
-from reslens.tasks.detector.threshold import CONFIDENCE
+from reslens.tasks.detector.thresholds import CONFIDENCE, Goal, HeldOut
 
 _OPTIONS_OF_PASSES = ("probe", "entailment_model", "p_true", "samples")
 

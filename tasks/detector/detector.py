@@ -13,19 +13,21 @@ import pyarrow.compute as pc
 
 from reslens.core.errors import InputError
 from reslens.storage.records import DETECTIONS, SENTENCE_DETECTIONS, Rows, RunInfo
-from reslens.tasks.analysis.linear import Logistic, Probe, pooled, probability_of
-from reslens.tasks.analysis.results import Floats
-from reslens.tasks.analysis.signals import signals_of
-from reslens.tasks.analysis.traces import Traces
 from reslens.tasks.detector.detector_file import FORMAT_VERSION, DetectorFile, StoredScorer
-from reslens.tasks.detector.mismatches import (
+from reslens.tasks.detector.requirements import (
+    check_passes,
     describe_lens,
     describe_model,
+    options_of,
+    settings_in_use,
     warnings_about_settings,
 )
-from reslens.tasks.detector.requirements import check_passes, options_of, settings_in_use
 from reslens.tasks.detector.scorer import Scorer, sets_read
-from reslens.tasks.methods.registry import method_of
+from reslens.tasks.methods.all_methods import method_of
+from reslens.tasks.signals.signals import signals_of
+from reslens.tasks.signals.traces import Traces
+from reslens.tasks.stats.arrays import Floats
+from reslens.tasks.stats.linear import Logistic, Probe, pooled, probability_of
 
 READY_DETECTOR = Path(__file__).with_name("ragtruth.json")
 # In a flagged answer, a sentence is flagged if its probability is this share of the highest.

@@ -10,8 +10,8 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from reslens.core.errors import InputError, first_line
 from reslens.core.escaping import visible
 from reslens.core.files import claim, replacing
-from reslens.tasks.analysis.linear import Logistic, Probe
 from reslens.tasks.detector.scorer import Scorer, names_by_set
+from reslens.tasks.stats.linear import Logistic, Probe
 
 # 2 added probes and the lens; 3 the control, attention, sentences and `recall`.
 FORMAT_VERSION = 3

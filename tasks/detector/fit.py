@@ -7,23 +7,28 @@ import numpy as np
 
 from reslens.core.errors import InputError
 from reslens.storage.records import StoredRun
-from reslens.tasks.analysis.classifiers import Classifier
-from reslens.tasks.analysis.commonness import count_tokens
-from reslens.tasks.analysis.cross_validation import out_of_fold_with_sentences
 from reslens.tasks.analysis.metrics import Assessor, MetricsRow
-from reslens.tasks.analysis.ranking import Ranking
-from reslens.tasks.analysis.results import Bools, Floats
-from reslens.tasks.analysis.traces import Traces
-from reslens.tasks.analysis.training import TrainedClassifier, train
-from reslens.tasks.analysis.units import Units, groups_as_stored
+from reslens.tasks.classify.classifiers import Classifier
+from reslens.tasks.classify.cross_validation import out_of_fold_with_sentences
+from reslens.tasks.classify.features import count_tokens
+from reslens.tasks.classify.training import TrainedClassifier, train
+from reslens.tasks.classify.units import Units, groups_as_stored
 from reslens.tasks.detector.calibration import Calibration, LeftOut
-from reslens.tasks.detector.choice import ON_REQUEST, Choice, choose, is_stored, validated
+from reslens.tasks.detector.classifier_choice import (
+    ON_REQUEST,
+    Choice,
+    choose,
+    is_stored,
+    validated,
+)
 from reslens.tasks.detector.detector import Detector
-from reslens.tasks.detector.goal import Goal, HeldOut, Scored
-from reslens.tasks.detector.merging import merged, run_of_answer
-from reslens.tasks.detector.mismatches import settings_that_differ
-from reslens.tasks.detector.requirements import settings_in_use
+from reslens.tasks.detector.merged_runs import merged, run_of_answer
+from reslens.tasks.detector.requirements import settings_in_use, settings_that_differ
 from reslens.tasks.detector.scorer import Scorer, sets_read
+from reslens.tasks.detector.thresholds import Goal, HeldOut, Scored
+from reslens.tasks.signals.traces import Traces
+from reslens.tasks.stats.arrays import Bools, Floats
+from reslens.tasks.stats.ranking import Ranking
 
 MIN_EXAMPLES = 10  # of each class
 _RATE_DECIMALS = 4  # of a token's error rate, of which a file holds thousands

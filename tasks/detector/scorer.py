@@ -7,11 +7,10 @@ import numpy as np
 
 from reslens.core.errors import InputError
 from reslens.storage.records import Rows, matrix_of
-from reslens.tasks.analysis.commonness import commonness
-from reslens.tasks.analysis.features import Features, features_of
-from reslens.tasks.analysis.linear import Logistic, Probe, Vectors, project
-from reslens.tasks.analysis.results import Floats
-from reslens.tasks.analysis.traces import Traces
+from reslens.tasks.classify.features import Features, commonness, features_of
+from reslens.tasks.signals.traces import Traces
+from reslens.tasks.stats.arrays import Floats
+from reslens.tasks.stats.linear import Logistic, Probe, Vectors, project
 
 NEEDS_STATES = (
     "the detector reads hidden states, which only `reslens run --probe` stores; add --probe, with "

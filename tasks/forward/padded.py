@@ -1,15 +1,20 @@
 """The padded path, right for every causal model: batches of similar length, padded on the right."""
 
+import ctypes
+import platform
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
 from torch import Tensor
 
 from reslens.tasks.forward.attention import AttentionShares
-from reslens.tasks.forward.heap import trimming_heap
 from reslens.tasks.forward.spans import Span
 from reslens.tasks.models.blocks import Stack
 from reslens.tasks.prompts.encoded import Tokens
+
+# Below this, a pass leaves little behind, and taking the pages back would slow it down.
+_FEWEST_TOKENS = 2048
 
 
 def batches_by_length(lengths: Sequence[int], batch_tokens: int) -> Iterator[list[int]]:
@@ -79,3 +84,22 @@ def _read_batch(
             input_ids=stack.tensor(input_ids),
             attention_mask=stack.tensor(attention_mask),
         )
+
+
+@contextmanager
+def trimming_heap(stack: Stack, n_tokens: int) -> Iterator[None]:
+    """While it is entered, freed memory goes back to the system after each block.
+
+    glibc often does not reuse the place of a freed tensor, so a CPU process would grow with every
+    block of a long forward pass.
+    """
+    with ExitStack() as hooks:
+        is_long = n_tokens >= _FEWEST_TOKENS
+        if is_long and stack.device.type == "cpu" and platform.libc_ver()[0] == "glibc":
+            for block in stack.blocks:
+                hooks.enter_context(block.register_forward_hook(_trim))
+        yield
+
+
+def _trim(*_: Any) -> None:
+    ctypes.CDLL(None).malloc_trim(0)

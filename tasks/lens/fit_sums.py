@@ -10,8 +10,7 @@ from torch import Tensor
 
 from reslens.core.errors import ReslensError
 from reslens.tasks.lens.engine import Engine
-from reslens.tasks.lens.fit_regression import RegressionShard, RegressionSums
-from reslens.tasks.lens.fit_text import Batch
+from reslens.tasks.lens.fit_regression import Batch, RegressionShard, RegressionSums
 from reslens.tasks.lens.fitted import head_sample, load_lens, normalised
 from reslens.tasks.lens.fitted_file import Floats, LensFile
 from reslens.tasks.lens.readout import overflow_message

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from reslens.tasks.lens.fit_regression import RegressionShard, RegressionSums
-from reslens.tasks.lens.fit_text import Batch
+from reslens.tasks.lens.fit_regression import Batch, RegressionShard, RegressionSums
 from reslens.tasks.lens.fitted_file import Floats, LensFile
 
 

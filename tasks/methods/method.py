@@ -10,8 +10,7 @@ from reslens.storage.records import RunInfo
 from reslens.tasks.data.example import Example
 from reslens.tasks.grading.rules import RuleGrader
 from reslens.tasks.methods.answer import Answer
-from reslens.tasks.methods.decoding import Decoding
-from reslens.tasks.methods.reader import Completion, Reader, Request
+from reslens.tasks.methods.reader import Completion, Decoding, Reader, Request
 from reslens.tasks.prompts.encoded import Encoded, Tokens
 from reslens.tasks.prompts.reply_form import ReplyForm
 
@@ -27,7 +26,7 @@ THINKING_TOKENS = 1024
 
 @dataclass(frozen=True)
 class Method:
-    """Subclass it, and list the subclass in registry.py."""
+    """Subclass it, and list the subclass in all_methods.py."""
 
     name: ClassVar[str]
     description: ClassVar[str]  # one sentence, for a reader of the report

@@ -11,13 +11,25 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reslens.tasks.forward.spans import Span
-from reslens.tasks.methods.decoding import Decoding
 from reslens.tasks.models.entailment import Entailed, TextPair
 from reslens.tasks.models.model_files import ModelFiles
 from reslens.tasks.prompts.encoded import Tokens
+from reslens.tasks.prompts.reply_form import ReplyForm
 
 if TYPE_CHECKING:
     from reslens.tasks.lens.reading import Reading
+
+
+@dataclass(frozen=True)
+class Decoding:
+    max_tokens: int
+    one_line: bool
+    form: ReplyForm
+    seed: int = 0
+    temperature: float | None = None  # of the reply; None is greedy
+    top_p: float | None = None
+    samples: int = 0
+    sample_temperature: float = 1.0
 
 
 class Request(NamedTuple):

@@ -1,19 +1,37 @@
 """Which weights a model's name stands for. This needs neither torch nor the weights."""
 
+import hashlib
 import json
 import os
 import re
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from reslens.core.errors import InputError, ReslensError, first_line
-from reslens.tasks.models import hub
-from reslens.tasks.models.folder_revision import folder_revision, released_folder_revision
-from reslens.tasks.models.hub import ADAPTER_CONFIG, CONFIG
+from reslens.core.files import cache_folder, is_detector_file, is_lens_file, replacing
+from reslens.tasks.models import model_hub
+from reslens.tasks.models.model_hub import ADAPTER_CONFIG, CONFIG
 
 _WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")  # or their shards, with an index
 _COMMIT = re.compile("[0-9a-f]{40}")
 _ADAPTER_AND_BASE = re.compile(r"(?P<adapter>[0-9a-f]{40})\+(?P<base>[0-9a-f]{40,64})")
+
+_MODEL_SUFFIXES = {".safetensors", ".bin", ".model", ".jinja", ".tiktoken"}
+# Users' data, notes and scripts have these too, so the name decides.
+_SHARED_SUFFIXES = {".json", ".txt", ".py"}
+_MODEL_NAMES = re.compile(
+    r"""
+    # What transformers and peft read.
+    config | tokenizer | _tokens | vocab | merges | template | processor | \.index\.
+    | ^(tekken|params|emoji|dict|normalizer|byte_maps|word_shape|word_pronunciation)\.
+    # What trainers and publishers save with a model. Released revisions include these.
+    | ^trainer_ | args\. | ^(all|train|eval|test|predict)_results\. | ^zero_to_fp32\.
+    | ^(licen[cs]e|notice|requirements|modules)\b
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -40,7 +58,7 @@ class ModelFiles:
     def find(self, file: str) -> Path | None:
         """One of the small files, fetched if need be."""
         if not self.is_folder:
-            return hub.fetch(self.location, file, self.commit)
+            return model_hub.fetch(self.location, file, self.commit)
         path = Path(self.location, file)
         return path if path.is_file() else None
 
@@ -56,7 +74,7 @@ class ModelFiles:
 
     def _size(self, file: str) -> int:
         if not self.is_folder:
-            return hub.file_size(self.location, file, self.commit)
+            return model_hub.file_size(self.location, file, self.commit)
         path = self.find(file)
         return path.stat().st_size if path else 0
 
@@ -119,7 +137,7 @@ def _locate_on_hub(name: str, revision: str | None, trust_remote_code: bool) -> 
         raise InputError(f"{name} lacks a revision after its @")
     if named and revision and revision != named and not _COMMIT.fullmatch(revision):
         raise InputError(f"{name} names its revision, so leave out --revision {revision}")
-    commit = hub.resolve_commit(repository, revision or named or None)
+    commit = model_hub.resolve_commit(repository, revision or named or None)
     return ModelFiles(name, repository, commit, False, trust_remote_code)
 
 
@@ -147,7 +165,7 @@ def _find_adapter_config(files: ModelFiles) -> Path | None:
     """
     if files.is_folder:
         return files.find(ADAPTER_CONFIG)
-    return hub.fetch_if_reachable(files.location, ADAPTER_CONFIG, files.commit)
+    return model_hub.fetch_if_reachable(files.location, ADAPTER_CONFIG, files.commit)
 
 
 def _read_adapter_config(name: str, path: Path) -> _AdapterBase:
@@ -162,3 +180,58 @@ def _read_adapter_config(name: str, path: Path) -> _AdapterBase:
     if config.get("peft_type") != "LORA":
         raise InputError(f"{name} is an adapter with the type {config.get('peft_type')}, {refusal}")
     return _AdapterBase(str(config.get("base_model_name_or_path") or ""), config.get("revision"))
+
+
+def folder_revision(folder: Path) -> str:
+    try:
+        has_code = _has_code(folder)
+        return _hash_files(path for path in _candidates(folder) if _is_models(path, has_code))
+    except OSError as error:
+        raise InputError(f"cannot read {error.filename}: {error.strerror}") from error
+
+
+def released_folder_revision(folder: Path) -> str:
+    """The first releases also hashed users' files, and their lenses and detectors name that."""
+    try:
+        return _hash_files(_candidates(folder))
+    except OSError as error:
+        raise InputError(f"cannot read {error.filename}: {error.strerror}") from error
+
+
+def _candidates(folder: Path) -> list[Path]:
+    suffixes = _MODEL_SUFFIXES | _SHARED_SUFFIXES
+    return sorted(path for path in folder.iterdir() if path.suffix in suffixes and path.is_file())
+
+
+def _has_code(folder: Path) -> bool:
+    """Whether the model or its tokenizer comes with code, which may read any file."""
+    configs = [folder / "config.json", folder / "tokenizer_config.json"]
+    return any(path.is_file() and b'"auto_map"' in path.read_bytes() for path in configs)
+
+
+def _is_models(path: Path, has_code: bool) -> bool:
+    if path.suffix in _SHARED_SUFFIXES and not has_code and not _MODEL_NAMES.search(path.name):
+        return False
+    return not is_detector_file(path) and not is_lens_file(path)
+
+
+def _hash_files(paths: Iterable[Path]) -> str:
+    digest = hashlib.sha256()
+    for path in paths:
+        digest.update(os.fsencode(path.name) + _hash_file(path))
+    return digest.hexdigest()
+
+
+def _hash_file(path: Path) -> bytes:
+    """Weights take minutes to read, so a hash is cached for as long as its file is untouched."""
+    status = path.stat()
+    stamp = json.dumps([str(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns])
+    cache_file = cache_folder() / "file-hashes" / hashlib.sha256(stamp.encode()).hexdigest()
+    with suppress(OSError):
+        if cached := cache_file.read_bytes():
+            return cached
+    with path.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").digest()
+    with suppress(OSError), replacing(cache_file) as scratch:  # without it, it only takes longer
+        scratch.write_bytes(digest)
+    return digest

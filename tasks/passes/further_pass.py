@@ -45,7 +45,7 @@ class PassResult:
 
 @dataclass(frozen=True)
 class Pass:
-    """Subclass it, and list the subclass in registry.py. It travels to each replica."""
+    """Subclass it, and list the subclass in all_passes.py. It travels to each replica."""
 
     option: ClassVar[str]  # the one that asks for it
 

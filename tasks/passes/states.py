@@ -1,4 +1,4 @@
-"""`--probe`: each answer's hidden states, at the layers and the place that the options pick."""
+"""`--probe`: the hidden states of each answer or sentence, where the options pick them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,11 +8,12 @@ import numpy as np
 import pyarrow as pa
 
 from reslens.core.errors import InputError
-from reslens.storage.records import STATES, column_of
+from reslens.storage.records import SENTENCE_STATES, STATES, column_of
 from reslens.tasks.forward.spans import Span
 from reslens.tasks.methods.answer import Answer
 from reslens.tasks.methods.reader import Reader
 from reslens.tasks.passes.further_pass import Pass, PassResult, Setup
+from reslens.tasks.passes.sentences import sentences_of
 from reslens.tasks.prompts.encoded import PassCost
 
 _DEPTHS = (1 / 3, 2 / 3, 11 / 12)
@@ -76,3 +77,42 @@ class HiddenStates(Pass):
             n_before = len(answer.encoded.prompt_ids) + len(answer.thought_ids)
             return Span(answer.sequence, len(answer.sequence) - n_before)
         return Span(answer.sequence)
+
+
+@dataclass(frozen=True)
+class SentenceStates(Pass):
+    option = "probe"
+
+    layers: Sequence[int]
+    width: int
+
+    @classmethod
+    def wanted(cls, setup: Setup) -> bool:
+        return super().wanted(setup) and setup.by_sentence
+
+    @classmethod
+    def prepare(cls, setup: Setup) -> Self:
+        return cls(probe_layers(setup), setup.facts.width)
+
+    @property
+    def cost(self) -> PassCost:
+        size = len(self.layers) * self.width * BYTES_OF_A_NUMBER
+        return PassCost(rereads=True, after_answer=1, sentence_bytes=size)
+
+    def run(self, reader: Reader, answers: Sequence[Answer]) -> PassResult:
+        example_ids, numbers, spans = [], [], []
+        for answer in answers:
+            before, token_ids = answer.with_context.prompt_ids, answer.trace.token_ids
+            for number, sentence in enumerate(sentences_of(reader, answer)):
+                example_ids.append(answer.example_id)
+                numbers.append(number)
+                so_far = token_ids[: sentence.first_position + sentence.n_tokens]
+                spans.append(Span((*before, *so_far), sentence.n_tokens))
+        states = reader.states(spans, self.layers)  # (sentence, layer, width)
+        columns = {
+            "example_id": np.repeat(example_ids, len(self.layers)),
+            "sentence": np.repeat(numbers, len(self.layers)),
+            "layer": np.tile(self.layers, len(states)),
+            "state": column_of(states.reshape(-1, states.shape[-1])),
+        }
+        return PassResult({"sentence_states": pa.table(columns, SENTENCE_STATES)})

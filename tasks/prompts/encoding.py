@@ -9,9 +9,8 @@ import pyarrow as pa
 
 from reslens.core.options import Settings
 from reslens.tasks.data.example import Example
-from reslens.tasks.prompts.chat import Chat
-from reslens.tasks.prompts.chat_identities import row_identities, template_identities
-from reslens.tasks.prompts.chat_rows import conversation_shapes, warn_of_dropped_turns
+from reslens.tasks.prompts.chat.chat import Chat, conversation_shapes, warn_of_dropped_turns
+from reslens.tasks.prompts.chat.chat_identities import row_identities, template_identities
 from reslens.tasks.prompts.encoded import (
     Encoded,
     GivenSample,
@@ -20,10 +19,10 @@ from reslens.tasks.prompts.encoded import (
     Tokens,
     shared_length,
 )
+from reslens.tasks.prompts.example_texts import ExampleTexts, PromptWriter, TextDemands
 from reslens.tasks.prompts.reply_form import ReplyForm
 from reslens.tasks.prompts.shots import Shot
 from reslens.tasks.prompts.template import Template
-from reslens.tasks.prompts.texts import ExampleTexts, PromptWriter, TextDemands
 from reslens.tasks.prompts.turns import Turns
 
 # In a context's place, to show where that lies among the tokens. No real text holds it.

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from reslens.core.errors import InputError
+from reslens.tasks.data.cell_paths import parse_path
 from reslens.tasks.data.example import Example
-from reslens.tasks.data.paths import parse_path
-from reslens.tasks.data.table import listing
+from reslens.tasks.data.source import listing
 from reslens.tasks.data.values import CellError, spelled
 
 _FIELD = re.compile(r"\{\{(?P<escaped>[^{}]+)\}\}|\{(?P<field>[^{}]+)\}")

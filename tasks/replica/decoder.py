@@ -10,8 +10,7 @@ from reslens.tasks.forward.sampling import choose_tokens
 from reslens.tasks.forward.stepping import Batch, Stepper
 from reslens.tasks.forward.steps import RecomputedSteps
 from reslens.tasks.lens.engine import Engine
-from reslens.tasks.methods.decoding import Decoding
-from reslens.tasks.methods.reader import Completion, Request
+from reslens.tasks.methods.reader import Completion, Decoding, Request
 from reslens.tasks.models.blocks import integers
 from reslens.tasks.prompts.sharding import common_prefix
 from reslens.tasks.prompts.token_text import TokenText

@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from reslens.tasks.methods.decoding import Decoding
-from reslens.tasks.methods.reader import Completion
+from reslens.tasks.methods.reader import Completion, Decoding
 from reslens.tasks.prompts.encoded import Tokens
 from reslens.tasks.prompts.token_text import TokenText
 

@@ -12,10 +12,10 @@ from torch import Tensor
 from reslens.tasks.forward.spans import Span
 from reslens.tasks.forward.stepping import Stepper
 from reslens.tasks.lens.engine import Engine
-from reslens.tasks.methods.decoding import Decoding
 from reslens.tasks.methods.reader import (
     Completion,
     ContextEffect,
+    Decoding,
     Prediction,
     Request,
     Selection,

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from reslens.tasks.grading.stage import ACCEPTED, UngradedShard, with_columns
 from reslens.tasks.lens.reading import MEASURES, Reading
 from reslens.tasks.methods.answer import Answer
 from reslens.tasks.passes.further_pass import PassResult
+from reslens.tasks.prompts.encoded import Encoded
 from reslens.tasks.prompts.token_text import TokenText
 from reslens.tasks.sentences.alignment import token_spans
 
@@ -190,3 +191,24 @@ def _flat(values: Tensor, nulls: NDArray[np.bool_] | None = None) -> pa.Array:
 def _spelled(token_ids: Tensor, text: TokenText) -> pa.Array:
     distinct, places = np.unique(token_ids.reshape(-1).numpy(), return_inverse=True)
     return pa.array([text(token) for token in distinct.tolist()], pa.string()).take(places)
+
+
+class RowStream:
+    """A `Listener` for a replica that scores one example."""
+
+    def __init__(self, encoded: Encoded, text: TokenText, show: Callable[[Rows], None]) -> None:
+        self._example_id, self._text, self._show = encoded.example.example_id, text, show
+        prediction = {"example_id": self._example_id, "prompt_tokens": len(encoded.prompt_ids)}
+        self._predictions = table_of(PREDICTIONS, [prediction])
+        self._token_ids: list[int] = []
+
+    def __call__(self, newest: Reading) -> None:
+        first = len(self._token_ids)
+        self._token_ids += newest.token_id.tolist()
+        positions = np.arange(first, len(self._token_ids))
+        example_ids = np.full_like(positions, self._example_id)
+        pieces = self._text.pieces(self._token_ids, whole=False)[first:]
+        tokens = tokens_table(newest, example_ids, positions, pieces, self._text)
+        last_layer = newest.cross_entropy.shape[1] - 1  # free text is read at every layer
+        layers = layers_table(newest, example_ids, positions, self._text, last_layer)
+        self._show(Rows(self._predictions, tokens, layers))

@@ -9,8 +9,8 @@ import pyarrow as pa
 from reslens.storage.records import METRICS, SCORES, SentenceResults, StoredRun
 from reslens.tasks.detector.applying import with_detections
 from reslens.tasks.detector.detector import Detector
+from reslens.tasks.methods.all_methods import method_of
 from reslens.tasks.methods.diagnosis import diagnose
-from reslens.tasks.methods.registry import method_of
 from reslens.tasks.report.wording import shareable
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ class Aggregated:
 def aggregate(run: StoredRun, detector: Detector | None = None) -> Aggregated:
     """Without a detector, the run keeps what an earlier one said."""
     # Imported here, so that a driver can name this task without scikit-learn and matplotlib.
-    from reslens.tasks.report.contents import generation_report, run_report
+    from reslens.tasks.report.report_files import generation_report, run_report
 
     rows, free_text = run.rows, method_of(run.info).free_text
     if detector and len(rows.predictions):
@@ -90,4 +90,4 @@ def detected_by(detector: Detector, run: StoredRun) -> StoredRun:
 def import_libraries() -> None:
     """Lets a worker import while the replicas are still at work."""
     import reslens.tasks.analysis.analyse
-    import reslens.tasks.report.contents  # noqa: F401
+    import reslens.tasks.report.report_files  # noqa: F401

@@ -16,8 +16,8 @@ import openai
 
 from reslens.core.errors import InputError, ReslensError, first_line
 from reslens.storage.replies import ServerReply
-from reslens.tasks.data.log_values import UnreadableRowError
-from reslens.tasks.data.turns import read_answer
+from reslens.tasks.data.logs.logged_turns import read_answer
+from reslens.tasks.data.values import UnreadableRowError
 from reslens.tasks.server.server import REFUSED, TOO_LONG, ChatRequest, Server
 
 _RETRIES = 10  # of a rate limit or a passing error. Their waits add up to about a minute.

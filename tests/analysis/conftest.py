@@ -1,6 +1,6 @@
 import pytest
 
-from reslens.tasks.analysis import cross_validation
+from reslens.tasks.classify import cross_validation
 
 
 @pytest.fixture(scope="module")

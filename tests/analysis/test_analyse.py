@@ -11,8 +11,8 @@ from sklearn.metrics import roc_auc_score
 
 from reslens.storage.records import METRICS
 from reslens.tasks.analysis.analyse import analyse
-from reslens.tasks.analysis.bootstrap import Bootstrap
-from reslens.tasks.analysis.verdict import compare
+from reslens.tasks.analysis.feature_gain import compare
+from reslens.tasks.stats.bootstrap import Bootstrap
 from tests.analysis.edits import with_columns, wrong_of
 from tests.stored import part
 from tests.synthetic import synthetic_run

@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 from scipy.stats import norm
 from sklearn.metrics import roc_auc_score
 
-from reslens.tasks.analysis.bootstrap import MAX_POOLS, Bootstrap
 from reslens.tasks.analysis.metrics import reliability
-from reslens.tasks.analysis.ranking import Ranking
+from reslens.tasks.stats.bootstrap import MAX_POOLS, Bootstrap
+from reslens.tasks.stats.ranking import Ranking
 
 
 def resampled(wrong, score, groups, seed=0):

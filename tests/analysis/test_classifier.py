@@ -10,14 +10,14 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from reslens.tasks.analysis.classifiers import CLASSIFIERS
-from reslens.tasks.analysis.cross_validation import cross_validate, out_of_fold
-from reslens.tasks.analysis.folds import assign_folds
-from reslens.tasks.analysis.logistic import fit_logistic
-from reslens.tasks.analysis.traces import Traces
-from reslens.tasks.analysis.training import quick_fits, train
-from reslens.tasks.analysis.units import Units
-from reslens.tasks.analysis.verdict import judge
+from reslens.tasks.analysis.feature_gain import judge
+from reslens.tasks.classify.classifiers import CLASSIFIERS
+from reslens.tasks.classify.cross_validation import cross_validate, out_of_fold
+from reslens.tasks.classify.training import quick_fits, train
+from reslens.tasks.classify.units import Units
+from reslens.tasks.signals.traces import Traces
+from reslens.tasks.stats.folds import assign_folds
+from reslens.tasks.stats.logistic import fit_logistic
 from tests.synthetic import synthetic_run
 
 PAIR = {name: CLASSIFIERS[name] for name in ("baseline", "trajectory")}

@@ -15,10 +15,10 @@ from sklearn.metrics import roc_auc_score
 from reslens.core.errors import InputError
 from reslens.tasks.analysis.analyse import analyse
 from reslens.tasks.report.aggregation import aggregate
-from reslens.tasks.report.paper_table import paper_table
-from reslens.workflows.evaluate import EvaluationRequest, evaluate_run
-from reslens.workflows.reports import load_run
-from reslens.workflows.table import runs_with_metrics
+from reslens.tasks.report.tables.paper_table import paper_table
+from reslens.workflows.stored.evaluate import EvaluationRequest, evaluate_run
+from reslens.workflows.stored.reports import load_run
+from reslens.workflows.stored.table import runs_with_metrics
 from tests.stored import a_run, select, store
 
 pytestmark = pytest.mark.usefixtures("fewest_draws")

@@ -11,11 +11,11 @@ from reslens.storage.records import column_of, matrix_of
 from reslens.tasks.analysis import layer_probes
 from reslens.tasks.analysis.analyse import analyse
 from reslens.tasks.analysis.results import LAYER_PROBE
-from reslens.tasks.analysis.traces import Traces
-from reslens.tasks.analysis.units import Units
-from reslens.tasks.report.figures.probe_figure import probe_by_layer
+from reslens.tasks.classify.units import Units
+from reslens.tasks.report.figures.layer_figures import probe_by_layer
 from reslens.tasks.report.pages.run_page import run_page
 from reslens.tasks.report.signal_metrics import answer_metrics, auc_by_layer
+from reslens.tasks.signals.traces import Traces
 from tests.analysis.edits import wrong_of
 from tests.report.runs import BLANK, with_info
 from tests.stored import a_run, store

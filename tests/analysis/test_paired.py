@@ -11,14 +11,13 @@ from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
 from reslens import InputError
-from reslens.tasks.analysis import slices, weighted_metrics
-from reslens.tasks.analysis.bootstrap import Bootstrap
-from reslens.tasks.analysis.labelled import LabelledScores
-from reslens.tasks.analysis.paired import Paired
-from reslens.tasks.analysis.ranking import Ranking
-from reslens.tasks.analysis.slices import slice_by
-from reslens.tasks.analysis.user_columns import column_values, in_reading_order
-from reslens.tasks.report.slice_wording import describe_slicing, slicing_caveats
+from reslens.tasks.analysis import slices
+from reslens.tasks.analysis.paired_signals import LabelledScores, Paired
+from reslens.tasks.analysis.slices import column_values, in_reading_order, slice_by
+from reslens.tasks.report.wording import describe_slicing, slicing_caveats
+from reslens.tasks.stats import weighted_metrics
+from reslens.tasks.stats.bootstrap import Bootstrap
+from reslens.tasks.stats.ranking import Ranking
 
 INFO = SimpleNamespace(run_id="r", command="reslens run --group-column 'Source Id' --chat")
 N = 900

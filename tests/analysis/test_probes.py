@@ -8,8 +8,8 @@ from sklearn.preprocessing import scale
 
 from reslens.storage.records import EMBEDDINGS, column_of, matrix_of
 from reslens.tasks.analysis.analyse import analyse
-from reslens.tasks.analysis.probes import PENALTY, InnerFolds, mean_embeddings
-from reslens.tasks.analysis.traces import Traces
+from reslens.tasks.classify.probes import PENALTY, InnerFolds, mean_embeddings
+from reslens.tasks.signals.traces import Traces
 from tests.analysis.edits import with_columns, wrong_of
 from tests.synthetic import synthetic_run
 

@@ -11,15 +11,15 @@ from reslens.cli.summary import _run_lines
 from reslens.core.options import Options
 from reslens.storage.records import SENTENCES, Rows
 from reslens.tasks.analysis.analyse import analyse
-from reslens.tasks.analysis.classifiers import CLASSIFIERS
-from reslens.tasks.analysis.cross_validation import out_of_fold_with_sentences
-from reslens.tasks.analysis.linear import pooled
-from reslens.tasks.analysis.logistic import fit_logistic
-from reslens.tasks.analysis.signals import signals_of
-from reslens.tasks.analysis.stored import with_user_scores
-from reslens.tasks.analysis.traces import Traces
-from reslens.tasks.analysis.units import Units
-from reslens.workflows.regrade import regrade
+from reslens.tasks.analysis.last_analysis import with_user_scores
+from reslens.tasks.classify.classifiers import CLASSIFIERS
+from reslens.tasks.classify.cross_validation import out_of_fold_with_sentences
+from reslens.tasks.classify.units import Units
+from reslens.tasks.signals.signals import signals_of
+from reslens.tasks.signals.traces import Traces
+from reslens.tasks.stats.linear import pooled
+from reslens.tasks.stats.logistic import fit_logistic
+from reslens.workflows.stored.regrade import regrade
 from tests.analysis.edits import with_columns, wrong_of
 from tests.stored import select, store
 from tests.synthetic import synthetic_run
@@ -203,7 +203,7 @@ def test_a_sentence_without_a_token_has_no_score():
 
 
 def test_a_stored_analysis_is_kept_and_nothing_is_fitted_again(analysis, monkeypatch):
-    monkeypatch.delattr("reslens.tasks.analysis.cross_validation.train")
+    monkeypatch.delattr("reslens.tasks.classify.cross_validation.train")
     again = analyse(as_stored(RUN, analysis))
     assert again.summary() == analysis.summary()
     assert again.sentences.results == analysis.sentences.results

@@ -4,9 +4,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from reslens.tasks.analysis import features, signals
-from reslens.tasks.analysis.commonness import commonness, commonness_elsewhere, count_tokens
-from reslens.tasks.analysis.traces import Traces
+from reslens.tasks.classify import features
+from reslens.tasks.classify.features import commonness, commonness_elsewhere, count_tokens
+from reslens.tasks.signals import signals
+from reslens.tasks.signals.traces import Traces
 from tests.analysis.edits import with_columns
 from tests.synthetic import synthetic_run
 

@@ -9,10 +9,10 @@ import pytest
 from reslens.storage.records import SCORES
 from reslens.storage.tables import EXAMPLE_TABLES
 from reslens.tasks.analysis.analyse import analyse
-from reslens.tasks.analysis.bootstrap import Bootstrap
-from reslens.tasks.analysis.cross_validation import MAX_DRAWS, draws_for
-from reslens.tasks.analysis.stored import outdated, with_user_scores
-from reslens.tasks.analysis.verdict import compare
+from reslens.tasks.analysis.feature_gain import compare
+from reslens.tasks.analysis.last_analysis import outdated, with_user_scores
+from reslens.tasks.classify.cross_validation import MAX_DRAWS, draws_for
+from reslens.tasks.stats.bootstrap import Bootstrap
 from tests.analysis.edits import with_columns, wrong_of
 from tests.synthetic import synthetic_run
 
@@ -61,7 +61,7 @@ def test_the_same_examples_in_another_order_get_the_same_verdicts(analysis, seed
 
 def test_small_runs_get_more_draws_and_large_ones_still_have_a_spread(analysis, monkeypatch):
     assert analysis.summary()["fold_draws"] == draws_for(N)
-    monkeypatch.setattr("reslens.tasks.analysis.cross_validation.MAX_DRAWS", MAX_DRAWS)
+    monkeypatch.setattr("reslens.tasks.classify.cross_validation.MAX_DRAWS", MAX_DRAWS)
     assert draws_for(300) > draws_for(2_000) > draws_for(20_000) == draws_for(10**6) == 2
 
 

@@ -12,7 +12,7 @@ import pytest
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 import reslens
-from reslens.tasks.report import contents
+from reslens.tasks.report import report_files
 from tests.report.runs import BLANK, with_columns, with_info
 from tests.stored import a_run, format_1, held_open, select, store
 
@@ -35,7 +35,7 @@ def stored(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def database(cli, stored, monkeypatch):
-    monkeypatch.setattr(contents, "render", lambda name, *_: {f"{name}.png": b""} | BLANK)
+    monkeypatch.setattr(report_files, "render", lambda name, *_: {f"{name}.png": b""} | BLANK)
     DB.parent.mkdir()
     shutil.copy(stored, DB)
 

@@ -6,7 +6,7 @@ import random
 import pandas as pd
 import pytest
 
-from reslens.tasks.data.conversations import read_conversation
+from reslens.tasks.data.logs.conversations import read_conversation
 from tests.data.loading import column, load, refused
 from tests.data.test_forms import json_lines, parquet, separated
 

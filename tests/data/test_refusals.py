@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from reslens.core.errors import InputError
-from reslens.tasks.data import formats
+from reslens.tasks.data.formats import open_table
 from tests.data.loading import load, pairs, refused
 
 HEAD = "prompt,answer\n"
@@ -92,7 +92,7 @@ def test_a_field_may_be_long_but_not_endless(save, name, form):
 
 
 def test_a_file_is_measured_after_unpacking(save, monkeypatch):
-    monkeypatch.setattr(formats, "MAX_FILE_BYTES", 1000)
+    monkeypatch.setattr(open_table, "MAX_FILE_BYTES", 1000)
     content = (HEAD + "a,b\n" * 1000).encode()
     assert "larger than the limit" in refused(save("a.csv", content))
     assert "larger than the limit" in refused(save("a.csv.gz", gzip.compress(content)))
@@ -104,7 +104,7 @@ def test_a_file_is_measured_after_unpacking(save, monkeypatch):
 def test_a_mistyped_name_is_not_looked_up_on_the_hub(tmp_path, monkeypatch, name):
     (tmp_path / "data").mkdir()
     monkeypatch.chdir(tmp_path)
-    monkeypatch.delattr("reslens.tasks.data.hub.open_hub")
+    monkeypatch.delattr("reslens.tasks.data.formats.hub_datasets.open_hub")
     assert refused(name).startswith(f"{name}: no such file")
 
 

@@ -3,7 +3,7 @@ import datetime
 import openpyxl
 import pytest
 
-from reslens.tasks.data import workbook
+from reslens.tasks.data.formats import workbook
 from tests.data.loading import pairs, refused
 
 HEADER = ["prompt", "answer"]

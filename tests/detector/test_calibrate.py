@@ -6,10 +6,10 @@ import pytest
 
 from reslens.core.errors import InputError
 from reslens.core.options import Options
-from reslens.tasks.analysis.promise import promise_kept
+from reslens.tasks.analysis.analyse import promise_kept
 from reslens.tasks.detector.fit import calibrate
-from reslens.workflows.calibrate import calibrate_run
-from reslens.workflows.regrade import regrade
+from reslens.workflows.stored.calibrate import calibrate_run
+from reslens.workflows.stored.regrade import regrade
 from tests.analysis.edits import wrong_of
 from tests.stored import a_run, store
 from tests.synthetic import synthetic_run
@@ -101,7 +101,9 @@ def test_data_that_cannot_support_the_promise_gets_probabilities_alone(options, 
 
 
 def test_a_detector_of_graded_answers_knows_them_in_their_first_run(tmp_path, monkeypatch):
-    monkeypatch.setattr("reslens.tasks.report.contents.run_report", lambda *_: {"report.html": b""})
+    monkeypatch.setattr(
+        "reslens.tasks.report.report_files.run_report", lambda *_: {"report.html": b""}
+    )
     first = a_run(30)
     database, run_id = store(tmp_path / "r.duckdb", first), first.info.run_id
     for shift in range(2):

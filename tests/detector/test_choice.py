@@ -10,12 +10,12 @@ from sklearn.metrics import roc_auc_score
 
 from reslens.core.errors import InputError
 from reslens.storage.records import Rows
-from reslens.tasks.analysis.classifiers import CLASSIFIERS
-from reslens.tasks.analysis.traces import Traces
-from reslens.tasks.analysis.training import train
-from reslens.tasks.analysis.units import Units
+from reslens.tasks.classify.classifiers import CLASSIFIERS
+from reslens.tasks.classify.training import train
+from reslens.tasks.classify.units import Units
 from reslens.tasks.detector.detector import Detector
 from reslens.tasks.detector.fit import calibrate
+from reslens.tasks.signals.traces import Traces
 from tests.analysis.edits import with_columns, wrong_of
 from tests.stored import part
 from tests.synthetic import synthetic_run

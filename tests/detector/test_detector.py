@@ -183,7 +183,7 @@ def test_the_table_for_programs_agrees_with_a_runs_scores(detector):
 
 
 def test_a_run_keeps_what_may_mislead_in_its_detector(detector, monkeypatch):
-    monkeypatch.setattr("reslens.tasks.report.contents.run_report", lambda *_: {})
+    monkeypatch.setattr("reslens.tasks.report.report_files.run_report", lambda *_: {})
 
     def source(run, given=None):
         return aggregate(run, given).summary["detector_source"]

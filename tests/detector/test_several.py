@@ -9,8 +9,8 @@ from reslens.core.errors import InputError
 from reslens.core.options import Options
 from reslens.tasks.detector.fit import calibrate
 from reslens.tasks.report.aggregation import aggregate
-from reslens.workflows.regrade import regrade
-from reslens.workflows.reports import load_run, store_aggregate
+from reslens.workflows.stored.regrade import regrade
+from reslens.workflows.stored.reports import load_run, store_aggregate
 from tests.analysis.edits import with_columns, wrong_of
 from tests.stored import select, store
 from tests.synthetic import synthetic_run
@@ -67,7 +67,9 @@ def test_runs_that_one_detector_cannot_serve_are_refused(change, cause):
 
 
 def test_a_run_keeps_each_detectors_scores_by_name(tmp_path, monkeypatch):
-    monkeypatch.setattr("reslens.tasks.report.contents.run_report", lambda *_: {"report.html": b""})
+    monkeypatch.setattr(
+        "reslens.tasks.report.report_files.run_report", lambda *_: {"report.html": b""}
+    )
     one = replace(calibrate(synthetic_context_run(40, seed=1), threshold=0.5).detector, name="d")
     other = replace(calibrate(synthetic_context_run(40, seed=2)).detector, name="d")
     run = synthetic_context_run(12, run_id="a" * 12)

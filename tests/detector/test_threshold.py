@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.stats import binom
 
-from reslens.tasks.detector.threshold import (
+from reslens.tasks.detector.thresholds import (
     answers_needed,
     one_for_each_group,
     pick_threshold,

@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from reslens.core.errors import InputError
-from reslens.tasks.grading import extraction
-from reslens.tasks.grading.extraction import Extraction
+from reslens.tasks.grading import rules
+from reslens.tasks.grading.rules import Extraction
 
 PATTERNS = [r"\w+", r"\W+", r"\b.\b", r".\B.", r"[^\W\d_]+", r"[\Wa]+", r"[\w-]+", r"[]\w]+"]
 PATTERNS += [r"a{e}", r"a{1,2}", r"a{,}e", r"a{}", r"[[:alpha:]]", r"(?a)\w+", r"(?i)A[^]]"]
@@ -25,7 +25,7 @@ def test_a_pattern_means_what_it_does_in_re(text):
 
 
 def test_a_pattern_that_takes_too_long_is_named(monkeypatch):
-    monkeypatch.setattr(extraction, "_SECONDS", 0.05)
+    monkeypatch.setattr(rules, "_SECONDS", 0.05)
     pattern = r"(\w+\s?)+\."
     with pytest.raises(InputError, match=re.escape(f"--extract {pattern} takes over")):
         Extraction.of(pattern).part("several " * 2000 + "! .")

@@ -9,7 +9,7 @@ import pytest
 from reslens import InputError, Lens
 from reslens.core.options import Options
 from reslens.storage.records import matrix_of
-from reslens.workflows.given_data import given_data
+from reslens.workflows.job.job_data import given_data
 from tests import here
 from tests.methods.scripted import surprise
 from tests.methods.test_generation import twins_along

@@ -16,7 +16,7 @@ from reslens.tasks.prompts.encoding import PromptEncoder
 from reslens.tasks.prompts.sharding import Shard, make_shards
 from reslens.tasks.prompts.token_text import TokenText
 from reslens.tasks.replica.replica import Replica
-from reslens.workflows.given_data import given_data
+from reslens.workflows.job.job_data import given_data
 from tests.here import examples, method
 from tests.tiny import VOCABULARY, tiny_model, tiny_tokenizer
 from tests.twin import assert_layers_match, greedy, layer_logits, measures, twin_trace

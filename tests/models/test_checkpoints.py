@@ -19,7 +19,7 @@ from reslens.tasks.models.adapters import files_of
 from reslens.tasks.models.facts import ModelFacts, model_facts
 from reslens.tasks.models.loading import load_model, load_tokenizer
 from reslens.tasks.models.model_files import locate_model
-from reslens.workflows.sweep import Sweep, check_jobs
+from reslens.workflows.run.sweep import Sweep, check_jobs
 from tests.tiny import save_tiny, tiny_image_model, tiny_model, tiny_tokenizer
 from tests.twin import assert_layers_match, greedy, twin_trace
 

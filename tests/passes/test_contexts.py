@@ -15,7 +15,7 @@ from reslens.storage.records import matrix_of
 from reslens.tasks.data.example import Example
 from reslens.tasks.lens.engine import Engine
 from reslens.tasks.prompts.sharding import make_shards
-from reslens.workflows.given_data import given_data
+from reslens.workflows.job.job_data import given_data
 from tests.tiny import FAMILIES, WINDOW, tiny_model, tiny_tokenizer
 from tests.twin import layer_logits
 

@@ -7,7 +7,7 @@ import pytest
 from reslens import InputError
 from reslens.core.option_parsing import parse_options
 from reslens.storage.records import matrix_of
-from reslens.tasks.analysis.hidden_states import states_in, with_states_column
+from reslens.tasks.signals.hidden_states import states_in, with_states_column
 from tests.methods.test_given_and_choices import LENS, MODEL, ids, rows_of
 from tests.twin import layer_logits
 

@@ -5,7 +5,7 @@ from functools import cache
 import torch
 
 from reslens import Lens
-from reslens.tasks.prompts.probes import TAG
+from reslens.tasks.prompts.chat.chat_template import TAG
 from tests.tiny import VOCABULARY, tiny_model, tiny_tokenizer
 
 _WORDS = ["Yes", "Nope"]

@@ -7,7 +7,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from reslens import Lens
 from reslens.tasks.data.example import Example
-from reslens.tasks.methods.decoding import Decoding
+from reslens.tasks.methods.reader import Decoding
 from reslens.tasks.prompts.encoding import PromptEncoder
 from reslens.tasks.prompts.shots import shots_of
 from reslens.tasks.prompts.template import Template

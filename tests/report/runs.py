@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from reslens.storage.records import DETECTIONS, SCORES, table_of
 from reslens.tasks.analysis.analyse import analyse
-from reslens.tasks.report.compared import Compared
+from reslens.tasks.report.compared_runs import Compared
 from reslens.tasks.report.pages.run_page import run_page
 from tests.synthetic import synthetic_run
 

@@ -9,11 +9,15 @@ import pyarrow.compute as pc
 import pytest
 from playwright.sync_api import expect
 
-from reslens.tasks.report.checkpoints import Checkpoint, checkpoints_of
-from reslens.tasks.report.compared import courses_of, run_labels, with_checkpoints
-from reslens.tasks.report.contents import comparison_report
+from reslens.tasks.report.compared_runs import (
+    Checkpoint,
+    checkpoints_of,
+    courses_of,
+    run_labels,
+    with_checkpoints,
+)
 from reslens.tasks.report.figures.comparison_figure import comparison
-from reslens.tasks.report.sharing import for_sharing
+from reslens.tasks.report.report_files import comparison_report, for_sharing
 from reslens.tasks.report.signal_metrics import auc_by_layer
 from tests.report.runs import PHONE, assert_readable, compared
 from tests.synthetic import synthetic_run

@@ -18,7 +18,7 @@ from reslens.tasks.report.figures.layer_figures import cross_entropy_by_layer, f
 from reslens.tasks.report.figures.signal_figures import diagnostics, roc_curve
 from reslens.tasks.report.figures.token_figures import heat_map, token_bars
 from reslens.tasks.report.palette import LEGEND, shade
-from reslens.tasks.report.pieces import read_texts
+from reslens.tasks.report.shown_examples import read_texts
 from tests.report.runs import AWKWARD, as_shown, compared, generation, with_info, with_user_signals
 from tests.synthetic import synthetic_run
 

@@ -9,11 +9,15 @@ from playwright.sync_api import expect
 from reslens.core.files import write_files
 from reslens.storage.records import Rows
 from reslens.tasks.analysis.analyse import analyse
-from reslens.tasks.report import contents
-from reslens.tasks.report.compared import run_labels, with_links
-from reslens.tasks.report.comparison_csv import comparison_csv
-from reslens.tasks.report.contents import comparison_report, generation_report, run_report
-from reslens.tasks.report.sharing import for_sharing
+from reslens.tasks.report import report_files
+from reslens.tasks.report.compared_runs import run_labels, with_links
+from reslens.tasks.report.report_files import (
+    comparison_report,
+    for_sharing,
+    generation_report,
+    run_report,
+)
+from reslens.tasks.report.tables.csv_tables import comparison_csv
 from reslens.tasks.report.wording import size_label
 from tests.report.runs import (
     AWKWARD,
@@ -118,7 +122,7 @@ def test_a_comparison_and_its_runs_link_to_each_other(visit, tmp_path):
 
 
 def test_no_report_holds_a_path_of_the_authors(monkeypatch):
-    monkeypatch.setattr(contents, "render", lambda name, *_: {f"{name}.png": b""})
+    monkeypatch.setattr(report_files, "render", lambda name, *_: {f"{name}.png": b""})
     private = {
         "model": "/home/ann/m",
         "dataset": "../ann/d.csv",

@@ -3,8 +3,8 @@ import pytest
 from playwright.sync_api import expect
 
 from reslens.tasks.lens.positions import Grid
-from reslens.tasks.report.cells import SHADINGS
-from reslens.tasks.report.pages.grid_page import grid_fragment, grid_page
+from reslens.tasks.report.grid_cells import SHADINGS
+from reslens.tasks.report.pages.inspection_page import grid_fragment, grid_page
 from tests.report.runs import PHONE
 
 LONG = "Donaudampfschifffahrtsgesellschaft" * 2

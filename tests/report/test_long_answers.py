@@ -7,9 +7,9 @@ import pytest
 from playwright.sync_api import expect
 
 from reslens.tasks.analysis.analyse import analyse
-from reslens.tasks.report.contents import run_report
 from reslens.tasks.report.figures.signal_figures import sentence_roc
 from reslens.tasks.report.pages import sentence_listing
+from reslens.tasks.report.report_files import run_report
 from tests.report.runs import (
     AWKWARD,
     PHONE,

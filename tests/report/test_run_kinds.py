@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 from reslens.storage.records import CHOICES, EMBEDDINGS, table_of
 from reslens.tasks.analysis.analyse import analyse
-from reslens.tasks.analysis.signals import MEANINGS
+from reslens.tasks.analysis.results import MEANINGS
 from reslens.tasks.report.pages import listing
 from reslens.tasks.report.pages.comparison_page import comparison_page
 from tests.report.runs import (

@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 
-from reslens.workflows.reports import redraw
+from reslens.workflows.stored.reports import redraw
 from tests.cli.conftest import cli  # noqa: F401
 from tests.here import run_here
 from tests.report.runs import column

@@ -4,7 +4,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from reslens.tasks.report import contents
+from reslens.tasks.report import report_files
 from tests.tiny import save_tiny, tiny_model, tiny_tokenizer
 
 CHAT_TEMPLATE = (
@@ -83,7 +83,7 @@ def key(monkeypatch):
 @pytest.fixture
 def undrawn(monkeypatch):
     """Drawing takes most of a run's time."""
-    monkeypatch.setattr(contents, "run_report", lambda *_: {"report.html": b""})
+    monkeypatch.setattr(report_files, "run_report", lambda *_: {"report.html": b""})
 
 
 @pytest.fixture(scope="package")

@@ -12,8 +12,8 @@ from reslens.storage.replies import ServerReply
 from reslens.tasks.grading.graders import describe_grading
 from reslens.tasks.grading.judge import PROMPT, judge_request, read_verdict
 from reslens.tasks.grading.submission import Submission
-from reslens.workflows.local import InProcess
-from reslens.workflows.reports import load_run
+from reslens.workflows.job.in_process import InProcess
+from reslens.workflows.stored.reports import load_run
 from tests.here import run_here
 from tests.server.conftest import KEY, completion, failure, jsonl
 

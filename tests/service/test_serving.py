@@ -13,10 +13,9 @@ import pytest
 import uvicorn
 
 import reslens
-from reslens.workflows.service.application import MAX_BODY_BYTES, make_application
+from reslens.workflows.service.application import MAX_BODY_BYTES, make_application, reserve
 from reslens.workflows.service.batching import Batcher
-from reslens.workflows.service.listening import reserve
-from reslens.workflows.verification import Verification
+from reslens.workflows.service.verifier import Verification
 from tests.context_detector import fitted, marked_rows, request_of
 from tests.service.client import KEY, ask, port_of
 from tests.workflows.harness import RESLENS, Command, until

@@ -11,7 +11,7 @@ from reslens import InputError
 from reslens.cli.main import app
 from reslens.core.option_parsing import parse_options
 from reslens.core.options import DEFAULT_MODEL
-from reslens.workflows.sweep import Sweep, check_jobs
+from reslens.workflows.run.sweep import Sweep, check_jobs
 from tests.context_detector import COLUMNS, NOVEL, TEMPLATE, fitted, marked_rows, request_of
 from tests.here import run_here
 from tests.workflows.harness import query

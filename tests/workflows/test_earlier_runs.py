@@ -4,8 +4,8 @@ import pytest
 
 from reslens.storage.database import Database
 from reslens.tasks.replica.replica import Replica
-from reslens.tasks.report import contents
-from reslens.workflows.job import Job
+from reslens.tasks.report import report_files
+from reslens.workflows.job.job import Job
 from tests.here import run_here
 from tests.stored import select
 from tests.tiny import save_tiny
@@ -21,7 +21,9 @@ def model(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def undrawn(monkeypatch):
     monkeypatch.setattr(
-        contents, "run_report", lambda *_: {"report.html": "· reslens</title>".rjust(20).encode()}
+        report_files,
+        "run_report",
+        lambda *_: {"report.html": "· reslens</title>".rjust(20).encode()},
     )
 
 

@@ -21,11 +21,10 @@ from sklearn.linear_model import Ridge
 from reslens import InputError, Lens
 from reslens.core.option_parsing import parse_options
 from reslens.core.progress import Progress
-from reslens.tasks.data.prose import running_text
 from reslens.tasks.data.source import DataSource
-from reslens.tasks.lens import fit_regression, fit_tasks, fit_text
-from reslens.workflows.fit_lens import check_fit, run_fit, with_layer_groups
-from reslens.workflows.local import InProcess
+from reslens.tasks.lens import fit_regression, fit_tasks
+from reslens.workflows.job.in_process import InProcess
+from reslens.workflows.run.fit_lens import check_fit, run_fit, running_text, with_layer_groups
 from tests.here import run_here
 from tests.tiny import save_tiny
 from tests.workflows.harness import HUB_ID, RESLENS, query, until
@@ -158,8 +157,8 @@ def test_the_sums_of_a_70b_model_are_taken_in_groups_that_fit(folder, tmp_path, 
 
 @given(st.integers(288, 9000), st.sampled_from([None, -1]), st.sampled_from([None, 16, 300, 4096]))
 def test_each_token_is_fitted_or_held_out_and_never_both(count, start, context):
-    held = fit_text.held_out_tokens(count * 8 // 9)
-    batches, spans = fit_text.cut_spans(range(count), count - held, start, context)
+    held = fit_regression.held_out_tokens(count * 8 // 9)
+    batches, spans = fit_regression.cut_spans(range(count), count - held, start, context)
     fitted = [token for batch in batches for token in batch.ravel().tolist() if token != start]
     assert fitted == list(range(count - held))
     assert not set(fitted) & set(spans.ravel().tolist())

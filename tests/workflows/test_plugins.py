@@ -13,7 +13,7 @@ from reslens import InputError, Lens, ReslensError
 from reslens.core.option_parsing import parse_options
 from reslens.storage.database import Database
 from reslens.tasks.replica.task import ScoringTask
-from reslens.workflows.reports import redraw
+from reslens.workflows.stored.reports import redraw
 from tests.here import job_here, run_here
 from tests.stored import select
 from tests.tiny import save_tiny

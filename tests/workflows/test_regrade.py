@@ -10,9 +10,9 @@ from reslens.core.errors import InputError
 from reslens.storage.records import PREDICTIONS, SAMPLES
 from reslens.storage.tables import EXAMPLE_TABLES
 from reslens.tasks.grading.rules import MATCH_RULES
-from reslens.tasks.methods.registry import method_of
-from reslens.tasks.report import contents
-from reslens.workflows.reports import load_run
+from reslens.tasks.methods.all_methods import method_of
+from reslens.tasks.report import report_files
+from reslens.workflows.stored.reports import load_run
 from tests.stored import a_run, select, store
 
 OLD = "a" * 12
@@ -51,7 +51,7 @@ def column(database, result, name):
 @pytest.fixture
 def undrawn(monkeypatch):
     """Drawing takes most of the time, and one test does it."""
-    monkeypatch.setattr(contents, "run_report", lambda *_: {"report.html": b""})
+    monkeypatch.setattr(report_files, "run_report", lambda *_: {"report.html": b""})
 
 
 def test_new_rules_make_a_new_run_and_leave_the_old_one(tmp_path, caplog):

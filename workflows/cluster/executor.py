@@ -16,8 +16,8 @@ from reslens.workflows.cluster.hardware import usable_cpus
 from reslens.workflows.cluster.placement import Placement, place, uses_gpus
 from reslens.workflows.cluster.ray_session import RaySession, beside_driver
 from reslens.workflows.cluster.replica_actor import ReplicaActor, ReplicaSpec
-from reslens.workflows.cluster.writing import WritingPlan, rows_per_example
-from reslens.workflows.job import Job, Workload
+from reslens.workflows.cluster.reply_sizes import WritingPlan, rows_per_example
+from reslens.workflows.job.job import Job, Workload
 
 if TYPE_CHECKING:
     from reslens.workflows.cluster.pool import Pool

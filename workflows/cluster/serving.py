@@ -25,7 +25,7 @@ from reslens.tasks.models.model_files import locate_model
 from reslens.workflows.cluster.placement import Placement, place, uses_gpus
 from reslens.workflows.cluster.ray_session import RaySession
 from reslens.workflows.service.batching import MOST_IN_A_BATCH, Batcher, Outcome
-from reslens.workflows.verification import Row, Verifier, verifying_options
+from reslens.workflows.service.verifier import Row, Verifier, verifying_options
 
 _TRIES = 3  # a request that kills this many replicas is given up
 _WAITING_FOR_A_REPLICA = 4  # on average; with more, another replica starts

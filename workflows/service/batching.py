@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 
 from reslens.core.errors import InputError, ReslensError
-from reslens.workflows.verification import Row, Verification
+from reslens.workflows.service.verifier import Row, Verification
 
 MOST_IN_A_BATCH = 16
 Outcome = Verification | ReslensError

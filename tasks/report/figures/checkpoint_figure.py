@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FixedLocator, MaxNLocator, NullLocator
 
-from reslens.tasks.report.compared import Compared, Course, courses_of, run_labels
+from reslens.tasks.report.compared_runs import Compared, Course, courses_of, run_labels
 from reslens.tasks.report.figures import fonts
 from reslens.tasks.report.figures.canvas import QUARTERS, label, note, place
 from reslens.tasks.report.palette import MUTED, SERIES

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from reslens.tasks.report.compared import Compared, count_models, have_one_size, run_labels
+from reslens.tasks.report.compared_runs import Compared, count_models, have_one_size, run_labels
 from reslens.tasks.report.figures import fonts
 from reslens.tasks.report.figures.canvas import QUARTERS, label, log_axis, note, panels, place
 from reslens.tasks.report.figures.checkpoint_figure import by_step

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from reslens.tasks.report.figures import fonts
 from reslens.tasks.report.figures.canvas import heading, place
 from reslens.tasks.report.palette import BANDS, GRID, INK, MUTED, shade
-from reslens.tasks.report.pieces import Piece
+from reslens.tasks.report.shown_examples import Piece
 from reslens.tasks.report.wording import token_label
 
 # Lengths are in inches.

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from reslens.storage.records import RunInfo
 from reslens.tasks.grading.graders import describe_grading
-from reslens.tasks.methods.registry import method_of
-from reslens.tasks.report.compared import (
+from reslens.tasks.methods.all_methods import method_of
+from reslens.tasks.report.compared_runs import (
     Compared,
     count_models,
     courses_of,
@@ -17,7 +17,7 @@ from reslens.tasks.report.compared import (
 from reslens.tasks.report.figures.checkpoint_figure import MAX_MAPS, mapped_courses
 from reslens.tasks.report.pages.document import page
 from reslens.tasks.report.pages.explanations import describe_task
-from reslens.tasks.report.slice_wording import described
+from reslens.tasks.report.wording import described
 
 
 class LabelledRun(NamedTuple):

@@ -9,10 +9,15 @@ from typing import Any, NotRequired, TypedDict
 import pyarrow as pa
 
 from reslens.storage.records import StoredRun
-from reslens.tasks.report.asked import as_asked
 from reslens.tasks.report.pages.detector_facts import answer_detections
-from reslens.tasks.report.pages.packing import MAX_CHARACTERS, PieceJson, TokenPacker
-from reslens.tasks.report.pieces import count_tokens, join_pieces, of_examples, read_tokens
+from reslens.tasks.report.pages.token_json import MAX_CHARACTERS, PieceJson, TokenPacker
+from reslens.tasks.report.shown_examples import (
+    as_asked,
+    count_tokens,
+    join_pieces,
+    of_examples,
+    read_tokens,
+)
 from reslens.tasks.report.wording import excerpt
 from reslens.tasks.server.server import REFUSED
 

@@ -10,10 +10,10 @@ from markupsafe import Markup
 
 from reslens.core.escaping import visible
 from reslens.storage.records import StoredRun
-from reslens.tasks.methods.registry import method_of
+from reslens.tasks.methods.all_methods import method_of
 from reslens.tasks.report.pages.detector_facts import detector_facts
 from reslens.tasks.report.pages.document import embed, fill, fragment, page
-from reslens.tasks.report.pages.packing import (
+from reslens.tasks.report.pages.token_json import (
     MAX_BYTES,
     MAX_CELLS,
     MAX_CHARACTERS,
@@ -21,7 +21,7 @@ from reslens.tasks.report.pages.packing import (
     shrunk_to_fit,
 )
 from reslens.tasks.report.palette import shade
-from reslens.tasks.report.pieces import GeneratedText, Piece, read_texts
+from reslens.tasks.report.shown_examples import GeneratedText, Piece, read_texts
 from reslens.tasks.report.wording import nats, percent
 
 MAX_TEXTS = 200

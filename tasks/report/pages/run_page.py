@@ -3,12 +3,11 @@
 from collections.abc import Mapping, Sequence
 
 from reslens.storage.records import StoredRun
-from reslens.tasks.analysis.results import Analysis
-from reslens.tasks.analysis.signals import MEANINGS
+from reslens.tasks.analysis.results import MEANINGS, Analysis
 from reslens.tasks.analysis.slices import Slicing
 from reslens.tasks.grading.graders import describe_grading
+from reslens.tasks.methods.all_methods import method_of
 from reslens.tasks.methods.diagnosis import diagnose
-from reslens.tasks.methods.registry import method_of
 from reslens.tasks.report.figures.layer_figures import count_layer_panels
 from reslens.tasks.report.figures.signal_figures import MAX_USER_CURVES
 from reslens.tasks.report.pages.detector_facts import answer_detections, detector_facts
@@ -20,7 +19,7 @@ from reslens.tasks.report.pages.explanations import (
 from reslens.tasks.report.pages.listing import list_examples
 from reslens.tasks.report.pages.sentence_listing import list_long_answers
 from reslens.tasks.report.signal_metrics import auc_by_layer, ranked_signals
-from reslens.tasks.report.slice_wording import described
+from reslens.tasks.report.wording import described
 
 _LISTING_SCRIPTS = (
     *("long_text.js", "choosing.js", "chart.js", "layers.js"),

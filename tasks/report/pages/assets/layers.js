@@ -1,5 +1,5 @@
 // One token's way through the layers, and the alternatives that the model weighed.
-// packing.py describes a piece and a token. `words` holds the texts that they refer to by index.
+// token_json.py describes a piece and a token. `words` holds the texts that they refer to by index.
 
 const TOKEN_HINT = "Point at a token to see its layers. A click pins it, and Esc lets it go. Tab reaches the text, and ← and → move in it.";
 const LEAST_CERTAIN_NAMED = 3;

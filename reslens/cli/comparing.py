@@ -1,0 +1,111 @@
+"""The commands that set signals side by side."""
+
+import sys
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from reslens.cli.signature import By, Db, Json
+from reslens.core.errors import InputError
+from reslens.core.escaping import visible
+from reslens.core.terminal import say, say_json
+
+Against = Annotated[
+    str | None,
+    Option(metavar="SIGNAL", help="Also give each signal's paired difference from this one."),
+]
+
+
+def evaluate(
+    run: Annotated[str, Argument(help="A run's id, or its first characters.")],
+    scores: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="example_id and a column for each score; higher is less sure."),
+    ] = None,
+    encoding: Annotated[
+        str | None, Option(metavar="NAME", help="The encoding of --scores, if it is not found.")
+    ] = None,
+    remove: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Remove a score of yours; may be repeated.")
+    ] = None,
+    against: Against = None,
+    by: By = None,
+    db: Db = None,
+    json: Json = False,
+) -> None:
+    """Judge your own scores as reslens judges its signals, and store them with the run."""
+    from reslens.storage.database import Database
+    from reslens.workflows.stored.evaluate import EvaluationRequest, evaluate_run
+
+    request = EvaluationRequest(scores, encoding, remove or (), against, by or ())
+    results = evaluate_run(Database(db), run, request)
+    if json:
+        say_json(results)
+        return
+    for name in dict.fromkeys(request.remove):
+        say(f"Removed {visible(name)}.")
+    if scores or against or by:
+        for name, result in results.items():
+            say("\n".join(_result_lines(name, result)))
+
+
+def _result_lines(name: str, result: dict[str, Any]) -> Iterator[str]:
+    from reslens.tasks.report.wording import number
+
+    yield f"{visible(name)}: AUC {_estimate(result, 'auc')}, PRR {number(result['prr'])}"
+    if "verdict" in result:
+        yield _paragraph(result["verdict"])
+    if result.get("against", name) != name:
+        yield _paragraph(f"Less {result['against']}'s AUC: {_estimate(result, 'difference', '+')}.")
+    if slices := result.get("by"):
+        yield _paragraph(slices["verdict"])
+        rows = [(f"within {slices['column']}", slices["within"]), *slices["values"].items()]
+        width = min(max(len(visible(value)) for value, _ in rows), 40)
+        for value, numbers in rows:
+            line = f"    {visible(value):<{width}}  AUC {_estimate(numbers, 'auc')}"
+            if result.get("against", name) != name:
+                line += f", difference {_estimate(numbers, 'difference', '+')}"
+            yield f"{line}; {numbers['n_correct']:,} correct, {numbers['n_wrong']:,} wrong"
+
+
+def _estimate(numbers: dict[str, Any], key: str, sign: str = "") -> str:
+    from reslens.tasks.report.wording import with_interval
+
+    return with_interval(numbers[key], numbers[f"{key}_low"], numbers[f"{key}_high"], sign)
+
+
+def _paragraph(text: str) -> str:
+    return textwrap.indent(textwrap.fill(visible(text), 96), "  ")
+
+
+def table(
+    run: Annotated[list[str] | None, Argument(help="Default: all runs with labels.")] = None,
+    format: Annotated[str, Option(metavar="markdown|latex|csv")] = "markdown",
+    signals: Annotated[
+        list[str] | None, Option(metavar="A,B", help="The rows, in this order. Default: all.")
+    ] = None,
+    metric: Annotated[str, Option(metavar="auc|auprc|aurc|prr")] = "auc",
+    against: Against = None,
+    by: By = None,
+    db: Db = None,
+) -> None:
+    """Print each signal's AUC in each run, with intervals, as a table for a paper.
+
+    In bold are the best of a column, and those that a paired test cannot tell from it.
+    """
+    from reslens.storage.database import Database
+    from reslens.tasks.analysis.paired_signals import METRICS
+    from reslens.tasks.report.tables.paper_table import TABLE_FORMATS, paper_table
+    from reslens.tasks.report.tables.table_columns import TableContents
+    from reslens.workflows.stored.table import runs_with_metrics
+
+    if format not in TABLE_FORMATS:
+        raise InputError(f"--format {format} is not one of {', '.join(TABLE_FORMATS)}")
+    if metric.lower() not in METRICS:
+        raise InputError(f"--metric {metric} is not one of {', '.join(METRICS)}")
+    runs = runs_with_metrics(Database(db), run or [], by or (), needs_scores=against is not None)
+    text = paper_table(runs, format, TableContents(signals or (), metric.lower(), against))
+    sys.stdout.buffer.write(f"{text}\n".encode())  # a file's content: UTF-8 in any locale

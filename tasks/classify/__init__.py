@@ -1,0 +1,1 @@
+"""Features, probes and classifiers, and their cross-validation."""

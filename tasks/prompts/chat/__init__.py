@@ -1,0 +1,1 @@
+"""Conversations, by a model's chat template."""

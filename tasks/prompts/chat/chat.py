@@ -1,0 +1,130 @@
+"""Conversations as the text that an answer follows, by the model's chat template."""
+
+import json
+import logging
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyarrow as pa
+
+from reslens.core.errors import InputError
+from reslens.core.options import Settings
+from reslens.tasks.prompts.chat.chat_form import learn_form
+from reslens.tasks.prompts.chat.chat_roles import Roles
+from reslens.tasks.prompts.chat.chat_template import ANSWER, ChatError, ChatTemplate, Probes
+from reslens.tasks.prompts.reply_form import ReplyForm, SplitResponse
+from reslens.tasks.prompts.turns import (
+    Turns,
+    assistant_turn,
+    system_turn,
+    user_turn,
+    with_system_and_shots,
+)
+
+_log = logging.getLogger(__name__)
+_Shape = tuple[tuple[str, bool, int], ...]  # each turn's role, whether it has text, its calls
+
+
+class Chat:
+    """An answer follows the generation prompt: the model saw that when it wrote."""
+
+    def __init__(self, tokenizer: Any, settings: Settings, shots: Turns = ()) -> None:
+        self.template, self.shots = ChatTemplate(tokenizer), shots
+        self._thinking = settings.thinking
+        self._system = settings.system
+        self.probes = Probes(self.template, [system_turn(self._system)] if self._system else [])
+        self.roles = Roles(self.template)
+        self.form = learn_form(self.probes)
+        prompt = self.asking([user_turn("Hello")])  # the template may reject the shots
+        if settings.system and settings.system.strip() not in prompt:
+            raise InputError("--system: this model's chat template leaves a system turn out")
+
+    def conversation(self, turns: Turns) -> Turns:
+        return with_system_and_shots(turns, self._system, self.shots)
+
+    def asking(self, turns: Turns, may_think: bool = True) -> str:
+        """The text after which the model thinks, under `--thinking`, or else answers."""
+        thinking = may_think and self._thinking
+        prompt = self._prompt(turns, thinking)
+        if thinking and self.form.thought:
+            return prompt
+        return self.form.before_answer(prompt)
+
+    def answered(self, turns: Turns, response: str) -> tuple[str, SplitResponse]:
+        """The text before a given response's answer, with its thought, and the response's parts."""
+        form = self.form
+        for turn_end in form.reply.turn_ends:
+            if response.rstrip().endswith(turn_end):  # as some logs have it
+                response = response.rstrip().removesuffix(turn_end)
+        parts = form.reply.split(response)
+        if form.moves_given_answers:
+            closed = [*self.conversation(turns), assistant_turn(parts.before + ANSWER)]
+            return self.template.transcript(closed).rpartition(ANSWER)[0], parts
+        if form.thought and parts.thought.strip():
+            return form.with_thought(self._prompt(turns, True), parts.thought), parts
+        prompt = self.asking(turns, may_think=False)
+        if parts.before and not form.thought:  # it is context, in the marks that it came with
+            before = self.as_written(parts.before + ANSWER).removesuffix(ANSWER)
+            return prompt + form.gap + before, parts
+        return prompt, parts
+
+    def as_written(self, answer: str) -> str:
+        """Without the white space around it that the template trims."""
+        if answer == answer.strip():
+            return answer
+        text = self.probes.answered(assistant_turn(answer), thinking=False)
+        written = text.removeprefix(self.probes.last_head).removesuffix(self.probes.last_tail)
+        return written if written.strip() == answer.strip() else answer
+
+    def follow_up(self, question: str) -> str:
+        """What stands between an answer and the reply to a further question."""
+        turns = [user_turn("Hello"), assistant_turn(ANSWER), user_turn(question)]
+        return self.asking(turns, may_think=False).rpartition(ANSWER)[2]
+
+    def _prompt(self, turns: Turns, thinking: bool) -> str:
+        return self.template.prompt(self.roles.adapted(self.conversation(turns)), thinking)
+
+
+def split_thought(response: str) -> SplitResponse:
+    """By the known marks, where no chat template is at hand."""
+    return ReplyForm().split(response)
+
+
+@dataclass
+class ConversationShapes:
+    first: dict[_Shape, Turns] = field(default_factory=dict)
+    rows: Counter[_Shape] = field(default_factory=Counter)
+
+
+def conversation_shapes(examples: pa.Table) -> ConversationShapes:
+    shapes = ConversationShapes()
+    for chunk in examples["messages"].chunks:
+        for messages in chunk.to_pylist():
+            turns = json.loads(messages) if messages else [user_turn("Hello")]
+            shape = tuple(
+                (turn["role"], bool(turn["content"]), len(turn.get("tool_calls", ())))
+                for turn in turns
+            )
+            shapes.first.setdefault(shape, turns)
+            shapes.rows[shape] += 1
+    return shapes
+
+
+def warn_of_dropped_turns(chat: Chat, shapes: ConversationShapes) -> None:
+    rows_without: Counter[str] = Counter()
+    for shape, turns in shapes.first.items():
+        try:
+            dropped = chat.roles.dropped(chat.conversation(turns))
+        except ChatError:  # such a row is skipped, with the template's reason
+            continue
+        for part in dropped:
+            rows_without[part] += shapes.rows[shape]
+    for part, n_rows in sorted(rows_without.items()):
+        _log.warning(
+            "the chat template drops %s, so in %d of %d rows the model does not see all of the "
+            "conversation",
+            part,
+            n_rows,
+            shapes.rows.total(),
+        )

@@ -1,0 +1,93 @@
+"""Tables for a spreadsheet, with every digit: `reslens table --format csv`, and a comparison's."""
+
+import csv
+import io
+from collections.abc import Iterable, Sequence
+
+from reslens.core.escaping import spreadsheet_text, visible
+from reslens.tasks.analysis.paired_signals import Estimate
+from reslens.tasks.report.compared_runs import Compared
+from reslens.tasks.report.tables.table_columns import TableContents, run_column, slice_columns
+
+_INFO_COLUMNS = ("run_id", "model", "parameters", "n_layers", "dataset", "status")
+_SUMMARY_COLUMNS = (
+    *("scored", "skipped", "n_correct", "n_wrong", "accuracy"),
+    *("auc", "auc_low", "auc_high", "auprc", "aurc"),
+    *("baseline_auc", "trajectory_auc", "gain", "gain_low", "gain_high", "outcome"),
+    *("unlabelled", "prr", "control_auc", "control_trajectory_auc"),
+    *("probe_auc", "probe_gain", "probe_gain_low", "probe_gain_high", "probe_outcome"),
+)
+
+
+def runs_csv(labels: Sequence[str], runs: Sequence[Compared], contents: TableContents) -> str:
+    """A row for each signal. Three columns for each run, and three more for its differences."""
+    header = ["signal"]
+    rows: list[list[object]] = [[signal] for signal in contents.signals]
+    for label, run in zip(labels, runs, strict=True):
+        column = run_column(label, run, contents)
+        header += [label, f"{label} low", f"{label} high"]
+        if contents.against:
+            header += [f"{label} difference{end}" for end in ("", " low", " high")]
+        for signal, row in zip(contents.signals, rows, strict=True):
+            row += _numbers(column.estimate(signal))
+            if contents.against:
+                row += _numbers(column.difference(signal))
+    return _written([header, *rows])
+
+
+def slices_csv(labels: Sequence[str], runs: Sequence[Compared], contents: TableContents) -> str:
+    """A row for each run, slice and signal, as in the view `slices`."""
+    metric = contents.metric
+    header = ["run", "by_column", "scope", "value", "signal"]
+    header += [metric, f"{metric}_low", f"{metric}_high", "n_correct", "n_wrong", "explained"]
+    if contents.against:
+        header += ["difference", "difference_low", "difference_high"]
+    rows: list[list[object]] = []
+    for label, run in zip(labels, runs, strict=True):
+        if (slicing := run.slicing) is None:
+            continue
+        if metric == "auc":
+            numbers = [*_numbers(slicing.alone), *slicing.overall.counts()]
+            rows.append([label, slicing.column, "column", None, None, *numbers])
+        for column in slice_columns(run, slicing, contents):
+            value = column.heading if column.scope == "value" else None
+            for signal in contents.signals:
+                row: list[object] = [label, slicing.column, column.scope, value, signal]
+                row += [*_numbers(column.estimate(signal)), *column.counts(signal)]
+                row.append(slicing.is_explained(signal) if column.scope == "within" else None)
+                if contents.against:
+                    row += _numbers(column.difference(signal))
+                rows.append(row)
+    return _written([header, *(row + [None] * (len(header) - len(row)) for row in rows)])
+
+
+def _numbers(estimate: Estimate | None) -> list[float | None]:
+    return [None, None, None] if estimate is None else list(estimate)
+
+
+def _written(rows: Iterable[Sequence[object]]) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    for row in rows:
+        writer.writerow(
+            spreadsheet_text(visible(cell)) if isinstance(cell, str) else cell for cell in row
+        )
+    return text.getvalue().removesuffix("\n")
+
+
+def comparison_csv(runs: Sequence[Compared]) -> bytes:
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow([*_INFO_COLUMNS, *_SUMMARY_COLUMNS, "step"])
+    for run in runs:
+        values = [getattr(run.info, column) for column in _INFO_COLUMNS]
+        values += [run.summary.get(column) for column in _SUMMARY_COLUMNS]
+        values.append(run.checkpoint.step if run.checkpoint else None)
+        writer.writerow(_cell(value) for value in values)
+    return text.getvalue().encode()
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, str):
+        return spreadsheet_text(visible(value))
+    return value

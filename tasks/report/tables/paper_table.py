@@ -1,0 +1,237 @@
+"""Signals by runs, with intervals, as text for a paper. Names stay text in every format."""
+
+import re
+import textwrap
+import unicodedata
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from reslens.core.escaping import visible
+from reslens.tasks.analysis.paired_signals import Estimate
+from reslens.tasks.analysis.slices import Slicing
+from reslens.tasks.report.compared_runs import Compared, run_labels, with_checkpoints
+from reslens.tasks.report.tables.csv_tables import runs_csv, slices_csv
+from reslens.tasks.report.tables.table_columns import (
+    Column,
+    TableContents,
+    run_column,
+    slice_columns,
+)
+from reslens.tasks.report.wording import describe_slicing, slicing_caveats
+
+TABLE_FORMATS = ("markdown", "latex", "csv")
+_MAX_SLICE_COLUMNS = 6  # more go on in another table
+# Inside a word, an underscore is no emphasis.
+_MARKDOWN_SIGN = re.compile(r"[\\`*\[\]<>|~&$]|(?<![^\W_])_|_(?![^\W_])")
+_BOLD_MEANS = "In bold: the best, and those whose paired 95% interval from it holds 0."
+
+MAX_NAME = 200  # characters; TeX cannot measure a much wider box
+_SIGNS = {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    '"': r"\texttt{\char34}",
+    **{sign: "\\" + sign for sign in "&%$#_{}"},
+    # After the end of a row [ and * would be arguments, and ` forms ligatures.
+    **{sign: "{" + sign + "}" for sign in "[*`"},
+}
+# The accents that every font encoding has.
+_ACCENT_COMMANDS = {
+    "\N{COMBINING GRAVE ACCENT}": "`",
+    "\N{COMBINING ACUTE ACCENT}": "'",
+    "\N{COMBINING CIRCUMFLEX ACCENT}": "^",
+    "\N{COMBINING TILDE}": "~",
+    "\N{COMBINING MACRON}": "=",
+    "\N{COMBINING BREVE}": "u",
+    "\N{COMBINING DOT ABOVE}": ".",
+    "\N{COMBINING DIAERESIS}": '"',
+    "\N{COMBINING RING ABOVE}": "r",
+    "\N{COMBINING DOUBLE ACUTE ACCENT}": "H",
+    "\N{COMBINING CARON}": "v",
+    "\N{COMBINING CEDILLA}": "c",
+}
+
+
+@dataclass(frozen=True)
+class _Cells:
+    """Escaped for one format."""
+
+    header: list[str]
+    body: list[list[str]]
+    footer: list[list[str]]
+
+
+@dataclass(frozen=True)
+class _Format:
+    escape: Callable[[str], str]
+    dash: str
+    minus: str
+    bold: Callable[[str], str]
+    table: Callable[[_Cells], str]
+    remark: Callable[[str], str]  # a paragraph beside the table
+    opening: str = ""
+
+    def text(self, text: str) -> str:
+        return self.escape(visible(text))
+
+
+def paper_table(
+    runs: Sequence[Compared], format: str, contents: TableContents | None = None
+) -> str:
+    """One table of all runs, or one for each if they are sliced.
+
+    Of a measure at each layer, the final layer's is shown.
+    """
+    runs = with_checkpoints(runs)
+    contents = (contents or TableContents()).among(runs)
+    is_sliced = any(run.slicing for run in runs)
+    # Programs read the CSV's headings, which name the model only where there are several.
+    labels = run_labels(runs, always_model=format != "csv" or is_sliced)
+    if format == "csv":
+        return (slices_csv if is_sliced else runs_csv)(labels, runs, contents)
+    form, parts = _FORMATS[format], []
+    if is_sliced:
+        for label, run in zip(labels, runs, strict=True):
+            if run.slicing:
+                parts += _sliced(label, run, run.slicing, contents, form)
+    else:
+        columns = [run_column(*pair, contents) for pair in zip(labels, runs, strict=True)]
+        parts.append(form.table(_cells(columns, contents, form)))
+    return form.opening + "\n\n".join(parts)
+
+
+def _sliced(
+    label: str, run: Compared, slicing: Slicing, contents: TableContents, form: _Format
+) -> list[str]:
+    parts = [form.remark(f"{label}, by {slicing.column}:")]
+    columns = slice_columns(run, slicing, contents)
+    at_once = _MAX_SLICE_COLUMNS // 2 if contents.against else _MAX_SLICE_COLUMNS
+    for start in range(0, len(columns), at_once):
+        cells = _cells(columns[start : start + at_once], contents, form)
+        if start == 0 and contents.metric == "auc":
+            alone = [form.text(f"{slicing.column} alone"), _number_cell(slicing.alone, form)]
+            cells.footer.insert(0, alone + [""] * (len(cells.header) - len(alone)))
+        parts.append(form.table(cells))
+    sentences = [describe_slicing(slicing, contents.signals), *slicing_caveats(slicing)]
+    return [*parts, form.remark(" ".join(sentences))]
+
+
+def _cells(columns: Sequence[Column], contents: TableContents, form: _Format) -> _Cells:
+    header = [form.text(f"{contents.metric.upper()} (95% interval)")]
+    body = [[form.text(signal)] for signal in contents.signals]
+    counts = ["correct / wrong"]
+    for column in columns:
+        header.append(form.text(column.heading))
+        for signal, row in zip(contents.signals, body, strict=True):
+            row.append(_number_cell(column.estimate(signal), form, signal in column.best))
+        counts.append("{:,} / {:,}".format(*column.counts()))
+        if contents.against:
+            header.append(form.text(f"less {contents.against}"))
+            for signal, row in zip(contents.signals, body, strict=True):
+                row.append(_difference_cell(column.difference(signal), form))
+            counts.append("")
+    return _Cells(header, body, [counts])
+
+
+def _number_cell(estimate: Estimate | None, form: _Format, is_bold: bool = False) -> str:
+    if estimate is None:
+        return form.dash
+    value = _digits(estimate.value, form)
+    if is_bold:
+        value = form.bold(value)
+    if estimate.low is None or estimate.high is None:
+        return value
+    between = " to " if estimate.low < 0 else form.dash  # which would run into a minus
+    return f"{value} ({_digits(estimate.low, form)}{between}{_digits(estimate.high, form)})"
+
+
+def _difference_cell(estimate: Estimate | None, form: _Format) -> str:
+    if estimate is None:
+        return form.dash
+    value = _digits(estimate.value, form, "+")
+    if estimate.low is None or estimate.high is None:
+        return value
+    return f"{value} ({_digits(estimate.low, form, '+')} to {_digits(estimate.high, form, '+')})"
+
+
+def _digits(value: float, form: _Format, sign: str = "") -> str:
+    return f"{value:{sign}z.3f}".replace("-", form.minus)
+
+
+def _markdown_text(text: str) -> str:
+    return _MARKDOWN_SIGN.sub(lambda sign: "\\" + sign[0], text)
+
+
+def _markdown_table(cells: _Cells) -> str:
+    rows = (cells.header, ["---"] * len(cells.header), *cells.body, *cells.footer)
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def _latex_table(cells: _Cells) -> str:
+    def lines_of(rows: list[list[str]]) -> list[str]:
+        return [" & ".join(row) + r" \\" for row in rows]
+
+    alignments = "l" + "c" * (len(cells.header) - 1)
+    lines = [
+        r"\begin{tabular}{" + alignments + "}",
+        r"\toprule",
+        *lines_of([cells.header]),
+        r"\midrule",
+        *lines_of(cells.body),
+        r"\midrule",
+        *lines_of(cells.footer),
+        r"\bottomrule",
+        r"\end{tabular}",
+    ]
+    return "\n".join(lines)
+
+
+def _latex_comment(text: str) -> str:
+    """Escaped all the same, so that it can be pasted into a caption."""
+    words = [latex_text(word) for word in visible(text).split()]
+    lines = textwrap.wrap(" ".join(words), 96, break_long_words=False, break_on_hyphens=False)
+    return "\n".join(f"% {line}" for line in lines)
+
+
+def latex_text(text: str) -> str:
+    """In ASCII, which every engine sets. A letter that pdfLaTeX lacks becomes its code point."""
+    text = unicodedata.normalize("NFC", text)
+    if len(text) > MAX_NAME:
+        half = MAX_NAME // 2
+        text = f"{text[:half]}...{text[-half:]}"
+    escaped = "".join(_escape(character) for character in text)
+    return re.sub("-(?=-)", "-{}", escaped)  # or hyphens in a row would be set as a dash
+
+
+def _escape(character: str) -> str:
+    if character.isascii():
+        return _SIGNS.get(character, character)
+    decomposed = unicodedata.normalize("NFD", character)
+    letter, accent = decomposed[0], decomposed[1:]
+    if letter.isascii() and letter.isalpha() and accent in _ACCENT_COMMANDS:
+        return "\\" + _ACCENT_COMMANDS[accent] + "{" + letter + "}"
+    return "{[}" + f"U+{ord(character):04X}]"
+
+
+_FORMATS = {
+    "markdown": _Format(
+        escape=_markdown_text,
+        dash="–",
+        minus="-",
+        bold=lambda text: f"**{text}**",
+        table=_markdown_table,
+        remark=lambda text: _markdown_text(visible(text)),
+    ),
+    "latex": _Format(
+        escape=latex_text,
+        dash="--",
+        minus="$-$",
+        bold=lambda text: r"\textbf{" + text + "}",
+        table=_latex_table,
+        remark=_latex_comment,
+        opening=f"% Needs \\usepackage{{booktabs}}.\n{_latex_comment(_BOLD_MEANS)}\n",
+    ),
+}

@@ -1,0 +1,1 @@
+"""Stored rows as arrays, and the scores that are computed from them."""

@@ -1,0 +1,112 @@
+"""The defaults that options get from the method, the data, the model or a detector.
+
+Only the dtype is left open, since it depends on the hardware. The executor fills it in.
+"""
+
+import logging
+import secrets
+from dataclasses import replace
+from typing import Any
+
+from reslens.core.errors import InputError
+from reslens.core.option_parsing import parse_options
+from reslens.core.options import (
+    RUN_OPTIONS,
+    LensOption,
+    ModelOptions,
+    Options,
+    Prompting,
+    flag,
+    names_of,
+)
+from reslens.tasks.detector.detector import Detector
+from reslens.tasks.methods.all_methods import choose_method
+from reslens.tasks.methods.method import METHOD_OPTIONS, Method
+from reslens.tasks.prompts.template import Template
+from reslens.tasks.server.server import require_openai
+from reslens.workflows.job.job import Data, Model
+
+_log = logging.getLogger(__name__)
+
+
+def settle(kind: str, given: Options, model: Model, data: Data) -> tuple[type[Method], Options]:
+    """The method that the options ask for, and the options as the run uses and records them."""
+    method = choose_method(kind, given, data.holds("response"))
+    refused = given.changed(*method.refuses)
+    if refused:
+        raise InputError(f"{flag(min(refused))} does not go with the method {method.name!r}")
+
+    values: dict[str, Any] = {"chat": is_chat(given, data)}
+    if method.from_server:
+        require_openai("--server")
+        # The server's model saw a conversation, so one that can be shown it is too.
+        values["chat"] = values["chat"] or bool(model.tokenizer.chat_template)
+    else:
+        values["server"] = None  # it may have named the judge's
+    if given.judge_model:
+        values["judge_server"] = given.judge_server or given.server
+    if given.changed("probe_layers", "probe_at"):
+        values["probe"] = True
+    if data.single_token and not given.unlabelled:
+        values["single_token"] = True
+    if given.samples_text and given.seed is None:
+        # With a data set, the same command must resume the same run.
+        values["seed"] = 0 if data.typed_prompt is None else secrets.randbelow(2**31)
+    values |= method.defaults(given, model.facts.context_length)
+    for name in METHOD_OPTIONS:
+        if name not in method.uses:
+            values[name] = getattr(Options, name)
+    settled = replace(given, **values)
+
+    if given.max_new_tokens and not settled.max_new_tokens and not method.free_text:
+        _log.warning("--max-new-tokens is ignored, as no reply is written; --match text writes one")
+    _check(settled, model, data)
+    return method, settled
+
+
+def is_chat(options: Options, data: Data) -> bool:
+    return options.chat or bool(options.system) or options.thinking or data.holds("messages")
+
+
+def _check(options: Options, model: Model, data: Data) -> None:
+    length = model.facts.context_length
+    if length and not options.server and (options.max_new_tokens or 0) > length:
+        raise InputError(
+            f"--max-new-tokens {options.max_new_tokens} is past {model.files.name}'s context "
+            f"length of {length}, which holds the prompt too"
+        )
+    if options.changed("choice_score") and not options.choices_column:
+        raise InputError("--choice-score goes with --choices-column")
+    if options.server and data.holds("response"):
+        raise InputError(f"--server-model would write answers, but {data.name} has given ones")
+    if options.judge_model and options.unlabelled:
+        raise InputError("--match judge compares with accepted answers, and --unlabelled has none")
+    if (options.grader or options.judge_model) and data.has_labels:
+        grader = "--grader" if options.grader else "--match judge"
+        labels = "--label-column" if options.label_column else "--spans-column"
+        raise InputError(f"{grader} and {labels} would both say what is correct; give one")
+    if data.typed_prompt is None:
+        _refuse_placeholders("text", options, data, "use `reslens run --response-column`")
+        _refuse_placeholders("system", options, data, "fill it in --template, or double its braces")
+
+
+def _refuse_placeholders(name: str, options: Options, data: Data, remedy: str) -> None:
+    text = Template.of(getattr(options, name) or "", data.columns, data.extra_columns)
+    for placeholder in text.placeholders():
+        if text.path(placeholder):
+            raise InputError(
+                f"{flag(name)} is the same for every row, so {{{placeholder}}} would be read as it "
+                f"stands; {remedy}"
+            )
+
+
+def with_options_of(detector: Detector, given: Options, kind: str = "score") -> Options:
+    """Those that the detector was fitted under, wherever the user has not chosen another."""
+    fitted_under = detector.run_options()
+    # An entailment model is only accepted beside a context, whose column is the user's to name.
+    brought = parse_options(**fitted_under, context_column="context")
+    names = RUN_OPTIONS if kind == "score" else names_of(ModelOptions, LensOption, Prompting)
+    values = {name: getattr(brought, name) for name in fitted_under if name in names}
+    if given.grader:  # it takes the place of a rule
+        values.pop("match", None)
+    return replace(given, **values | given.changed(*values))

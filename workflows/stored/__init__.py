@@ -1,0 +1,1 @@
+"""What needs only the database: grading, evaluating, calibrating, tables and reports."""
