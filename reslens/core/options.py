@@ -1,5 +1,6 @@
 """Every option, declared once. The commands, the Python signatures and `runs.settings` follow."""
 
+import math
 import os
 import re
 from collections.abc import Iterable
@@ -18,6 +19,7 @@ class DefaultModel(str):
 
 DEFAULT_MODEL = DefaultModel("openai-community/gpt2-xl")
 DTYPES = {"float32": 4, "bfloat16": 2, "float16": 2}  # and their bytes
+GIGABYTE = 2**30
 _DTYPE_ALIASES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16", "half": "float16"}
 
 
@@ -297,10 +299,21 @@ class Device(Group):
         ge=1,
         lt=1e12,
     )
+    weight_memory: float | None = option(
+        None,
+        "GB",
+        "The most that a replica's weights may take. The rest is read from disk as it is needed.",
+        gt=0,
+        lt=1e12,
+    )
 
     @property
     def work_bytes(self) -> int | None:
         return int(self.work_memory * 2**20) if self.work_memory else None
+
+    @property
+    def most_weight_bytes(self) -> int | None:
+        return math.ceil(self.weight_memory * GIGABYTE) if self.weight_memory else None
 
 
 class Cluster(Group):
