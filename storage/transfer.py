@@ -19,7 +19,13 @@ from reslens.storage.writes import forget_run
 
 _log = logging.getLogger(__name__)
 # Columns are only ever appended to a view, so an earlier format's export has this many of today's.
-_EARLIER_WIDTHS = {"runs": [18], "predictions": [14, 21], "tokens": [12], "metrics": [11]}
+_EARLIER_WIDTHS = {
+    "runs": [18, 19],
+    "predictions": [14, 21, 23],
+    "tokens": [12, 16],
+    "layers": [13],
+    "metrics": [11],
+}
 
 
 def export_runs(database: Database, runs: list[str], out: Path | None, form: str) -> dict[str, int]:

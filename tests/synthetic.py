@@ -87,6 +87,7 @@ def synthetic_run(
     top_id = np.where(rank == 1, token_id[:, None], other).ravel()
     first_layer = np.tile(depth == 0, len(owner))
     step_size, step_angle = 5 * np.exp(0.2 * noise(*shape)), 0.4 * np.exp(0.2 * noise(*shape))
+    expected_rank = rank + wrong[owner, None]
     layers = {
         "example_id": np.repeat(owner, n_layers + 1),
         "position": np.repeat(position, n_layers + 1),
@@ -103,6 +104,10 @@ def synthetic_run(
         "top_token_id": top_id,
         "step_size": pa.array(step_size.ravel(), mask=first_layer),
         "step_angle": pa.array(step_angle.ravel(), mask=first_layer),
+        "top_probability": np.exp(-final - 0.2 * distance).ravel(),
+        "expected_rank": pa.array(
+            expected_rank.ravel(), mask=np.repeat((position > 0) | generating, n_layers + 1)
+        ),
     }
 
     final = final[:, 0]

@@ -185,7 +185,7 @@ def _layers(plain, tokens, n_layers, lens_layers):
     columns = dict(zip(plain.column_names, plain.columns, strict=True))
     for key in ("example_id", "position"):
         columns[key] = np.repeat(tokens[key].to_numpy(), n_layers + 1)
-    del columns["expected_cross_entropy"]
+    del columns["expected_cross_entropy"], columns["expected_rank"]
     if lens_layers == "all":
         return _table(LAYERS, columns)
     del columns["step_size"], columns["step_angle"]

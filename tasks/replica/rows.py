@@ -103,12 +103,12 @@ def layers_table(
         "position": positions.repeat(n_layers),
         "layer": layers,
         "top_token": _spelled(reading.top_token_id, text),
-        "expected_cross_entropy": pa.nulls(len(layers), pa.float32()),
     }
     for name in MEASURES:
         nulls = layers == layers[0] if name in _STEP_MEASURES else None
         columns[name] = _flat(getattr(reading, name), nulls)
-    return pa.table(columns, LAYERS)
+    unknown = {column.name: pa.nulls(len(layers), column.type) for column in LAYERS}
+    return pa.table(unknown | columns, LAYERS)
 
 
 def _reading_of(answers: Sequence[Answer]) -> Reading:

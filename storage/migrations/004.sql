@@ -1,0 +1,9 @@
+-- Format 4.
+
+-- Early exit, and the one-pass scores.
+ALTER TABLE stored_layers ADD COLUMN top_probability FLOAT;
+ALTER TABLE stored_layers ADD COLUMN expected_rank INTEGER;
+ALTER TABLE stored_tokens ADD COLUMN self_certainty FLOAT;
+ALTER TABLE stored_predictions ADD COLUMN coe_r FLOAT;
+ALTER TABLE stored_predictions ADD COLUMN coe_c FLOAT;
+ALTER TABLE stored_predictions ADD COLUMN rauq FLOAT;
