@@ -30,7 +30,7 @@ def verify(
     response: Annotated[str, Option(metavar="TEXT", help="The answer to check.")],
     context: Annotated[
         Path | None,
-        Option(metavar="FILE", help="What it should rest on: text, or a JSON list or object."),
+        Option(metavar="FILE", help="What it should rest on: text, or passages in a .json file."),
     ] = None,
     question: Annotated[str | None, Option(metavar="TEXT", help="What was asked.")] = None,
     column: Annotated[
@@ -41,11 +41,11 @@ def verify(
     json: Json = False,
 ) -> None:
     """Check one answer, and mark its doubtful sentences."""
-    from reslens.tasks.data.formats.open_table import read_text
+    from reslens.tasks.data.formats.open_table import read_context
     from reslens.workflows.service.verifier import Verifier, example_to_verify, load_detector
 
     fitted = load_detector(detector)
-    passages = read_text(context, options.encoding) if context else None
+    passages = read_context(context, options.encoding) if context else None
     row: dict[str, Any] = {"response": response, "context": passages, "question": question}
     for cell in column or ():
         name, equals, text = cell.partition("=")
@@ -53,7 +53,10 @@ def verify(
             raise InputError(f"--column {cell:.60}: give NAME=TEXT")
         row.setdefault(name, text)
     example_to_verify(fitted, row)  # refuses before the model loads
-    verification = Verifier(fitted, **options.changed(*VERIFIER_OPTIONS)).verify(**row)
+    verifier = Verifier(fitted, **options.changed(*VERIFIER_OPTIONS))
+    (verification,) = verifier.outcomes([row])
+    if isinstance(verification, InputError):
+        raise verification
     if json:
         say_json(asdict(verification))
     else:

@@ -31,6 +31,7 @@ Ranks = Sequence[Sequence[str]]
 _ANSWERS = ("answer", "answers")
 _EXPECTED = ("expected", "expected_answer", "correct_answer", "target", "targets", "attribute")
 _WRITTEN = ("completion", "continuation", "output", "response")
+_REFERENCES = ("reference", "ground_truth", "ground_truths", "expected_output")
 _KEYS = ("gold", "answerkey", "answer_key", "answer_idx", "answer_index")  # of multiple choice
 # For each role, ranks of usual names. The best rank that is present must hold a single column.
 _USUAL: dict[str, Ranks] = {
@@ -40,6 +41,33 @@ _USUAL: dict[str, Ranks] = {
     "group": (("group", "group_id"),),
     "messages": (("messages",), ("conversation", "conversations")),
 }
+_RETRIEVED = (
+    *("retrieved_contexts", "retrieved_context", "retrieval_context"),
+    *("retrieved_passages", "retrieved_documents", "retrieved_docs", "retrieved_chunks"),
+)
+_GENERATED = (
+    *("generated_answer", "model_answer", "model_response", "model_output"),
+    *("generation", "prediction", "completion", "reply", "output"),
+)
+# The same for a log of retrieval-augmented generation, whose `prompt` may well hold the context.
+_USUAL_IN_A_RAG_LOG: dict[str, Ranks] = {
+    "prompt": (("question", "user_input"), ("query",), ("input",), ("prompt",)),
+    "context": (
+        _RETRIEVED,
+        ("context", "contexts"),
+        ("passages", "passage", "documents", "document", "source_documents", "docs", "chunks"),
+        ("knowledge", "article", "evidence"),
+    ),
+    "response": (("response", "actual_output"), _GENERATED, ("answer",), ("summary", "result")),
+}
+# The columns by which the RAG logs of DeepEval, of Ragas and of Ragas before 0.2 are known.
+_DEEPEVAL = {"input", "actual_output"}
+_TOOL_LOGS = (
+    _DEEPEVAL,
+    {"user_input", "retrieved_contexts", "response"},
+    {"question", "contexts", "answer", "ground_truth"},
+    {"question", "contexts", "answer", "ground_truths"},
+)
 _EXCLUSIVE_OPTIONS = (
     ("--text-column", "--prompt-column"),
     ("--text-column", "--answer-column"),
@@ -89,6 +117,22 @@ def wants_answers(source: DataSource) -> bool:
     return source.needs_answers and not source.unlabelled
 
 
+def is_rag_log(columns: Sequence[str], source: DataSource) -> bool:
+    """Whether the usual names of a question, a context and a model's response count."""
+    if "response" in source.required_roles:
+        return True
+    answering = chosen_columns(source).keys() & {"answer", "response", "choices"}
+    if answering or source.text_column or source.messages_column or not source.needs_answers:
+        return False
+    names = set(map(fold, columns))
+    return "context" in source.required_roles or any(known <= names for known in _TOOL_LOGS)
+
+
+def joins_passages_by_bars(columns: Sequence[str]) -> bool:
+    """As DeepEval does in a cell of CSV."""
+    return set(map(fold, columns)) >= _DEEPEVAL
+
+
 def roles_named(cells: Sequence[str], chosen: Mapping[str, str]) -> int:
     """For how many roles, the group aside, a row has a name: the sign of a header."""
     names = {fold(cell) for cell in cells if len(cell) < 500}
@@ -102,7 +146,8 @@ def roles_named(cells: Sequence[str], chosen: Mapping[str, str]) -> int:
 @lru_cache(256)
 def _names_for(role: str, chosen_name: str | None) -> frozenset[str]:
     if chosen_name is None:
-        return frozenset().union(*_USUAL.get(role, ()))
+        of_tools = {"prompt": ["user_input"], "answer": ["actual_output"]}
+        return frozenset().union(*_USUAL.get(role, ()), of_tools.get(role, ()))
     path = parse_path(chosen_name) or CellPath(chosen_name)
     return frozenset({fold(chosen_name), fold(path.column)})
 
@@ -159,10 +204,12 @@ def assign_roles(candidates: RoleCandidates, source: DataSource) -> dict[str, st
     if not source.needs_answers:
         roles.pop("answer", None)
     _check_distinct(roles)
+    roles |= _rag_roles(free, roles, candidates, source)
+    free = [column for column in free if column not in roles.values()]
     if "group" not in roles:
         roles |= _usual(free, "group")
     if PROMPT_ROLES.isdisjoint(roles):
-        roles |= _usual_prompt(free, candidates, source)
+        roles |= _usual_prompt(free, roles, candidates, source)
 
     # A text is cut before its last word only where nothing else is asked of it.
     cuts_text = wants_answers(source) and not roles.keys() & {"response", "choices", *LABEL_ROLES}
@@ -181,17 +228,19 @@ def prompt_fields(
     columns: Sequence[str], roles: Mapping[str, str], source: DataSource
 ) -> list[CellPath]:
     """What stands for the prompt where no column does: the template's fields that ask."""
-    paths = _fields_from_columns(columns, source)
+    paths = _fields_from_columns(columns, roles, source)
     if not PROMPT_ROLES.isdisjoint(roles) or any(path.column not in columns for path in paths):
         return []
     others = {roles.get(role) for role in ("answer", "response", "context", *LABEL_ROLES)}
     return [path for path in paths if path.column not in others]
 
 
-def _fields_from_columns(columns: Sequence[str], source: DataSource) -> list[CellPath]:
-    """The template's fields, without the `{context}` that --context-column fills."""
+def _fields_from_columns(
+    columns: Sequence[str], roles: Mapping[str, str], source: DataSource
+) -> list[CellPath]:
+    """The template's fields, without the `{context}` that the context's column fills."""
     paths = template_paths(source.template, columns)
-    return [path for path in paths if path.column != "context" or not source.context_column]
+    return [path for path in paths if path.column != "context" or "context" not in roles]
 
 
 def column_of_choices(columns: Sequence[str]) -> str | None:
@@ -201,16 +250,36 @@ def column_of_choices(columns: Sequence[str]) -> str | None:
     return None
 
 
+def _rag_roles(
+    free: Sequence[str], roles: Mapping[str, str], candidates: RoleCandidates, source: DataSource
+) -> dict[str, str]:
+    """Of the question, the context and the response, those that no option names."""
+    wanted = set(source.required_roles)
+    if is_rag_log(candidates.columns, source):
+        wanted |= {"prompt", "response"}
+        if not source.required_roles:  # a detector that reads no context is given none
+            wanted.add("context")
+    if not PROMPT_ROLES.isdisjoint(roles):
+        wanted.discard("prompt")
+    if "messages" in roles:  # which may end with the response
+        wanted.discard("response")
+    found: dict[str, str] = {}
+    for role, ranks in _USUAL_IN_A_RAG_LOG.items():
+        if role in wanted and role not in roles:
+            found |= _usual(free, role, ranks)
+    return found
+
+
 def _usual_prompt(
-    free: Sequence[str], candidates: RoleCandidates, source: DataSource
+    free: Sequence[str], roles: Mapping[str, str], candidates: RoleCandidates, source: DataSource
 ) -> dict[str, str]:
     try:
         role = _usual(free, "prompt") or _usual(free, "text") or _usual(free, "messages")
     except ColumnError:
-        if prompt_fields(candidates.columns, {}, source):
+        if prompt_fields(candidates.columns, roles, source):
             return {}
         raise
-    role = role or _usual(free, "prompt", [["context"]])
+    role = role or _usual(free, "prompt", [["user_input"], ["context"]])
     if not role and "custom_id" in free:  # a batch's input file
         return _usual(free, "messages", [["body", "params"]])
     return role
@@ -224,7 +293,7 @@ def _usual_answer(free: Sequence[str], roles: Mapping[str, str]) -> dict[str, st
     if "choices" in roles:
         return _usual(free, "answer", (_ANSWERS, _KEYS, _EXPECTED, ("label",)))
     if roles.keys() & {"response", "messages"}:  # a `label` may as well judge the response
-        return _usual(free, "answer", (_ANSWERS, _EXPECTED, _WRITTEN))
+        return _usual(free, "answer", (_ANSWERS, _EXPECTED, _WRITTEN, _REFERENCES))
     return _usual(free, "answer")
 
 
@@ -243,24 +312,32 @@ def _check_complete(
     candidates: RoleCandidates, roles: Mapping[str, str], source: DataSource
 ) -> None:
     columns = candidates.columns
-    missing = []
+    present = roles.keys() | ({"response"} if "messages" in roles else set())
+    missing = [role for role in source.required_roles if role not in present]
+    if missing:
+        options = " and ".join(f"--{role}-column" for role in missing)
+        raise ColumnError(f"{_absence(missing, candidates)}; choose with {options}")
     if PROMPT_ROLES.isdisjoint(roles) and not prompt_fields(columns, roles, source):
-        _check_template(columns, source)
+        _check_template(columns, roles, source)
         if "context" not in roles:  # which may be all that a summary was asked of
             missing.append("prompt")
     answering = {"answer", "text"} | ({"response", "messages"} if source.as_shots else LABEL_ROLES)
     if wants_answers(source) and answering.isdisjoint(roles):
         missing.append("answer")
-    if not missing:
-        return
-    cause = f"no {' or '.join(missing)} column among {listing(columns)}"
+    if missing:
+        remedy = _remedy(missing, columns, roles, source)
+        raise ColumnError(f"{_absence(missing, candidates)}; {remedy}")
+
+
+def _absence(missing: Sequence[str], candidates: RoleCandidates) -> str:
+    cause = f"no {' or '.join(missing)} column among {listing(candidates.columns)}"
     if candidates.empty:
         cause += f", as no row has a value in {listing(candidates.empty)}"
-    raise ColumnError(f"{cause}; {_remedy(missing, columns, roles, source)}")
+    return cause
 
 
-def _check_template(columns: Sequence[str], source: DataSource) -> None:
-    for path in _fields_from_columns(columns, source):
+def _check_template(columns: Sequence[str], roles: Mapping[str, str], source: DataSource) -> None:
+    for path in _fields_from_columns(columns, roles, source):
         if path.column != "prompt" and path.column not in columns:
             message = f"no column {path.column!r} for --template"
             raise ColumnError(f"{message}; the columns are {listing(columns)}")

@@ -8,8 +8,8 @@ from typing import Any
 from reslens.tasks.data.answer_key import ChoiceList, read_choices
 from reslens.tasks.data.cell_paths import object_at, value_at
 from reslens.tasks.data.column_layout import ColumnLayout
-from reslens.tasks.data.columns import fold, wants_answers
-from reslens.tasks.data.contexts import context_text
+from reslens.tasks.data.columns import fold, joins_passages_by_bars, wants_answers
+from reslens.tasks.data.contexts import cell_context_text, context_text
 from reslens.tasks.data.example import Example, group_of
 from reslens.tasks.data.logs.conversations import (
     SYSTEM_KEYS,
@@ -65,6 +65,7 @@ class RowReader:
         self._extra_indices = [self._index[column] for column in layout.extra_columns]
         self._extra_keys = [to_json(column) for column in layout.extra_columns]
         self._is_log = "messages" in self._roles or "response" in self._roles
+        self._joins_passages = joins_passages_by_bars(layout.table.columns)
         self.counts = RowCounts()
 
     def read(self, example_id: int, place: int, row: Sequence[Any]) -> ReadRow | None:
@@ -169,7 +170,11 @@ class RowReader:
         return example
 
     def _with_context(self, example: Example, row: Sequence[Any], has_group: bool) -> Example:
-        context = context_text(self._logged(row, self._roles["context"])) or ""
+        cell = self._logged(row, self._roles["context"])
+        if isinstance(cell, str) and not self._table.has_lists:
+            context = cell_context_text(cell, self._joins_passages) or ""
+        else:
+            context = context_text(cell) or ""
         if has_group or not context:
             return replace(example, context=context)
         return replace(example, context=context, group_id=group_of(context))

@@ -29,6 +29,7 @@ class DataSource(DataOptions):
     dataset: Any = field(kw_only=False)  # a built-in name, a path, a hub id or a table
     needs_answers: bool = True  # False reads prompts alone, and a line of text is a whole prompt
     as_shots: bool = False  # worked examples: a response may be the answer, and options may not fit
+    required_roles: tuple[str, ...] = ()  # "context" or "response", found by their usual names
     template: str | None = None  # the text of --template, whose columns count as used
 
 

@@ -17,8 +17,10 @@ _SPACES = " \t\u00a0\u2002\u2003\u2007\u2009\u200b\u202f\u3000\ufeff"
 _CLOSING = ".,;:!?…\"'”’»。！？"
 _QUOTED = r"""(?:"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+')"""
 _SPELLED_LIST = re.compile(rf"\[\s*+(?:{_QUOTED}\s*+,?\s*+)++\]")
+# A text with no comment and no unclosed quote, either of which could hide a part of it.
+_WHOLE_LITERAL = re.compile(rf"""(?:{_QUOTED}|[^'"#\\])*+""")
 # What numpy's printing adds to a Python literal, and the commas that it leaves out.
-_NUMPY = re.compile(rf"({_QUOTED}|\}})(\s+(?=['\"{{]))?|array\(|,\s*dtype=[^)]*\)")
+_NUMPY = re.compile(rf"({_QUOTED}|\}})(\s+(?=['\"{{]))?|array\(|,\s*dtype=(?:\w+|'[<>|\w]+')\)")
 _TRUE = ("true", "t", "yes", "y", "1", "1.0")
 _FALSE = ("false", "f", "no", "n", "0", "0.0")
 _VERDICTS = {"correct": True, "right": True, "wrong": False, "incorrect": False}
@@ -139,14 +141,15 @@ def _distinct_answers(values: list[Any], column: str) -> list[str]:
 
 
 def spelled(text: str, column: str, example: str) -> Any:
-    """The list or object that a cell spells, as JSON or as Python and numpy print it."""
+    """The list or object that a whole cell spells, as JSON or as Python and numpy print it."""
     if text.lstrip().startswith(("[", "{", "(")):
         with suppress(ValueError, RecursionError):
             return json.loads(text, parse_int=JsonNumber, parse_float=JsonNumber, strict=False)
-        literal = _NUMPY.sub(_as_python, text)
-        unreadable = (SyntaxError, ValueError, TypeError, RecursionError, MemoryError)
-        with suppress(*unreadable), warnings.catch_warnings(action="ignore"):
-            return ast.literal_eval(literal.strip())
+        if _WHOLE_LITERAL.fullmatch(text):
+            literal = _NUMPY.sub(_as_python, text)
+            unreadable = (SyntaxError, ValueError, TypeError, RecursionError, MemoryError)
+            with suppress(*unreadable), warnings.catch_warnings(action="ignore"):
+                return ast.literal_eval(literal.strip())
     raise CellError(f"{column!r} cannot be read as a list; write it as {example}")
 
 

@@ -1,8 +1,20 @@
 import json
+from pathlib import Path
+from types import SimpleNamespace
 
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pydantic
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from reslens.core.errors import InputError
+from reslens.tasks.data.contexts import context_text
 from reslens.tasks.data.example import examples_of
+from reslens.tasks.data.formats.open_table import read_context
+from reslens.tasks.data.values import CellError
 from reslens.tasks.prompts.template import Template
 from tests.data.loading import column, load, refused
 from tests.data.test_forms import json_lines, parquet, separated, workbook
@@ -10,6 +22,16 @@ from tests.data.test_forms import json_lines, parquet, separated, workbook
 CONTEXT = {"context_column": "source", "unlabelled": True}
 MARKED = {"response_column": "response", "spans_column": "spans"}
 ANSWER = " 😀 Cafe\u0301 Rosa.\r\nIt is in Rome. Rome is a Romeo's."
+NO_LISTS = [
+    "[1] # Prices: adults pay 12 euros.",
+    "['a'] # ['b']",
+    "[1]",
+    "[...]",
+    "['a', ...]",
+    "{('Mon','Tue'): '9-17'}",
+    "{'a', 'b'}",
+    "[" + r"{\"a\": \"b\"}, " * 20_000 + "]",  # minutes, if each quote were tried as an opening
+]
 SHOP = {
     "name": "Rosa",
     "stars": 4.0,
@@ -29,8 +51,7 @@ def marked(*cells, response=ANSWER):
         (" One.\r\nTwo. ", "One.\nTwo."),
         ("[1] A note.", "[1] A note."),
         (["One.", None, "Two."], "One.\n\nTwo."),
-        ("['One.' 'Two.']", "One.\n\nTwo."),  # as numpy prints it
-        ('["One.",\u00a0"Two."]', "One.\n\nTwo."),
+        ('["One.", "Two."]', '["One.", "Two."]'),
         ([{"title": "A", "text": "One."}, {"title": "B"}], "title: A\ntext: One.\n\ntitle: B"),
         (
             SHOP,
@@ -41,6 +62,71 @@ def marked(*cells, response=ANSWER):
 )
 def test_a_context_becomes_the_text_that_the_model_sees(source, text):
     assert column("context", [{"question": "Q", "source": source}], **CONTEXT) == [text]
+
+
+@pytest.mark.parametrize(
+    ("cell", "text"),
+    [
+        ("['One.' 'Two.']", "One.\n\nTwo."),  # as numpy prints it
+        ("[array(['# One.'], dtype='<U6')]", "- # One."),
+        ('["One.",\u00a0"Two."]', "One.\n\nTwo."),
+        ("{'Mon': (9, 17)}", "Mon: [9, 17]"),
+        *((text, text) for text in NO_LISTS),
+    ],
+    ids=lambda text: text[:20],
+)
+def test_only_a_whole_cell_of_csv_spells_a_list_or_an_object(save, cell, text):
+    assert column("context", save("a.csv", separated([["source"], [cell]])), **CONTEXT) == [text]
+
+
+@given(st.text("[]{}()'\",.:#1a \\"))
+def test_a_text_that_is_given_as_a_text_is_never_parsed(text):
+    assert context_text(text) == (text.strip() or None)
+
+
+@pytest.mark.parametrize("holder", [iter, tuple, pd.Series, np.array, pa.array])
+def test_any_iterable_of_texts_is_passages(holder):
+    assert context_text(holder(["One.", "Two."])) == "One.\n\nTwo."
+
+
+class Document(pydantic.BaseModel):
+    page_content: str = "One."
+
+
+@pytest.mark.parametrize(
+    "value",
+    [Path("a.txt"), b"One.", Document(), SimpleNamespace(text="One."), pd.DataFrame({"a": ["b"]})],
+    ids=lambda value: type(value).__name__,
+)
+def test_anything_else_is_refused_by_its_type(value):
+    for context in (value, [value], {"source": value}):
+        with pytest.raises(CellError, match=f"type {type(value).__name__} cannot be read"):
+            context_text(context)
+
+
+def test_a_file_is_parsed_only_if_it_is_named_as_json(save):
+    for name, content, text in [
+        ("a.json", '["One.", {"stars": 4.50}]', "One.\n\nstars: 4.50"),
+        ("a.jsonl", '"One."\n"Two."\n', "One.\n\nTwo."),
+        ("a.txt", '["One."]', '["One."]'),
+        ("empty.txt", "", None),
+    ]:
+        assert context_text(read_context(Path(save(name, content)))) == text
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("a.json", b'["One.", "Two', "not valid JSON"),
+        ("a.txt", b"%PDF-1.7\n1 0 obj", "is a PDF"),
+        ("a.docx", b"PK\x03\x04\x14\0word/document.xml", "is a Word document"),
+        ("a.rtf", rb"{\rtf1\ansi One.}", "is an RTF document"),
+        ("a.json", b"version https://git-lfs.github.com/spec/v1\n", "is a Git LFS pointer"),
+    ],
+)
+def test_a_context_s_file_that_is_no_text_is_named_for_what_it_is(save, name, content, cause):
+    with pytest.raises(InputError, match=cause):
+        read_context(Path(save(name, content)))
 
 
 def test_every_form_of_a_file_gives_the_same_contexts_and_spans(save):

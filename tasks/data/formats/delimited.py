@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from reslens.core.errors import InputError
-from reslens.tasks.data.columns import COLUMN_NUMBER, chosen_columns, roles_named
+from reslens.tasks.data.columns import COLUMN_NUMBER, chosen_columns, is_rag_log, roles_named
 from reslens.tasks.data.source import (
     HEADER_ROWS,
     MAX_FIELD_CHARACTERS,
@@ -56,7 +56,8 @@ def read_delimited(name: str, text: str, source: DataSource, may_be_plain: bool)
     quoted = separator not in ("\t", _NO_SEPARATOR) or _uses_quoting(text, separator)
     # A response keeps a space at its start, unless the writer puts one after every separator.
     header_line = next(islice(_lines_of(text), max(header.place - 1, 0), None))
-    padded = not source.response_column or f"{separator} " in header_line
+    has_responses = source.response_column or is_rag_log(header.cells, source)
+    padded = not has_responses or f"{separator} " in header_line
     rows = _rows(name, text, separator, quoted, header.place, padded)
     return grid_table(name, header, rows, separator, source)
 

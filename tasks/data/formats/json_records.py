@@ -31,11 +31,11 @@ _SPACE = re.compile(r"[\s\ufeff]*")
 
 def read_json(name: str, text: str, source: DataSource) -> SourceTable:
     """Records from an array, from one value after another, or from one object that wraps them."""
-    first = [value for _, value in islice(_values(name, text), 2)]
+    first = [value for _, value in islice(json_values(name, text), 2)]
     is_array = text.startswith("[", _skip(text, 0))
     if len(first) == 1 and isinstance(first[0], dict) and not is_array:
         return read_records(name, first[0], source)
-    return _table(name, lambda: _values(name, text), "line", source)
+    return _table(name, lambda: json_values(name, text), "line", source)
 
 
 def read_records(name: str, given: list[Any] | dict[str, Any], source: DataSource) -> SourceTable:
@@ -193,7 +193,7 @@ def _skip(text: str, position: int) -> int:
     return space.end() if space else position
 
 
-def _values(name: str, text: str) -> Iterator[tuple[int, Any]]:
+def json_values(name: str, text: str) -> Iterator[tuple[int, Any]]:
     """The items of a top-level array, or else each top-level value, with the line it starts on."""
     position = _skip(text, 0)
     in_array = text.startswith("[", position)

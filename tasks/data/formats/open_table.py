@@ -9,6 +9,7 @@ import re
 import zlib
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import chardet
 
@@ -16,7 +17,7 @@ from reslens.core.errors import InputError, first_line
 from reslens.core.escaping import visible
 from reslens.tasks.data.formats.arrow_tables import read_object, read_parquet
 from reslens.tasks.data.formats.delimited import read_delimited
-from reslens.tasks.data.formats.json_records import read_json
+from reslens.tasks.data.formats.json_records import json_values, read_json
 from reslens.tasks.data.source import (
     BUILT_IN,
     MAX_FILE_BYTES,
@@ -31,6 +32,16 @@ _HUB_ID = re.compile(r"[A-Za-z0-9][\w-]*/\w[\w.-]*", re.ASCII)
 _FILE_ENDING = re.compile(r"\.[A-Za-z]\w{1,6}$")
 _JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"')
 _FENCED = re.compile(r"\s*```\w*[ \t]*\n(.*\n)```\s*", re.DOTALL)
+_JSON_ENDINGS = (".json", ".jsonl", ".ndjson")
+_BINARY_KINDS: dict[bytes | tuple[bytes, ...], str] = {
+    b"%PDF-": "a PDF",
+    b"{\\rtf": "an RTF document",
+    b"PK\x03\x04": "a zip archive or an Office document",
+    b"\xd0\xcf\x11\xe0": "an old Office document, such as doc or xls",
+    (b"\x89PNG", b"\xff\xd8\xff"): "an image",
+    (b"\xff\xff\xff\xff", b"ARROW1"): "an Arrow file",
+    b"PAR1\x15": "a Parquet file",
+}
 _PLAIN_ENDINGS = ("", ".txt", ".text", ".md")
 _RETURNS_IN_CELLS = (
     "a line break inside a cell is CR LF, and counts as one character in --spans-column; if the "
@@ -65,12 +76,35 @@ def open_table(source: DataSource, prose: bool = False) -> SourceTable:
     raise refusal(name, f"no such file{_hint(name, path)}")
 
 
-def read_text(path: Path, encoding: str | None = None) -> str:
-    """A whole file as one text."""
+def read_context(path: Path, encoding: str | None = None) -> str | list[Any]:
+    """The passages of a file that is named as JSON. Any other is one text, and is not parsed."""
+    name = str(path)
     try:
-        return _decode(str(path), _read_bytes(str(path), path), encoding)
+        data = _read_bytes(name, path)
     except OSError as error:
-        raise refusal(str(path), f"cannot be read: {error.strerror}") from error
+        raise refusal(name, f"cannot be read: {error.strerror}") from error
+    if kind := _kind_without_text(data):
+        raise refusal(name, f"is {kind}; save its text as a plain text file")
+    text = _decode(name, data, encoding)
+    _refuse_lfs_pointer(name, text)
+    if _ending_of(path) in _JSON_ENDINGS:
+        return [value for _, value in json_values(name, text)]
+    return text
+
+
+def _kind_without_text(data: bytes) -> str | None:
+    if data.startswith(b"PK\x03\x04") and b"word/document.xml" in data:
+        return "a Word document (docx)"
+    return next((kind for start, kind in _BINARY_KINDS.items() if data.startswith(start)), None)
+
+
+def _refuse_lfs_pointer(name: str, text: str) -> None:
+    if text.startswith("version https://git-lfs"):
+        raise refusal(name, "is a Git LFS pointer; fetch the data with `git lfs pull`")
+
+
+def _ending_of(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
 def _is_hub_id(name: str) -> bool:
@@ -93,7 +127,7 @@ def _hint(name: str, path: Path) -> str:
 
 def _read_file(name: str, path: Path, source: DataSource, prose: bool) -> SourceTable:
     """Content decides before the ending does, since files get renamed."""
-    ending = Path(path.name.lower().removesuffix(".gz")).suffix
+    ending = _ending_of(path)
     if path.suffix.lower() == ".parquet":
         return read_parquet(name, path)  # in batches, so it may be of any size
     data = _read_bytes(name, path)
@@ -105,16 +139,15 @@ def _read_file(name: str, path: Path, source: DataSource, prose: bool) -> Source
         return read_workbook(name, data, source)
     if data.startswith(b"\xd0\xcf\x11\xe0"):
         raise refusal(name, "is an xls or password-protected workbook; save it as xlsx or CSV")
-    if data.startswith((b"%PDF-", b"{\\rtf", b"\xff\xff\xff\xff", b"ARROW1", b"\x89PNG")):
-        raise refusal(name, f"is not {_FORMATS}")
+    if kind := _kind_without_text(data):
+        raise refusal(name, f"is not {_FORMATS}, but {kind}")
     text = _decode(name, data, source.encoding)
     cells_lose_returns = source.spans_column and _has_returns_in_cells(data)
     del data
     if re.match(r"\s*<(!doctype html|html|\?xml)", text, re.IGNORECASE):
         raise refusal(name, f"is a web page or XML, not {_FORMATS}")
-    if text.startswith("version https://git-lfs"):
-        raise refusal(name, "is a Git LFS pointer; fetch the data with `git lfs pull`")
-    if ending in (".json", ".jsonl", ".ndjson") or _JSON_START.match(text):
+    _refuse_lfs_pointer(name, text)
+    if ending in _JSON_ENDINGS or _JSON_START.match(text):
         return read_json(name, text, source)
     if prose and ending in _PLAIN_ENDINGS:
         return phrase_table(name, [(1, text)])
