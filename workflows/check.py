@@ -19,7 +19,7 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from reslens.core.errors import ReslensError, first_line
-from reslens.core.options import DTYPES
+from reslens.core.options import DTYPES, Device
 from reslens.core.terminal import note, say
 from reslens.tasks.lens import throughput
 from reslens.tasks.lens.engine import Engine
@@ -27,7 +27,7 @@ from reslens.tasks.lens.path_check import PathDeviation, compare_paths
 from reslens.tasks.models import loading
 from reslens.tasks.models.blocks import Stack, find_blocks
 from reslens.tasks.models.devices import pick_device
-from reslens.tasks.models.facts import checkpoint_dtype
+from reslens.tasks.models.local_model import load_here
 from reslens.tasks.models.model_files import ModelFiles, locate_model
 from reslens.tasks.models.rounding import EXACT, tolerance
 
@@ -104,7 +104,7 @@ def check_machine(
 ) -> MachineCheck:
     """The findings, which `tell` also gets line by line. Without `files`, on random models."""
     device = pick_device(device)
-    first_device = torch.device("cuda" if device == "sequential" else device)
+    first_device = torch.device(device)
     machine = _describe(first_device)
     for name, value in machine.items():
         tell(f"{name:<13} {value}")
@@ -125,14 +125,14 @@ def check_machine(
 def _check_given_model(
     files: ModelFiles, device: str, dtype: str | None, tell: Tell
 ) -> tuple[list[ModelCheck], DeviceSpeed | None]:
-    config = loading.load_config(files)
-    dtype = dtype or ("float32" if device == "cpu" else checkpoint_dtype(config))
-    model = loading.load_model(files, dtype, device)
+    model = load_here(files, Device(device=device), dtype)
+    dtype = str(model.dtype).removeprefix("torch.")
     with loading.naming(files.name), torch.inference_mode():
         engine = Engine(model)
     check = _check_paths(files.name, dtype, lambda: (engine, None), tell)
     if not check.right:
         return [check], None
+    config = loading.load_config(files)
     unquantised = loading.empty_model(files, config)  # whose weights can be counted
     return [check], _measure_speed(files.name, engine, unquantised, tell)
 

@@ -23,6 +23,8 @@ class _Limits(NamedTuple):
 
 _CPU_LIMITS = _Limits(768, 64, 2048, 2**21, 2**18, 64)
 _GPU_LIMITS = _Limits(8192, 128, 8192, 2**26, 2**26, 512)
+# Each forward pass then reads the weights from disk, so memory alone should limit it.
+_OFFLOADED_CPU_LIMITS = _CPU_LIMITS._replace(pack_tokens=4096, rows=512)
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,12 @@ class Sizes:
 
     @staticmethod
     def within(
-        memory: int, layers: int, width: int, vocabulary: int, threads: int | None
+        memory: int,
+        layers: int,
+        width: int,
+        vocabulary: int,
+        threads: int | None,
+        is_offloaded: bool = False,
     ) -> "Sizes":
         """Half of `memory` goes to the forward pass, and half to the lens.
 
@@ -58,7 +65,8 @@ class Sizes:
         if threads is None:
             limits = _GPU_LIMITS
         else:
-            limits = _CPU_LIMITS._replace(strip=threads * _CPU_LIMITS.strip)
+            limits = _OFFLOADED_CPU_LIMITS if is_offloaded else _CPU_LIMITS
+            limits = limits._replace(strip=threads * limits.strip)
         residual_bytes = 4 * layers * width
         activation_bytes = 4 * 24 * width
         token_bytes = 2 * residual_bytes + activation_bytes  # with its vectors, or keys and values

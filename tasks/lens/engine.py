@@ -33,7 +33,7 @@ from reslens.tasks.models.blocks import (
     integers,
     refuse_other_kinds,
 )
-from reslens.tasks.models.devices import is_out_of_memory
+from reslens.tasks.models.devices import free_gpu_memory, is_out_of_memory
 from reslens.tasks.models.rounding import difference, widened
 from reslens.tasks.prompts.encoded import Tokens
 
@@ -46,6 +46,14 @@ _MOST_FINAL_POSITIONS = 256  # more are no quicker
 class LayerMaps(Protocol):
     def features(self, readout: Readout, residuals: Tensor) -> Tensor:
         """(position, layer, width) -> the head's inputs, (position, layer, feature)."""
+
+
+def default_work_memory(weights: Iterable[Tensor]) -> int:
+    """Every card that holds some of the `weights` runs each pack, so the tightest decides."""
+    cards = {weight.device for weight in weights if weight.is_cuda}
+    if not cards:
+        return DEFAULT_WORK_MEMORY
+    return int(min(map(free_gpu_memory, cards)) * GPU_WORK_SHARE)
 
 
 class Engine:
@@ -63,7 +71,7 @@ class Engine:
                 kind = self.stack.device.type
                 raise UnsupportedModelError(f"it is on {kind}; reslens runs on cpu and cuda only")
             self.readout = find_readout(self.stack)
-            self.work_memory = work_memory or self._default_memory()
+            self.work_memory = work_memory or default_work_memory(model.parameters())
             with self.stack.comparing():
                 alone = self._check()
                 packing = check_packing(self.stack, self.context_length, alone)
@@ -81,7 +89,8 @@ class Engine:
     def sizes(self) -> Sizes:
         layers = len(self.stack.blocks) + 1
         threads = torch.get_num_threads() if self.readout.weight.is_cpu else None
-        return Sizes.within(self.work_memory, layers, self._width, self.readout.vocabulary, threads)
+        shape = layers, self._width, self.readout.vocabulary
+        return Sizes.within(self.work_memory, *shape, threads, self.stack.is_offloaded)
 
     @property
     def final_positions(self) -> int:
@@ -209,14 +218,6 @@ class Engine:
         ):
             yield span_indices[start : start + len(piece)], piece
             start += len(piece)
-
-    def _default_memory(self) -> int:
-        device = self.readout.weight.device
-        if device.type != "cuda":
-            return DEFAULT_WORK_MEMORY
-        free, total = torch.cuda.mem_get_info(device)
-        share = total * torch.cuda.get_per_process_memory_fraction(device)
-        return int(min(free, share - torch.cuda.memory_allocated(device)) * GPU_WORK_SHARE)
 
     def _check(self) -> dict[Tokens, Tensor]:
         """Compare the lens with the model's own logits, and padded batches with single prompts."""

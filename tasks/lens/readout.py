@@ -128,10 +128,12 @@ def find_readout(stack: Stack) -> Readout:
     if not (has_adapter or isinstance(head, nn.Linear)) or not head.weight.is_floating_point():
         raise UnsupportedModelError("its output head is not a plain linear layer")
     if any(parameter.is_meta for parameter in stack.model.parameters()):
-        raise UnsupportedModelError("some of its weights are offloaded; keep all in memory")
+        raise UnsupportedModelError(
+            "some of its weights are offloaded; have reslens load it, with --weight-memory"
+        )
 
-    ramp = torch.linspace(-200, 200, len(head.weight), dtype=torch.float64)
-    ramp[:2] = torch.tensor([_TINY, _HUGE])
+    ramp = torch.linspace(-200, 200, len(head.weight), dtype=torch.float64, device="cpu")
+    ramp[0], ramp[1] = _TINY, _HUGE
     watched = _watch(stack, head, ramp)
     if not watched.last_block_output.isfinite().all():
         raise UnsupportedModelError(overflow_message(stack.dtype))

@@ -12,13 +12,21 @@ from reslens.tasks.models.blocks import UnsupportedModelError
 from reslens.tasks.models.model_files import ModelFiles
 
 _SCALING_SETTINGS = ("lora_alpha", "alpha_pattern", "use_rslora")
+# The other ways to initialise an adapter, such as PiSSA, change the base's weights on loading.
+_PLAIN_STARTS = (True, False, "gaussian", "eva", "orthogonal")
 
 
-def add_adapter(model: Any, files: ModelFiles) -> Any:
+def add_adapter(model: Any, files: ModelFiles, is_offloaded: bool) -> Any:
     from peft import PeftConfig, PeftModel
 
     source: dict[str, Any] = {"revision": files.commit}
-    adapted = PeftModel(model, PeftConfig.from_pretrained(files.location, **source))
+    config: Any = PeftConfig.from_pretrained(files.location, **source)
+    if is_offloaded and config.init_lora_weights not in _PLAIN_STARTS:
+        raise UnsupportedModelError(
+            f"a {config.init_lora_weights} adapter changes its base's weights, which "
+            "--weight-memory leaves on disk; merge it first"
+        )
+    adapted = PeftModel(model, config)
     renamed_keys = getattr(model, "_checkpoint_conversion_mapping", None)  # as peft passes them
     with warnings.catch_warnings(action="ignore"):  # of the keys, which are an error here
         report = adapted.load_adapter(

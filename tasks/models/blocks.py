@@ -75,6 +75,18 @@ def _count_parameters(module: nn.Module) -> int:
     return sum(parameter.numel() for parameter in module.parameters())
 
 
+def block_matrices(block: nn.Module) -> list[int]:
+    """The sizes of the weights that offloading leaves on disk. Norms and biases stay in memory."""
+    return [weight.numel() for weight in block.parameters() if weight.ndim > 1]
+
+
+def least_resident(model: Any) -> int:
+    """The parameters in memory if all blocks are offloaded: one runs, and one matrix is read."""
+    by_block = [block_matrices(block) for block in find_blocks(model)]
+    in_use = max(sum(matrices) + max(matrices, default=0) for matrices in by_block)
+    return _count_parameters(model) - sum(map(sum, by_block)) + in_use
+
+
 def vocabulary_of(model: Any) -> int:
     """How many token ids the model can both read and predict."""
     tables = (model.get_input_embeddings(), model.get_output_embeddings())
@@ -88,7 +100,7 @@ def residual_of(output: Any) -> Tensor:
 
 def integers(values: Any, device: torch.device) -> Tensor:
     """On `device`, without waiting for it."""
-    tensor = torch.as_tensor(values, dtype=torch.long)
+    tensor = torch.as_tensor(values, dtype=torch.long, device="cpu")
     if device.type == "cuda":  # a copy from ordinary memory may wait all the same
         tensor = tensor.contiguous().pin_memory()
     return tensor.to(device, non_blocking=True)
@@ -114,7 +126,8 @@ class Stack:
         self.device: torch.device = model.get_input_embeddings().weight.device
         self.dtype: torch.dtype = model.dtype
         self.tolerance = rounding.tolerance(self.dtype, self.device)
-        self._by_onednn = any(map(by_onednn, self.blocks.parameters()))
+        self.is_offloaded: bool = getattr(self.blocks, "are_offloaded", False)
+        self._by_onednn = self.is_offloaded or any(map(by_onednn, self.blocks.parameters()))
         arguments = inspect.signature(model.forward).parameters
         self.takes_positions = "position_ids" in arguments
         self.cache_argument = next((name for name in _CACHE_NAMES if name in arguments), None)

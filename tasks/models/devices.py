@@ -1,7 +1,9 @@
-"""Which device this process uses, and how it fails."""
+"""Which device this process uses, how much memory it has there, and how it fails."""
 
 import re
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 
 import torch
 
@@ -34,8 +36,23 @@ def pick_device(requested: str | None) -> str:
         return "cpu"
     if cause := _why_unusable(device):
         raise InputError(f"--device {device}: torch finds no GPU that it can use: {cause}")
-    # "sequential" is the first GPU, and the next only for what does not fit.
-    return "sequential" if device == "cuda" and torch.cuda.device_count() > 1 else device
+    return device
+
+
+def free_gpu_memory(device: torch.device) -> int:
+    """What this process may still take. That includes what torch keeps from freed tensors."""
+    free, total = torch.cuda.mem_get_info(device)
+    share = total * torch.cuda.get_per_process_memory_fraction(device)
+    within_reach = min(free + torch.cuda.memory_reserved(device), share)
+    return int(within_reach - torch.cuda.memory_allocated(device))
+
+
+@contextmanager
+def default_device_aside() -> Iterator[None]:
+    """A tensor that names no device is on the CPU, whatever the caller has made torch's default."""
+    # It would slow every operation a little, so it is entered only where it changes anything.
+    with nullcontext() if torch.empty(0).is_cpu else torch.device("cpu"):
+        yield
 
 
 def _why_unusable(device: str) -> str | None:

@@ -8,19 +8,21 @@ import json
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 from functools import cached_property
 from importlib.metadata import version
 from typing import Any
 
+from reslens.core.errors import InputError
 from reslens.core.files import cache_folder, replacing
-from reslens.core.options import DTYPES
+from reslens.core.options import DTYPES, GIGABYTE
 from reslens.tasks.models.cache_shape import attention_windows, key_value_width
 from reslens.tasks.models.model_files import ModelFiles
 
 # transformers and its libraries turn these formats back into floats, on loading or on first use.
 _WIDENED_EVERYWHERE = ("compressed-tensors",)
 _WIDENED_ON_CPU = (*_WIDENED_EVERYWHERE, "fp8", "mxfp4")
-_CACHE_FORMAT = 2  # rises when `ModelFacts` gains a field
+_CACHE_FORMAT = 3  # rises when `ModelFacts` gains a field
 _TEST_TEXTS = [" Great minds  think\n\nalike ", "東京 🙂, café's 007", "a\tb <s> <|endoftext|>"]
 
 
@@ -38,6 +40,11 @@ class ModelFacts:
     stored_bytes: int = 0  # of a quantised checkpoint's files
     key_value_width: int = 0  # the numbers that one layer caches for a token
     windows: Sequence[int | None] = ()  # one for each layer that does so
+    least_resident: int = 0  # the parameters in memory when all blocks are offloaded
+
+    def chosen_dtype(self, asked: str | None, on_gpu: bool) -> str:
+        """Half precision is slow on most CPUs."""
+        return asked or (self.dtype if on_gpu else "float32")
 
     def weight_bytes(self, dtype: str, on_gpu: bool = True) -> int:
         """The memory that the weights take, once loaded."""
@@ -47,6 +54,38 @@ class ModelFacts:
         unquantised_weights = 2 * self.vocabulary * self.width  # the embeddings and the head
         added_bytes_each = max(0, DTYPES[dtype] - DTYPES[self.dtype])
         return self.stored_bytes + unquantised_weights * added_bytes_each
+
+    def weight_limit(self, dtype: str, on_gpu: bool, most_bytes: int | None) -> int | None:
+        """`most_bytes`, if blocks must be offloaded to keep to it. One too low is refused."""
+        weights = self.weight_bytes(dtype, on_gpu)
+        if most_bytes is None or most_bytes >= weights:
+            return None
+        if self.quantisation:
+            raise InputError(
+                "quantised weights cannot be read from disk as they are needed; "
+                f"leave out --weight-memory, or give {_gigabytes(weights, ROUND_CEILING)} or more"
+            )
+        if most_bytes < (least := self.least_resident * DTYPES[dtype]):
+            raise InputError(
+                "--weight-memory must hold the embeddings, the head and one block; "
+                f"give {_gigabytes(least, ROUND_CEILING)} or more"
+            )
+        return most_bytes
+
+    def offloading_advice(self, dtype: str, room: int) -> str:
+        """To end a refusal, where weights may take `room` bytes. It is empty if no value helps.
+
+        Half is left for packs, since the larger they are, the less often the weights are read.
+        """
+        least = _gigabytes(self.least_resident * DTYPES[dtype], ROUND_CEILING)
+        if self.quantisation or float(least) * GIGABYTE > room:
+            return ""
+        value = max(least, _gigabytes(room // 2, ROUND_FLOOR), key=float)
+        return f". With --weight-memory {value} it fits, and reads the other weights from disk"
+
+
+def _gigabytes(size: int, rounding: str) -> str:
+    return f"{Context(prec=2, rounding=rounding).divide(size, GIGABYTE):f}"
 
 
 @dataclass(frozen=True)
@@ -102,7 +141,12 @@ def checkpoint_dtype(config: Any) -> str:
 
 
 def facts_of(model: Any, tokenizer: Any) -> ModelFacts:
-    from reslens.tasks.models.blocks import context_length, find_blocks, vocabulary_of
+    from reslens.tasks.models.blocks import (
+        context_length,
+        find_blocks,
+        least_resident,
+        vocabulary_of,
+    )
 
     width = getattr(model.config.get_text_config(), "hidden_size", None)
     n_layers = len(find_blocks(model))
@@ -116,6 +160,7 @@ def facts_of(model: Any, tokenizer: Any) -> ModelFacts:
         bos_token_id=tokenizer.bos_token_id,
         key_value_width=key_value_width(model.config),
         windows=attention_windows(model.config, n_layers),
+        least_resident=least_resident(model),
     )
 
 

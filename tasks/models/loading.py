@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +21,10 @@ from transformers import (
 )
 
 from reslens.core.errors import InputError, ReslensError, first_line, rate_limit
+from reslens.core.options import DTYPES
 from reslens.tasks.models.adapters import adapted_modules, add_adapter
 from reslens.tasks.models.blocks import UnsupportedModelError, refuse_other_kinds
+from reslens.tasks.models.devices import default_device_aside
 from reslens.tasks.models.model_files import ModelFiles
 
 
@@ -100,22 +103,34 @@ def empty_model(files: ModelFiles, config: Any) -> Any:
         return _without_weights(_model_class(files, config), files, config)
 
 
-def load_model(files: ModelFiles, dtype: str, device: str) -> Any:
-    """`device` is one of torch's, or "auto" to spread the blocks over all visible GPUs."""
+@default_device_aside()
+def load_model(files: ModelFiles, dtype: str, device: str, weight_limit: int | None = None) -> Any:
+    """`device` is one of torch's, or "auto" to spread the blocks evenly over all visible GPUs.
+
+    `weight_limit` is from `ModelFacts.weight_limit`, and goes with one device.
+    """
     config = load_config(files)
     with _base_alone(files) as base, pretrained(base, "the weights") as source:
-        model, report = _model_class(files, config).from_pretrained(
+        from_pretrained = partial(
+            _model_class(files, config).from_pretrained,
             **source,
             config=config,
             dtype=getattr(torch, dtype),
-            device_map=None if device == "cpu" else device,
             output_loading_info=True,
         )
+        if weight_limit is None:
+            model, report = from_pretrained(device_map=None if device == "cpu" else device)
+        else:
+            from reslens.tasks.models.offloading import load_offloaded, offloading_map
+
+            empty = empty_model(files, copy.deepcopy(config))
+            device_map = offloading_map(empty, device, weight_limit // DTYPES[dtype])
+            model, report = load_offloaded(from_pretrained, device_map, device)
         if missing := sorted(report["missing_keys"]):  # transformers fills them at random
             raise UnsupportedModelError(f"its checkpoint lacks weights, such as {missing[0]}")
     if files.base:
         with pretrained(files, "the adapter"):
-            model = add_adapter(model, files)
+            model = add_adapter(model, files, is_offloaded=weight_limit is not None)
     return fuse_activations(model.eval())
 
 

@@ -6,14 +6,15 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from reslens.core.errors import InputError, ReslensError, first_line
+from reslens.core.job_limits import usable_cpus
 from reslens.core.options import Resources
 from reslens.core.progress import Progress
 from reslens.storage.records import StoredRun
 from reslens.tasks.detector.detector import Detector
+from reslens.tasks.forward.sizes import DEFAULT_WORK_MEMORY, Sizes
 from reslens.tasks.prompts.sharding import Sharded, make_shards, split_for_sharding
 from reslens.tasks.report.aggregation import Aggregated, aggregate, import_libraries
-from reslens.workflows.cluster.hardware import usable_cpus
-from reslens.workflows.cluster.placement import Placement, place, uses_gpus
+from reslens.workflows.cluster.placement import Placement, place_model, uses_gpus
 from reslens.workflows.cluster.ray_session import RaySession, beside_driver
 from reslens.workflows.cluster.replica_actor import ReplicaActor, ReplicaSpec
 from reslens.workflows.cluster.reply_sizes import WritingPlan, rows_per_example
@@ -49,15 +50,19 @@ class OnRay(RaySession):
         return uses_gpus(self.hardware, self._resources)
 
     def with_dtype(self, job: W) -> W:
-        default = job.model.facts.dtype if self._on_gpus else "float32"
-        dtype: Any = job.options.dtype or default
+        dtype: Any = job.model.facts.chosen_dtype(job.options.dtype, self._on_gpus)
         return replace(job, options=replace(job.options, dtype=dtype))
 
     def shard_tokens(self, job: Workload) -> int:
         """Little to lose with a replica, and much more than a round trip even on a fast card."""
-        size = 1024
+        facts, size = job.model.facts, 1024
         if self._on_gpus:
-            size = min(max(_GPU_SHARD // job.model.facts.parameters, 8192), 65536)
+            size = min(max(_GPU_SHARD // facts.parameters, 8192), 65536)
+        elif facts.weight_limit(str(job.options.dtype), False, self._resources.most_weight_bytes):
+            memory = self._resources.work_bytes or DEFAULT_WORK_MEMORY
+            shape = facts.n_layers + 1, facts.width, facts.vocabulary
+            sizes = Sizes.within(memory, *shape, threads=1, is_offloaded=True)
+            size = max(size, 2 * sizes.pack_tokens)  # or no pack would be full
         return self._resources.shard_tokens or size * min(job.positions, 4)
 
     def shard_examples(self, job: Job) -> int:
@@ -69,10 +74,15 @@ class OnRay(RaySession):
     def placement(self, job: Workload) -> Placement:
         jobs = [job, *self._sharing(job)]
         shards = max(math.ceil(other.tokens / self.shard_tokens(other)) for other in jobs)
-        weights = job.model.facts.weight_bytes(str(job.options.dtype), self._on_gpus)
-        weights += max(other.extra_bytes for other in jobs)
-        writes = any(map(rows_per_example, jobs))
-        return place(weights, self.hardware, self._resources, shards, writes)
+        return place_model(
+            job.model.facts,
+            str(job.options.dtype),
+            self.hardware,
+            self._resources,
+            shards,
+            writes=any(map(rows_per_example, jobs)),
+            extra_bytes=max(other.extra_bytes for other in jobs),
+        )
 
     def start(self, job: Workload) -> None:
         self._connect()
@@ -88,6 +98,7 @@ class OnRay(RaySession):
             threads=math.ceil(placement.cpus),
             gpus=placement.gpus,
             work_memory=self._resources.work_bytes,
+            weight_limit=placement.weight_limit,
             hub_token=get_token() if job.model.files.needs_hub else None,
         )
         if self._pool and self._loaded == (spec, placement):

@@ -1,12 +1,11 @@
-"""What this machine has and allows this process, or what a cluster has and can start."""
+"""What this machine has, or what a cluster has and can start."""
 
 import logging
 import os
 import shutil
 import subprocess
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,11 +13,9 @@ from typing import Any
 import psutil
 
 from reslens.core.errors import first_line
+from reslens.core.job_limits import available_memory, usable_cpus
+from reslens.core.options import GIGABYTE
 
-_CGROUP_ROOT = Path("/sys/fs/cgroup")
-_CGROUP_MEMBERSHIPS = Path("/proc/self/cgroup")
-
-GIGABYTE = 2**30
 # Nominal memory by Ray's accelerator type; the smaller, where a name covers two cards.
 _GPU_GIGABYTES = {
     "T4": 16,
@@ -40,54 +37,6 @@ _USABLE = 0.92  # of nominal memory, after error correction and the driver
 _RAY_AND_DRIVER = 1.5 * GIGABYTE
 _NAMESPACE_FILE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _log = logging.getLogger(__name__)
-
-
-def cpu_limits() -> Iterator[int]:
-    for folder in _cgroup_folders():
-        numbers = _numbers_in(folder, "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
-        if len(numbers) > 1:  # without a limit there is only the period
-            quota, period = numbers[:2]
-            yield quota // period
-    if cpus := _slurm_cpus():
-        yield cpus
-
-
-def memory_limits() -> Iterator[int]:
-    """In bytes. Slurm's grant counts too, since not every site enforces it with a cgroup."""
-    for folder in _cgroup_folders():
-        yield from _numbers_in(folder, "memory.max", "memory.limit_in_bytes")
-    megabytes = _slurm_number("MEM_PER_NODE") or _slurm_number("MEM_PER_CPU") * _slurm_cpus()
-    if megabytes:
-        yield megabytes * 2**20
-
-
-def _cgroup_folders() -> Iterator[Path]:
-    """A limit may be set on this process's groups, or on any group above them."""
-    if not _CGROUP_MEMBERSHIPS.exists():
-        return
-    for line in _CGROUP_MEMBERSHIPS.read_text().splitlines():
-        _, controllers, group = line.split(":", 2)  # version 2 names no controllers
-        for level in (Path(group), *Path(group).parents):
-            yield _CGROUP_ROOT / controllers / level.relative_to("/")
-
-
-def _numbers_in(folder: Path, *files: str) -> list[int]:
-    """Without "max" and -1, which say that there is no limit."""
-    words = []
-    for name in files:
-        with suppress(OSError):
-            words += (folder / name).read_text().split()
-    return [int(word) for word in words if word.isdigit()]
-
-
-def _slurm_cpus() -> int:
-    return _slurm_number("CPUS_PER_TASK") or _slurm_number("CPUS_ON_NODE")
-
-
-def _slurm_number(name: str) -> int:
-    """Zero where the variable is not set."""
-    value = os.environ.get(f"SLURM_{name}", "")
-    return int(value) if value.isdigit() else 0
 
 
 @dataclass(frozen=True)
@@ -127,15 +76,9 @@ def usable_gpu_memory(gigabytes: float) -> int:
 
 
 def local_hardware() -> Hardware:
-    available = min([psutil.virtual_memory().available, *memory_limits()])
     cards = _local_cards()
-    node = Node(usable_cpus(), max(1, int(available - _RAY_AND_DRIVER)), len(cards))
+    node = Node(usable_cpus(), max(1, int(available_memory() - _RAY_AND_DRIVER)), len(cards))
     return Hardware({node: 1}, {}, local=True, cards=cards)
-
-
-def usable_cpus() -> int:
-    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max(1, min([cpus or 1, *cpu_limits()]))
 
 
 def _local_cards() -> tuple[Card, ...]:

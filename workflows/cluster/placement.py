@@ -1,13 +1,15 @@
 """How large a replica is and how many there can be, from the model's size alone."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from reslens.core.options import Resources
+from reslens.core.options import GIGABYTE, Resources
 from reslens.tasks.forward.sizes import DEFAULT_WORK_MEMORY, GPU_WORK_SHARE
-from reslens.workflows.cluster.hardware import GIGABYTE, Card, Hardware, Node, usable_gpu_memory
+from reslens.tasks.models.facts import ModelFacts
+from reslens.workflows.cluster.hardware import Card, Hardware, Node, usable_gpu_memory
 
 _PROCESS_MEMORY = int(0.6 * GIGABYTE)  # Python with torch and transformers, or a CUDA context
 _GPU_WORK_MEMORY = GIGABYTE  # the least; a replica takes more where there is room
@@ -35,6 +37,7 @@ class Placement:
     reserve_memory: bool = False
     seats: tuple[Seat, ...] = ()  # in the order in which they are taken
     work_memory: int | None = None  # that a replica will find, where its device's size is known
+    weight_limit: int | None = None  # in bytes, where some blocks are offloaded
     problem: str | None = None  # why this cannot run
 
     def actor_options(self) -> dict[str, Any]:
@@ -72,6 +75,34 @@ def uses_gpus(hardware: Hardware, resources: Resources) -> bool:
     if resources.gpus_per_replica or resources.gpu_memory:
         return True
     return any(node.gpus for node in hardware.kinds)
+
+
+def place_model(
+    facts: ModelFacts,
+    dtype: str,
+    hardware: Hardware,
+    resources: Resources,
+    shards: int,
+    writes: bool = False,
+    extra_bytes: int = 0,
+) -> Placement:
+    """`place`, under --weight-memory. A problem ends with the value of it that would do."""
+
+    def keeping(weights: int, is_offloaded: bool) -> Placement:
+        placement = place(weights + extra_bytes, hardware, resources, shards, writes)
+        if is_offloaded and placement.gpus > 1:
+            problem = f"a replica that offloads has one GPU, and this needs {placement.describe()}"
+            return replace(placement, problem=problem)
+        return placement
+
+    on_gpus = uses_gpus(hardware, resources)
+    limit = facts.weight_limit(dtype, on_gpus, resources.most_weight_bytes)
+    weights = limit or facts.weight_bytes(dtype, on_gpus)
+    placement = replace(keeping(weights, limit is not None), weight_limit=limit)
+    if not placement.problem:
+        return placement
+    room = bisect_left(range(1, weights), True, key=lambda size: bool(keeping(size, True).problem))
+    return replace(placement, problem=placement.problem + facts.offloading_advice(dtype, room))
 
 
 def place(

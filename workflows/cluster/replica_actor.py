@@ -30,6 +30,7 @@ class ReplicaSpec:
     threads: int
     gpus: float
     work_memory: int | None
+    weight_limit: int | None = None
     # An argument, not Ray's runtime environment, which is logged and shown on the dashboard.
     hub_token: str | None = field(default=None, repr=False)
     release: str = version("reslens")
@@ -75,7 +76,7 @@ class ReplicaActor:
         elif device != "cpu" and self._share < 1:  # Ray only counts shares
             torch.cuda.set_per_process_memory_fraction(self._share)
         try:
-            model = loading.load_model(spec.files, spec.dtype, device)
+            model = loading.load_model(spec.files, spec.dtype, device, spec.weight_limit)
             with loading.naming(spec.files.name):
                 self._replica = Replica(model, tokenizer, spec.work_memory)
             if self._lens:
@@ -85,7 +86,7 @@ class ReplicaActor:
                 raise
             raise ReslensError(
                 f"{spec.files.name} does not fit in the memory that is free on {node}; use a "
-                "narrower --dtype or fewer --workers, or set --gpus-per-replica"
+                "narrower --dtype or fewer --workers, or set --gpus-per-replica or --weight-memory"
             ) from error
 
     def begin(self, task: Callable[["Replica", Any], Any]) -> None:

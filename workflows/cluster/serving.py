@@ -22,7 +22,7 @@ from reslens.core.options import VERIFIER_OPTIONS, Options
 from reslens.tasks.detector.detector import Detector
 from reslens.tasks.models.facts import model_facts
 from reslens.tasks.models.model_files import locate_model
-from reslens.workflows.cluster.placement import Placement, place, uses_gpus
+from reslens.workflows.cluster.placement import Placement, place_model, uses_gpus
 from reslens.workflows.cluster.ray_session import RaySession
 from reslens.workflows.service.batching import MOST_IN_A_BATCH, Batcher, Outcome
 from reslens.workflows.service.verifier import Row, Verifier, verifying_options
@@ -100,11 +100,10 @@ def on_ray_serve(detector: Detector, options: Options) -> Iterator[ServedCheck]:
 def _placement(detector: Detector, given: Options, session: RaySession) -> Placement:
     options = verifying_options(detector, given)
     facts = model_facts(locate_model(detector.model, options.revision, options.trust_remote_code))
-    on_gpus = uses_gpus(session.hardware, options)
-    weights = facts.weight_bytes(options.dtype or (facts.dtype if on_gpus else "float32"), on_gpus)
+    dtype = facts.chosen_dtype(options.dtype, uses_gpus(session.hardware, options))
     _, most = options.worker_range()
     # A card to each replica, as where a run writes: a verifier takes most of what it finds free.
-    placement = place(weights, session.hardware, options, most or 2**20, writes=True)
+    placement = place_model(facts, dtype, session.hardware, options, most or 2**20, writes=True)
     if placement.problem:
         raise ReslensError(f"{detector.model}: {placement.problem}")
     if placement.gpus > 1:

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from reslens.core import job_limits
 from reslens.core.options import DTYPES, Resources
-from reslens.workflows.cluster import hardware
 from reslens.workflows.cluster.hardware import (
     GIGABYTE,
     Card,
@@ -191,8 +191,8 @@ def test_a_job_keeps_to_its_cpus_and_memory(own, files, variables, tmp_path, mon
     for name, content in (files | {"own": own}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{content}\n")
-    monkeypatch.setattr(hardware, "_CGROUP_ROOT", tmp_path)
-    monkeypatch.setattr(hardware, "_CGROUP_MEMBERSHIPS", tmp_path / "own")
+    monkeypatch.setattr(job_limits, "_CGROUP_ROOT", tmp_path)
+    monkeypatch.setattr(job_limits, "_CGROUP_MEMBERSHIPS", tmp_path / "own")
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
     (node,) = local_hardware().kinds
