@@ -1,13 +1,20 @@
-"""Finding and listing runs. It needs no Arrow, so the commands that use it start at once."""
+"""Listing, finding and naming runs. It needs no Arrow, so `reslens runs` starts at once."""
 
 import json
+import logging
+from collections.abc import Sequence
 from typing import Any
 
 from reslens.core.errors import InputError
-from reslens.storage.database import Connection
+from reslens.core.options import LATEST
+from reslens.storage.database import Connection, Database
 
+_log = logging.getLogger(__name__)
 _DONE = """SELECT run_id, example_id FROM {0}.stored_predictions
            UNION ALL SELECT run_id, example_id FROM {0}.stored_skipped"""
+# Runs that began in the same second keep the order in which they were stored.
+_IN_ORDER = """SELECT run_id, name, row_number() OVER (ORDER BY started_at, stored) AS place
+               FROM (SELECT *, row_number() OVER () AS stored FROM stored_runs)"""
 
 
 def done_query(catalog: str = "results") -> str:
@@ -20,10 +27,7 @@ def list_runs(connection: Connection) -> list[dict[str, Any]]:
     cursor = connection.execute(
         f"""SELECT runs.*, coalesce(done, 0) AS done FROM runs LEFT JOIN (
                 SELECT run_id, count(*) AS done FROM ({done_query()}) GROUP BY run_id
-            ) USING (run_id) JOIN (
-                SELECT run_id, row_number() OVER () AS place FROM stored_runs
-            ) USING (run_id)
-            ORDER BY started_at, place"""
+            ) USING (run_id) JOIN ({_IN_ORDER}) USING (run_id) ORDER BY place"""
     )
     names = [column[0] for column in cursor.description]
     runs = [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
@@ -34,14 +38,46 @@ def list_runs(connection: Connection) -> list[dict[str, Any]]:
     return runs
 
 
-def find_runs(connection: Connection, given: list[str]) -> list[str]:
-    """Full ids for ids or their unique beginnings."""
-    known = [row[0] for row in connection.execute("SELECT run_id FROM stored_runs").fetchall()]
+def find_runs(connection: Connection, given: Sequence[str]) -> list[str]:
+    """Each run once. It is given by its id, as `latest`, by its name, or by its id's beginning."""
+    runs = connection.execute(f"SELECT run_id, name FROM ({_IN_ORDER}) ORDER BY place").fetchall()
+    known = [run_id for run_id, _ in runs]
+    exact = {name: run_id for run_id, name in runs if name}
+    exact |= {run_id: run_id for run_id in known} | ({LATEST: known[-1]} if known else {})
     run_ids = []
-    for start in given:
-        matches = [run_id for run_id in known if start and run_id.startswith(start)]
+    for word in given:
+        matches = [run_id for run_id in known if word and run_id.startswith(word)]
+        if word in exact:
+            matches = [exact[word]]
         if len(matches) != 1:
             problem = f"could be {' or '.join(matches)}" if matches else "is not in the database"
-            raise InputError(f"run {start!r} {problem}; `reslens runs` lists them")
+            raise InputError(f"run {word!r} {problem}; `reslens runs` lists them")
         run_ids += matches
     return list(dict.fromkeys(run_ids))
+
+
+def name_run(database: Database, run_id: str, name: str | None) -> str | None:
+    """Give a stored run this name, which any other run loses. Returns the name that it then has."""
+    with database.reading(patience=None) as connection:
+        had = names_in(connection).get(run_id)
+    if name is None or name == had:
+        return had
+    with database.writing() as connection:
+        for other, its_name in names_in(connection).items():
+            if its_name == name and other != run_id:
+                set_name(connection, other, None)
+                _log.warning("the name %r moves here from run %s, which stays stored", name, other)
+        set_name(connection, run_id, name)
+    if had:
+        _log.warning("run %s was named %r, and is now %r", run_id, had, name)
+    return name
+
+
+def names_in(connection: Connection, catalog: str = "results") -> dict[str, str]:
+    """By run id."""
+    query = f"SELECT run_id, name FROM {catalog}.stored_runs WHERE name IS NOT NULL"
+    return dict(connection.execute(query).fetchall())
+
+
+def set_name(connection: Connection, run_id: str, name: str | None) -> None:
+    connection.execute("UPDATE stored_runs SET name = ? WHERE run_id = ?", [name, run_id])

@@ -92,6 +92,7 @@ TABLES = {
             "summary": ("JSON", "The headline numbers of a complete run, as JSON."),
             "error": ("VARCHAR", "Why a run failed."),
             "grading": ("VARCHAR", "The rules that gave `correct`, such as text 2, or labels."),
+            "name": ("VARCHAR", "From --name. No other run in this file has it."),
         },
         {
             "forward_path": (

@@ -12,7 +12,7 @@ from reslens.core.escaping import FORMULA_START
 from reslens.core.files import claim_files, refuse_link, remove_report, replacing
 from reslens.storage.database import Connection, Database, is_damage, run_lock
 from reslens.storage.replies import merge_replies
-from reslens.storage.runs import done_query, find_runs
+from reslens.storage.runs import done_query, find_runs, names_in, set_name
 from reslens.storage.schema import literal, view_columns
 from reslens.storage.tables import DERIVED_TABLES, EXAMPLE_TABLES, SHARED_TABLES, TABLES, VIEWS
 from reslens.storage.writes import forget_run
@@ -100,7 +100,23 @@ def merge_runs(database: Database, other: Database) -> dict[str, int]:
             held.enter_context(run_lock(database, run_id))
         connection = held.enter_context(database.writing(other=other))
         merge_replies(connection)
-        return {run_id: _merge_run(connection, run_id) for run_id in run_ids}
+        names = names_in(connection)
+        added = {run_id: _merge_run(connection, run_id) for run_id in run_ids}
+        _merge_names(connection, run_ids, names)
+        return added
+
+
+def _merge_names(connection: Connection, run_ids: list[str], names_here: dict[str, str]) -> None:
+    """No name of this file changes its run, and no run here changes its name."""
+    names, names_there = dict(names_here), names_in(connection, "other")
+    for run_id in run_ids:
+        name = names_there.get(run_id)
+        if name and name not in names.values():
+            names.setdefault(run_id, name)
+        if name and names.get(run_id) != name:
+            cause = f"it is named {names[run_id]!r}" if run_id in names else "another run has it"
+            _log.warning("run %s comes without its name %r, as %s here", run_id, name, cause)
+        set_name(connection, run_id, names.get(run_id))
 
 
 def _merge_run(connection: Connection, run_id: str) -> int:

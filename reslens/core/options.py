@@ -18,6 +18,7 @@ class DefaultModel(str):
 
 
 DEFAULT_MODEL = DefaultModel("openai-community/gpt2-xl")
+LATEST = "latest"  # names the run that was begun last
 DTYPES = {"float32": 4, "bfloat16": 2, "float16": 2}  # and their bytes
 GIGABYTE = 2**30
 _DTYPE_ALIASES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16", "half": "float16"}
@@ -93,6 +94,24 @@ def _server_address(given: object) -> str:
         if url.scheme in ("http", "https") and url.hostname and url.port != 0:
             return address
     raise InputError("a server's address is a URL such as http://localhost:8000/v1")
+
+
+def _run_name(given: object) -> str:
+    """Wherever a run is asked for, it must not pass for anything but a name."""
+    name = str(given).strip()
+    if not name or len(name) > 100 or not name.isprintable() or name.startswith("-"):
+        raise InputError(f"--name {name!r:.60}: give 1 to 100 characters, and no - before them")
+    if name == LATEST or re.fullmatch("[0-9a-f]{12}", name):
+        raise InputError(f"--name {name} is taken: `{LATEST}` and ids name runs already")
+    return name
+
+
+class Naming(Group):
+    """It is no part of a run's id."""
+
+    name: str | None = option(
+        None, "NAME", "Call the run so. A run that had this name keeps its id alone.", _run_name
+    )
 
 
 class ModelOptions(Group):
@@ -364,6 +383,7 @@ class Options(
     Settings,
     LensOption,
     ModelOptions,
+    Naming,
 ):
     def changed(self, *groups: type[Group] | str) -> dict[str, Any]:
         """The options of these groups that differ from their defaults."""

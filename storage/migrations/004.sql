@@ -7,3 +7,6 @@ ALTER TABLE stored_tokens ADD COLUMN self_certainty FLOAT;
 ALTER TABLE stored_predictions ADD COLUMN coe_r FLOAT;
 ALTER TABLE stored_predictions ADD COLUMN coe_c FLOAT;
 ALTER TABLE stored_predictions ADD COLUMN rauq FLOAT;
+
+-- A run's name.
+ALTER TABLE stored_runs ADD COLUMN name VARCHAR;
