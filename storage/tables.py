@@ -324,7 +324,7 @@ TABLES = {
         },
     ),
 }
-# These belong to no run, and have neither `run_id` nor a view.
+# These belong to no single run, and have no view.
 SHARED_TABLES = {
     "replies": Table(
         None,
@@ -335,6 +335,14 @@ SHARED_TABLES = {
             "model": ("VARCHAR", "Its name there."),
             "text": ("VARCHAR", "A reply, a sample or a verdict, after its thought."),
             "finish_reason": ("VARCHAR", "end, length or refused."),
+        },
+    ),
+    "reply_uses": Table(
+        None,
+        ("run_id", "request_hash"),
+        {
+            "run_id": ("VARCHAR", "A run that has made the request."),
+            "request_hash": ("VARCHAR", "As in `replies`, which lacks it until it is answered."),
         },
     ),
 }

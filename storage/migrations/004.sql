@@ -10,3 +10,5 @@ ALTER TABLE stored_predictions ADD COLUMN rauq FLOAT;
 
 -- A run's name.
 ALTER TABLE stored_runs ADD COLUMN name VARCHAR;
+
+CREATE TABLE stored_reply_uses (run_id VARCHAR, request_hash VARCHAR);
