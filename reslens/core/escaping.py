@@ -1,11 +1,23 @@
 """Showing users' and models' text without letting it act."""
 
 import re
+from collections.abc import Sequence
 
 # Control codes, and the overrides that reorder the text around them.
 _ACTIVE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 # Read by both Python and DuckDB. A lone sign is a common token, and no formula.
 FORMULA_START = r"(?s)^\s*[-=+@]."
+_MARKDOWN_SIGN = re.compile(
+    r"""[\\`*\[\]<>|~&$]
+    | (?<![^\W_])_ | _(?![^\W_])  # inside a word, an underscore is no emphasis
+    | ^[-+#](?![\w.])              # a list or a heading
+    | :(?=//) | (?<=www)\.        # an address, which would become a link
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
+_LIST_NUMBER = re.compile(r"^(\d+)([.)](?= |$))")
+# GitHub notifies a person or links an issue even if the sign is escaped.
+_MENTION = re.compile(r"(?<![^\W_])@(?=\w)|#(?=\d)")
 
 
 def visible(text: str, keep: str = "") -> str:
@@ -19,3 +31,15 @@ def visible(text: str, keep: str = "") -> str:
 def spreadsheet_text(text: str) -> str:
     """`text`, behind an apostrophe if a spreadsheet would run it as a formula."""
     return "'" + text if re.match(FORMULA_START, text) else text
+
+
+def markdown_text(text: str) -> str:
+    """`text` on one line, such that it formats nothing, links nowhere and notifies nobody."""
+    text = _MENTION.sub("\\g<0>\N{WORD JOINER}", visible(text).strip(" "))
+    return _LIST_NUMBER.sub(r"\1\\\2", _MARKDOWN_SIGN.sub(r"\\\g<0>", text))
+
+
+def markdown_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    """Its cells are Markdown already."""
+    lines = (header, ["---"] * len(header), *rows)
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
