@@ -3,22 +3,20 @@
 import os
 import secrets
 import site
-import subprocess
-import sys
 import tempfile
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import psutil
 import ray
 from ray._private import ray_constants
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
 from reslens.core.errors import ReslensError, first_line
-from reslens.workflows.cluster import reaper
 from reslens.workflows.cluster.hardware import Node
+from reslens.workflows.cluster.ray_processes import BUSY_MACHINE_VARIABLES, ray_processes, replaced
 
 _LONGEST_TMPDIR = 36  # Ray's sockets go below it, and a socket's path has at most 107 bytes
 # These describe a job on another cluster, whose files our Ray does not have.
@@ -28,20 +26,13 @@ _RUNTIME_ENVIRONMENT_VARIABLES = ("RAY_JOB_CONFIG_JSON_ENV_VAR", "RAY_RUNTIME_EN
 @contextmanager
 def local_ray(machine: Node, verbose: bool, **options: Any) -> Iterator[None]:
     """`options` are those of `ray.init`."""
-    driver = psutil.Process()
-    earlier_children = set(driver.children())
-    services: set[psutil.Process] = set()
-    with ExitStack() as stack:
-        home = stack.enter_context(tempfile.TemporaryDirectory(prefix="reslens-ray-"))
+    with tempfile.TemporaryDirectory(prefix="reslens-ray-") as home:
+        start = partial(_start, machine, Path(home), {"log_to_driver": verbose} | options)
         try:
-            try:
-                _start(machine, Path(home), {"log_to_driver": verbose} | options)
-            finally:
-                services = set(driver.children()) - earlier_children
-            stack.enter_context(_start_reaper(_with_descendants(services)))
-            yield
+            with ray_processes(start, verbose):
+                yield
         finally:
-            _stop(services)
+            AuthenticationTokenLoader.instance().reset_cache()
 
 
 def _start(machine: Node, home: Path, options: dict[str, Any]) -> None:
@@ -66,7 +57,7 @@ def _start(machine: Node, home: Path, options: dict[str, Any]) -> None:
                 f"cannot start Ray: {first_line(error)}\n"
                 "Set RAY_TMPDIR to a writable folder with a short path."
             ) from error
-        except Exception as error:  # a bare one, if its agents need over 15 s to start
+        except Exception as error:  # a bare one, if a process of its own does not come up
             raise ReslensError(
                 f"cannot start Ray: {first_line(error)}\n"
                 "If the machine is busy or its disk is slow, try again."
@@ -84,8 +75,6 @@ def _variables_for_ray(home: Path) -> dict[str, str]:
         "HF_HOME": str(cache / "huggingface"),
         "TRITON_HOME": str(real_home),
         "PYTHONUSERBASE": site.getuserbase(),
-        # On a slow disk, a first worker can miss Ray's 60 s, and then `ray.init` never returns.
-        "RAY_worker_register_timeout_seconds": "600",
     }
     if len(os.fsencode(os.environ.get("TMPDIR", ""))) > _LONGEST_TMPDIR:
         defaults["RAY_TMPDIR"] = "/tmp"
@@ -97,7 +86,7 @@ def _variables_for_ray(home: Path) -> dict[str, str]:
         "RAY_enable_metrics_collection": "0",
         "RAY_idle_worker_killing_time_threshold_ms": str(10**9),  # keep what a worker imported
     }
-    variables = defaults | dict(os.environ) | overrides
+    variables = defaults | BUSY_MACHINE_VARIABLES | dict(os.environ) | overrides
     for name in _RUNTIME_ENVIRONMENT_VARIABLES:
         variables.pop(name, None)
     return variables
@@ -118,39 +107,3 @@ def _set_environment(variables: dict[str, str]) -> None:
     for name in os.environ.keys() - variables.keys():
         del os.environ[name]
     os.environ.update(variables)
-
-
-@contextmanager
-def replaced(owner: object, name: str, value: object) -> Iterator[None]:
-    original = getattr(owner, name)
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        setattr(owner, name, original)
-
-
-def _start_reaper(processes: Iterable[psutil.Process]) -> subprocess.Popen[bytes]:
-    """In a session of its own, where Ctrl-C does not reach it."""
-    command = [sys.executable, "-P", reaper.__file__, *(str(process.pid) for process in processes)]
-    return subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
-
-
-def _with_descendants(processes: set[psutil.Process]) -> set[psutil.Process]:
-    family = set(processes)
-    for process in processes:
-        with suppress(psutil.Error):
-            family.update(process.children(recursive=True))
-    return family
-
-
-def _stop(services: set[psutil.Process]) -> None:
-    family = _with_descendants(services)
-    try:
-        ray.shutdown()
-    finally:  # also after a second Ctrl-C, or a start that was cut short
-        for process in family:
-            with suppress(psutil.Error):
-                process.kill()
-        psutil.wait_procs(family, timeout=5)
-        AuthenticationTokenLoader.instance().reset_cache()

@@ -38,7 +38,8 @@ class RaySession(ExitStack):
         from ray._private import ray_constants, worker
         from ray.job_config import JobConfig
 
-        from reslens.workflows.cluster.local_ray import local_ray, replaced
+        from reslens.workflows.cluster.local_ray import local_ray
+        from reslens.workflows.cluster.ray_processes import replaced
 
         # Under `uv run`, Ray would upload the working directory, databases and .env included.
         self.enter_context(replaced(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False))
