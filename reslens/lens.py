@@ -26,25 +26,23 @@ from reslens.core.options import (
     Shots,
     names_of,
 )
-from reslens.storage.records import Rows, StoredRun
+from reslens.storage.records import DETECTIONS, Rows, StoredRun
 from reslens.tasks.analysis.plugin_signals import with_plugin_columns
 from reslens.tasks.data.columns import has_answer_column
 from reslens.tasks.data.example import Example
 from reslens.tasks.data.values import CellError, tidy
 from reslens.tasks.detector.detector import (
-    Detector,
     DetectorLike,
     as_detector,
     score_table,
 )
 from reslens.tasks.models.model_files import locate_model
 from reslens.tasks.prompts.chat.chat import split_thought
-from reslens.tasks.report.aggregation import detected_by
 from reslens.tasks.signals.hidden_states import with_states_column
 from reslens.workflows.job.in_process import InProcess
 from reslens.workflows.job.job import Data, Job
 from reslens.workflows.job.job_data import example_of, given_data, load_data, one_prompt
-from reslens.workflows.job.option_defaults import with_options_of
+from reslens.workflows.job.option_defaults import refuse_flags_in_free_text, with_options_of
 from reslens.workflows.job.preparation import detector_for
 
 if TYPE_CHECKING:
@@ -65,8 +63,8 @@ _GENERATING = names_of(Sampling, Prompting)
 class Generation:
     """A text with every layer's reading of every token. It displays in a notebook."""
 
-    def __init__(self, run: StoredRun, detector: Detector | None = None) -> None:
-        self._run = detected_by(detector, run) if detector else run
+    def __init__(self, run: StoredRun) -> None:
+        self._run = run
 
     @property
     def text(self) -> str:
@@ -88,10 +86,9 @@ class Generation:
     @property
     def tokens(self) -> pa.Table:
         """The columns of the `tokens` view, less `run_id`."""
-        tokens, detections = self._run.rows.tokens, self._run.detections
+        tokens = self._run.rows.tokens
         for name in ("error_probability", "flagged"):
-            unknown = pa.nulls(len(tokens), detections[name].type)
-            tokens = tokens.append_column(name, detections[name] if len(detections) else unknown)
+            tokens = tokens.append_column(name, pa.nulls(len(tokens), DETECTIONS.field(name).type))
         return tokens
 
     @property
@@ -210,8 +207,10 @@ class Lens:
             if unused := chosen.changed(*_COLUMNS):
                 raise InputError(f"{min(unused)} goes with rows: dicts, a frame or a table")
             data = given_data(list(map(_tidied, _examples(prompts, responses, answers, choices))))
+            if loaded_detector:
+                chosen = with_options_of(loaded_detector, chosen, _PROBING)
             chosen = replace(
-                _probing_for(loaded_detector, chosen),
+                chosen,
                 unlabelled=answers is None,
                 choices_column=None if choices is None else "choices",
             )
@@ -237,18 +236,17 @@ class Lens:
         """Continue `prompt`, or score the given continuation `text`, reading every layer.
 
         Decoding is greedy unless `temperature`, `top_p` or `seed` is given.
+        A `detector` is refused.
         """
-        example, loaded_detector = example_of(prompt), as_detector(detector)
+        refuse_flags_in_free_text(detector)
+        example = example_of(prompt)
         chosen = parse_options(_GENERATING, **options)
         if example.response is not None:
             if chosen.text is not None:
                 raise InputError("the conversation ends with its answer, so give no `text`")
             chosen = replace(chosen, text=split_thought(example.response)[1])
         job = self._executor.job("generate", one_prompt(example.prompt, example.messages), chosen)
-        if isinstance(detector, str | os.PathLike):
-            job = replace(job, detector_file=os.fspath(detector))
-        loaded_detector = detector_for(job, loaded_detector, partial(warnings.warn, stacklevel=3))
-        return Generation(self._executor.generate(job, loaded_detector), loaded_detector)
+        return Generation(self._executor.generate(job))
 
     def _collect(self, job: Job) -> Rows:
         rows = self._executor.collect(job, warnings.warn)
@@ -275,15 +273,6 @@ def _data_of_rows(rows: Any, chosen: Options) -> tuple[Data, Options]:
         others = load_data("score", rows, unlabelled, warn=lambda _: None).extra_columns
         chosen = chosen if has_answer_column(others) else unlabelled
     return load_data("score", rows, chosen, warnings.warn), chosen
-
-
-def _probing_for(detector: Detector | None, chosen: Options) -> Options:
-    """The states that the detector reads, where the caller has not chosen others."""
-    if detector is None or not detector.uses_probes:
-        return chosen
-    fitted_with = {name: detector.settings[name] for name in _PROBING if name in detector.settings}
-    probing: dict[str, Any] = fitted_with | chosen.changed(*_PROBING) | {"probe": True}
-    return replace(chosen, **probing)
 
 
 def _examples(

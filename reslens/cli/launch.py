@@ -56,22 +56,25 @@ def generate(
     options: Options,
     prompt: Annotated[str | None, Argument(help="Or give --dataset.", show_default=False)] = None,
     model: Annotated[
-        str | None, Option(metavar="ID|FOLDER", help=f"Default: {_DEFAULT_MODEL}.")
+        str | None, Option(metavar="ID|FOLDER", help=f"Default: {DEFAULT_MODEL}.")
     ] = None,
     dataset: Annotated[
         str | None, Option(metavar="NAME|FILE", help="Generate for many prompts, on Ray.")
     ] = None,
     db: Db = None,
-    detector: Detector = None,
+    detector: Annotated[str | None, Option(hidden=True)] = None,
     dry_run: DryRun = False,
     json: Json = False,
 ) -> None:
     """Continue a prompt, with each token's uncertainty."""
+    from reslens.workflows.job.option_defaults import refuse_flags_in_free_text
+
+    refuse_flags_in_free_text(detector)
     if (prompt is None) == (dataset is None):
         raise InputError("give either a prompt or --dataset")
     model = DEFAULT_MODEL if model is None else model
     if dataset is not None:
-        _sweep("generate", [model], [dataset], options, db, detector, dry_run, json)
+        _sweep("generate", [model], [dataset], options, db, None, dry_run, json)
         return
     unused = [flag(name) for name in options.changed(PromptSource, Cluster)]
     if dry_run:
@@ -83,7 +86,7 @@ def generate(
     from reslens.workflows.run.generate import generate_and_store
 
     stream = None if json else TokenStream(str(prompt))
-    result, stored = generate_and_store(model, str(prompt), options, db, detector, stream)
+    result, stored = generate_and_store(model, str(prompt), options, db, stream)
     show_generation(result, stored, stream)
 
 

@@ -34,26 +34,26 @@ class TokenStream:
         self._hidden = end_tokens if job.method.new_tokens else set()
         self._turn_ends = job.method.decoding.form.turn_ends if job.method.new_tokens else ()
 
-    def show(self, tokens: pa.Table, detections: pa.Table) -> None:
+    def show(self, tokens: pa.Table) -> None:
         line = Text(visible(self._opening, keep="\n\t"))
         self._opening = ""
-        for row in _joined(tokens, detections):
+        for row in tokens.to_pylist():
             self._shown += 1
             score = row["cross_entropy"] + self._unfinished
             self._unfinished = 0.0 if row["token"] else score
             if row["token_id"] not in self._hidden and row["token"] not in self._turn_ends:
-                style = _style(score) + (" underline" if row.get("flagged") else "")
-                line.append(visible(row["token"], keep="\n\t"), style if self._coloured else None)
+                style = _style(score) if self._coloured else None
+                line.append(visible(row["token"], keep="\n\t"), style)
         if self._coloured:
             self._console.print(line, end="")
         else:
             print(line.plain, end="", flush=True)
 
     def finish(self, run: StoredRun) -> None:
-        tokens, detections = run.rows.tokens, run.detections
-        self.show(tokens[self._shown :], detections[self._shown :])
+        tokens = run.rows.tokens
+        self.show(tokens[self._shown :])
         print(flush=True)
-        rows = _joined(tokens, detections)
+        rows = tokens.to_pylist()
         if self._coloured:
             legend = Text("\nprobability: ")
             for label, value in LEGEND:
@@ -61,13 +61,7 @@ class TokenStream:
             self._console.print(legend)
         else:
             unsure = sorted(rows, key=lambda row: -row["cross_entropy"])[:_LISTED]
-            note("\nleast certain, with cross-entropy in nats: " + _listed(unsure, "cross_entropy"))
-        if len(detections):
-            flagged = [row for row in rows if row["flagged"]]
-            likeliest = sorted(flagged or rows, key=lambda row: -row["error_probability"])[:_LISTED]
-            count = f"{len(flagged)} flagged" + (" and underlined" if self._coloured else "")
-            count = "no threshold" if rows[0]["flagged"] is None else count
-            note(f"detector: {count}; likeliest errors: " + _listed(likeliest, "error_probability"))
+            note("\nleast certain, with cross-entropy in nats: " + _listed(unsure))
 
 
 def show_generation(result: RunResult, run: StoredRun, stream: TokenStream | None) -> None:
@@ -88,15 +82,8 @@ def show_generation(result: RunResult, run: StoredRun, stream: TokenStream | Non
     say_json(as_json(result) | written)
 
 
-def _joined(tokens: pa.Table, detections: pa.Table) -> list[dict[str, Any]]:
-    rows: list[dict[str, Any]] = tokens.to_pylist()
-    if len(detections) == 0:
-        return rows
-    return [row | flags for row, flags in zip(rows, detections.to_pylist(), strict=True)]
-
-
-def _listed(rows: list[dict[str, Any]], column: str) -> str:
-    return ", ".join(f"{row['token']!r} {row[column]:.2f}" for row in rows if row["token"])
+def _listed(rows: list[dict[str, Any]]) -> str:
+    return ", ".join(f"{row['token']!r} {row['cross_entropy']:.2f}" for row in rows if row["token"])
 
 
 def _style(score: float) -> str:

@@ -4,7 +4,6 @@ It replaces or removes only what it wrote itself, and only inside the place that
 Files are known by their content, so a folder can be moved or copied.
 """
 
-import base64
 import os
 import re
 import uuid
@@ -15,17 +14,17 @@ from pathlib import Path
 from reslens.core.errors import InputError, ReslensError
 
 PAGE = "report.html"
-# The first release drew these and a comparison, and signed none.
-_FIRST_RELEASE_STEMS = (
+# Checked before a run begins.
+_RUN_FIGURE_STEMS = (
     "cross_entropy_by_layer",
     "final_distribution",
     "roc",
     "diagnostics",
     "token_cross_entropy",
     "token_layers",
+    "sentence_roc",
+    "probe_by_layer",
 )
-# Checked before a run begins.
-_RUN_FIGURE_STEMS = (*_FIRST_RELEASE_STEMS, "sentence_roc", "probe_by_layer")
 RUN_FIGURES = [f"{stem}.{form}" for stem in _RUN_FIGURE_STEMS for form in ("png", "pdf")]
 LENS_MARK = "reslens_lens"  # the key of a lens file's metadata that holds its format
 
@@ -41,8 +40,7 @@ def cache_folder() -> Path:
 
     if chosen := os.environ.get("RESLENS_CACHE"):
         return Path(chosen).expanduser()
-    earlier = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "reslens"
-    return earlier if earlier.is_dir() else user_cache_path("reslens")
+    return user_cache_path("reslens")
 
 
 def claim(path: Path, is_ours: Callable[[Path], bool], what: str) -> None:
@@ -114,8 +112,7 @@ def is_report_file(path: Path) -> bool:
         return _head(path).startswith(b"run_id,model,parameters,n_layers,dataset,status,")
     if path.suffix not in (".png", ".pdf"):
         return _TITLE_END.encode() in _head(path)
-    content = path.read_bytes()
-    return _is_signed_figure(path, content) or _is_first_release_figure(path, content)
+    return _is_signed_figure(path, path.read_bytes())
 
 
 def _is_signed_figure(path: Path, content: bytes) -> bool:
@@ -123,18 +120,6 @@ def _is_signed_figure(path: Path, content: bytes) -> bool:
     png_text = b"Software\0" + signature
     png_chunk = len(png_text).to_bytes(4) + b"tEXt" + png_text
     return png_chunk in content or b"/Creator (%s)" % signature in content
-
-
-def _is_first_release_figure(path: Path, content: bytes) -> bool:
-    has_our_name = path.stem in (*_FIRST_RELEASE_STEMS, "comparison")
-    if not has_our_name or b"Matplotlib" not in content:
-        return False
-    if path.suffix == ".pdf":
-        return b"/CreationDate" not in content  # which matplotlib writes unless it is told not to
-    page = path.with_name(PAGE)
-    if _is_file_that(page, is_report_file):
-        return base64.b64encode(content) in page.read_bytes()
-    return is_report_file(path.with_suffix(".pdf"))
 
 
 def claim_files(
@@ -152,10 +137,9 @@ def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
     """A report's files. If one name is taken by somebody else's file, none is written."""
     claim_files(folder, files)
     try:
-        # The page last, since the old one vouches for the unsigned figures beside it.
-        for name in sorted(files, key=lambda name: name == PAGE):
+        for name, content in files.items():
             with replacing(folder / name) as scratch:
-                scratch.write_bytes(files[name])
+                scratch.write_bytes(content)
     except OSError as error:
         raise ReslensError(f"cannot write into {folder}: {error.strerror}") from error
 
@@ -166,10 +150,9 @@ def remove_report(folder: Path) -> None:
         return
     candidates = (folder / PAGE, *folder.glob("*.png"), *folder.glob("*.pdf"))
     try:
-        # All are judged before any goes, since one file may vouch for another.
-        report_files = [path for path in candidates if _is_file_that(path, is_report_file)]
-        for path in report_files:
-            path.unlink()
+        for path in candidates:
+            if _is_file_that(path, is_report_file):
+                path.unlink()
     except OSError as error:
         raise ReslensError(f"cannot remove the report in {folder}: {error.strerror}") from error
     with suppress(OSError):

@@ -89,7 +89,7 @@ def _respelled_token(match: re.Match[str]) -> str:
 
 @dataclass(frozen=True)
 class MatchRule:
-    version: int  # raised whenever a grade could change, so that stored runs tell their rules
+    version: int  # raised whenever a grade could change, which gives its runs new ids
     correct_if: str  # completes "An answer is correct if"
     matches: Callable[[str, str], bool]  # (reply, accepted answer)
     multiline: bool = False  # whether a reply may run past its first line

@@ -122,14 +122,14 @@ def _our_lens(name: str, path: Path, model: ModelFiles, n_layers: int) -> LensFi
             raise InputError(f"the lens {name} is from a newer reslens; upgrade to read it")
         # A model that the caller loaded may have no revision. Its head tells, once it is read.
         fitted_revision = metadata["model_revision"]
-        if model.revision and not model.has_revision(fitted_revision):
+        if model.revision and model.revision != fitted_revision:
             raise another_model(
                 name,
                 f"it was fitted to {metadata['model']} at revision {fitted_revision[:12]}, "
                 f"and this is {model.name} at {model.revision[:12]}",
             )
         arrays = file.get_tensors()
-    # The first release wrote no hash.
+    # The hash is optional in format 1.
     if "sha256" in metadata and metadata["sha256"] != _hash_arrays(arrays):
         raise InputError(
             f"the lens {name} is damaged: its numbers do not have the hash that was saved with "

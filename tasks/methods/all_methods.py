@@ -26,7 +26,7 @@ def choose_method(kind: str, options: Options, has_responses: bool = False) -> t
 
 
 def method_of(info: RunInfo) -> type[Method]:
-    """The method of a stored run. The first release's are known by their settings."""
+    """The method of a stored run. One that is not named follows from its settings."""
     for method in METHODS:
         if method.name == info.settings.get("method"):
             return method

@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from reslens.core.errors import InputError
 from reslens.core.options import Options
 from reslens.tasks.data.example import Example
@@ -11,10 +14,14 @@ from reslens.tasks.methods.method import Method, request_for
 from reslens.tasks.methods.reader import Reader, Trace
 from reslens.tasks.methods.reply import GREEDY
 from reslens.tasks.prompts.encoded import Encoded
+from reslens.tasks.sentences.splitting import split_sentences
+
+_LONGEST_TRIED = 64
 
 
 class Given(Method):
     name = "given"
+    version = 2
     description = (
         "Each answer was supplied, and the layers are read at every one of its tokens as if the "
         "model had written it. An answer's score is the mean over its tokens."
@@ -34,6 +41,13 @@ class Given(Method):
             defaults["max_new_tokens"] = None
         return defaults
 
+    def splits_answers(self, examples: pa.Table) -> bool:
+        if self.by_sentence:
+            return True
+        responses = examples["response"].drop_null()
+        longest = responses.take(pc.top_k_unstable(pc.utf8_length(responses), _LONGEST_TRIED))
+        return any(len(split_sentences(text)) > 1 for text in longest.to_pylist())
+
     def answer(self, reader: Reader, examples: Sequence[Encoded]) -> list[Answer]:
         return [
             Answer(encoded, trace, encoded.given_text or "", thinking=encoded.thinking)
@@ -43,6 +57,7 @@ class Given(Method):
 
 class Follow(Method):
     name = "follow"
+    version = 2
     description = "The text was given, and the layers are read as if the model had written it."
     kind = command = "generate"
     free_text = reads_given_text = True

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
+import pyarrow as pa
+
 from reslens.core.options import Options, Settings
 from reslens.storage.records import RunInfo
 from reslens.tasks.data.example import Example
@@ -29,10 +31,11 @@ class Method:
     """Subclass it, and list the subclass in all_methods.py."""
 
     name: ClassVar[str]
+    version: ClassVar[int] = 1  # raised whenever the same options could give other rows
     description: ClassVar[str]  # one sentence, for a reader of the report
     kind: ClassVar[str] = "score"
     command: ClassVar[str] = "run"
-    free_text: ClassVar[bool] = False  # no answer is expected, so a detector reads each token
+    free_text: ClassVar[bool] = False  # no answer is expected, so nothing is graded or analysed
     writes: ClassVar[bool] = False  # whether the model writes its answer token by token
     # Whether it scores one text that exists already, on the tokens of prompt and text together.
     reads_given_text: ClassVar[bool] = False
@@ -43,11 +46,12 @@ class Method:
     default_match: ClassVar[str] = "exact"
     uses: ClassVar[tuple[str, ...]] = ("match", "single_token")  # of METHOD_OPTIONS
     refuses: ClassVar[tuple[str, ...]] = ()  # options that cannot go with it
-    named_in_settings: ClassVar[bool] = True  # false for those of the first release
+    named_in_settings: ClassVar[bool] = True  # false where the other settings tell the method
 
     settings: Settings
     labelled: bool = False  # whether the examples bring their grades
     has_contexts: bool = False
+    by_sentence: bool = False  # whether the data or a detector asks for sentences, however few
     reply_form: ReplyForm = field(default_factory=ReplyForm)  # as the prompts' form has it
 
     @classmethod
@@ -96,6 +100,28 @@ class Method:
     @property
     def needs_answers(self) -> bool:
         return not (self.free_text or self.settings.unlabelled or self.labelled)
+
+    @property
+    def rule_versions(self) -> dict[str, int]:
+        """Its own, and that of the rule which grades its answers or compares its samples."""
+        versions = {self.name: self.version}
+        if (self.needs_answers and not self.settings.grader) or self.settings.samples:
+            versions[self.settings.match or "exact"] = self.rules.rule.version
+        return versions
+
+    @property
+    def texts_written(self) -> int:
+        """How many a replica writes for one example: its reply, and its samples."""
+        return int(self.writes) + self.decoding.samples
+
+    @property
+    def server_requests(self) -> int:
+        """For one example."""
+        return 0
+
+    def splits_answers(self, examples: pa.Table) -> bool:
+        """Whether an answer may be more than one sentence."""
+        return False
 
     @cached_property
     def rules(self) -> RuleGrader:

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
+import pyarrow as pa
+
 from reslens.core.options import Options
 from reslens.tasks.methods.answer import Answer
 from reslens.tasks.methods.method import Method, request_for
@@ -14,6 +16,7 @@ GREEDY = {"temperature": 0.0, "top_p": 1.0, "seed": None}
 
 class Reply(Method):
     name = "reply"
+    version = 2
     description = (
         "The model wrote each reply, always taking its likeliest token. The layers are read at "
         "every token, and an answer's score is the mean over its tokens."
@@ -45,6 +48,9 @@ class Reply(Method):
             for encoded, (trace, reply, samples) in zip(examples, written, strict=True)
         ]
 
+    def splits_answers(self, examples: pa.Table) -> bool:
+        return not self.free_text and (self.by_sentence or not self.decoding.one_line)
+
     def draw(self, reader: Reader, answers: Sequence[Answer]) -> Sequence[Sequence[Completion]]:
         """They were written beside the reply, so that the prompt runs once."""
         return [answer.samples for answer in answers]
@@ -52,6 +58,7 @@ class Reply(Method):
 
 class Generate(Reply):
     name = "generate"
+    version = 2
     description = (
         "The model wrote this text, which is not fact. The layers are read at every token."
     )

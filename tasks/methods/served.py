@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
+import pyarrow as pa
+
 from reslens.core.options import Options
 from reslens.storage.records import RunInfo
 from reslens.tasks.methods.answer import Answer
@@ -19,7 +21,7 @@ _NO_TOKENS = Trace(token_ids=(), reading=None, rows=(), tracked={}, finite=True)
 
 
 class Served(Method):
-    """The driver has put the server's replies into the examples: workflows/server_replies.py."""
+    """workflows/run/server_replies.py has put the server's replies into the examples."""
 
     name = "server"
     description = (
@@ -58,6 +60,17 @@ class Served(Method):
     @property
     def positions(self) -> int:
         return self.decoding.max_tokens
+
+    @property
+    def texts_written(self) -> int:
+        return 0
+
+    @property
+    def server_requests(self) -> int:
+        return 1 + self.settings.samples
+
+    def splits_answers(self, examples: pa.Table) -> bool:
+        return True
 
     def answer(self, reader: Reader, examples: Sequence[Encoded]) -> list[Answer]:
         """A reply that was refused, or cut off while thinking, may have no text to read."""

@@ -26,7 +26,7 @@ _MODEL_NAMES = re.compile(
     # What transformers and peft read.
     config | tokenizer | _tokens | vocab | merges | template | processor | \.index\.
     | ^(tekken|params|emoji|dict|normalizer|byte_maps|word_shape|word_pronunciation)\.
-    # What trainers and publishers save with a model. Released revisions include these.
+    # What trainers and publishers save with a model.
     | ^trainer_ | args\. | ^(all|train|eval|test|predict)_results\. | ^zero_to_fp32\.
     | ^(licen[cs]e|notice|requirements|modules)\b
     """,
@@ -51,10 +51,6 @@ class ModelFiles:
     def needs_hub(self) -> bool:
         return not self.is_folder or (self.base is not None and not self.base.is_folder)
 
-    def has_revision(self, revision: str) -> bool:
-        """Whether a lens or detector that names `revision` was made for these files."""
-        return revision == self.revision or revision == self._released_revision()
-
     def find(self, file: str) -> Path | None:
         """One of the small files, fetched if need be."""
         if not self.is_folder:
@@ -78,10 +74,6 @@ class ModelFiles:
         path = self.find(file)
         return path.stat().st_size if path else 0
 
-    def _released_revision(self) -> str:
-        revision = released_folder_revision(Path(self.location)) if self.is_folder else self.commit
-        return f"{revision}+{self.base._released_revision()}" if self.base else str(revision)
-
 
 @dataclass(frozen=True)
 class _AdapterBase:
@@ -101,7 +93,6 @@ def locate_model(
         return files
     trained_on = _read_adapter_config(files.name, adapter_config)
     if files.is_folder and _has_full_weights(files):
-        # Its hash covers both, but is also that of runs whose reslens ignored the adapter.
         base = files
     elif pinned:
         base = _locate_base(files, replace(trained_on, revision=pinned["base"]))
@@ -186,14 +177,6 @@ def folder_revision(folder: Path) -> str:
     try:
         has_code = _has_code(folder)
         return _hash_files(path for path in _candidates(folder) if _is_models(path, has_code))
-    except OSError as error:
-        raise InputError(f"cannot read {error.filename}: {error.strerror}") from error
-
-
-def released_folder_revision(folder: Path) -> str:
-    """The first releases also hashed users' files, and their lenses and detectors name that."""
-    try:
-        return _hash_files(_candidates(folder))
     except OSError as error:
         raise InputError(f"cannot read {error.filename}: {error.strerror}") from error
 

@@ -48,6 +48,7 @@ class Pass:
     """Subclass it, and list the subclass in all_passes.py. It travels to each replica."""
 
     option: ClassVar[str]  # the one that asks for it
+    version: ClassVar[int] = 1  # raised whenever the same options could give other rows
 
     @classmethod
     def wanted(cls, setup: Setup) -> bool:
@@ -73,9 +74,8 @@ class Pass:
         return {}
 
     @property
-    def corrections(self) -> Mapping[str, str]:
-        """By name, the faults of earlier releases that changed its numbers under the same id."""
-        return {}
+    def rule_versions(self) -> dict[str, int]:
+        return {type(self).__name__: self.version}
 
     def run(self, reader: Reader, answers: Sequence[Answer]) -> PassResult:
         """There is at least one answer, and each has a token."""

@@ -15,6 +15,8 @@ from reslens.tasks.models.model_files import ModelFiles
 from reslens.tasks.passes.further_pass import Pass, PassResult, Setup
 from reslens.tasks.prompts.encoded import PassCost
 
+# Of the rule that clusters samples which need not be equal texts to mean the same.
+CLUSTERING_VERSION = {"sample_clusters": 2}
 _QUESTION_CHARACTERS = 400  # from its end; an entailment model reads a few hundred tokens
 _BYTES_OF_A_ROW, _BYTES_OF_A_TOKEN = 20, 4
 _LEFT_OUT = (
@@ -58,11 +60,10 @@ class Samples(Pass):
         return {"entailment_model": self.entailment_model.revision} if self.entailment_model else {}
 
     @property
-    def corrections(self) -> Mapping[str, str]:
-        by_exact_text = self.method.settings.match == "exact" and not self.entailment_model
-        if by_exact_text:
-            return {}
-        return {"sample_clusters": "the samples' clusters of meaning depended on their order"}
+    def rule_versions(self) -> dict[str, int]:
+        if self.method.settings.match == "exact" and not self.entailment_model:
+            return super().rule_versions
+        return super().rule_versions | CLUSTERING_VERSION
 
     def run(self, reader: Reader, answers: Sequence[Answer]) -> PassResult:
         rows = []

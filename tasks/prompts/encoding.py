@@ -10,7 +10,7 @@ import pyarrow as pa
 from reslens.core.options import Settings
 from reslens.tasks.data.example import Example
 from reslens.tasks.prompts.chat.chat import Chat, conversation_shapes, warn_of_dropped_turns
-from reslens.tasks.prompts.chat.chat_identities import row_identities, template_identities
+from reslens.tasks.prompts.chat.chat_template import DATE
 from reslens.tasks.prompts.encoded import (
     Encoded,
     GivenSample,
@@ -25,6 +25,9 @@ from reslens.tasks.prompts.shots import Shot
 from reslens.tasks.prompts.template import Template
 from reslens.tasks.prompts.turns import Turns
 
+# Each is raised whenever the same example could get other tokens.
+_PROMPT_VERSION = 1
+_TEMPLATE_PATHS_VERSION = 2  # of placeholders such as {choices[0]}
 # In a context's place, to show where that lies among the tokens. No real text holds it.
 _STAND_IN_CONTEXT = "\ue000"
 
@@ -65,7 +68,9 @@ class PromptEncoder:
         self._writer = PromptWriter(tokenizer, method, template, shots)
         self.chat: Chat | None = self._writer.chat
         self.pass_costs: Sequence[PassCost] = ()
-        self._row_identities: dict[str, Any] = {}
+        self.rule_versions = {"prompt": _PROMPT_VERSION}  # `check` adds those that rows call for
+        if template and not set(template.placeholders()) <= set(template.roles):
+            self.rule_versions["template_paths"] = _TEMPLATE_PATHS_VERSION
 
     @property
     def turn_end(self) -> str:
@@ -73,27 +78,22 @@ class PromptEncoder:
 
     @property
     def identities(self) -> dict[str, Any]:
-        """For the run's id: what we decide for the chat template. `check` comes first."""
-        if not self.chat:
-            return {}
-        has_responses = self.method.reads_responses
-        return template_identities(self.chat, self._settings, has_responses) | self._row_identities
+        """For the run's id: the date that we give to a chat template which prints one."""
+        if self.chat and self.chat.template.prints_date:
+            return {"chat_date": f"{DATE:%Y-%m-%d}"}
+        return {}
 
     def informing(self, method: MethodT) -> MethodT:
         """The method, with what a replica must know of the prompts' form."""
         return method.with_reply_form(self._writer.reply_form)
 
     def check(self, examples: pa.Table) -> None:
-        """Warn of what concerns the whole run, and note what its rows add to its id."""
+        """Warn of what concerns the whole run, and note the chat's rules that its rows call for."""
         if not self.chat:
             return
         shapes = conversation_shapes(examples)
         warn_of_dropped_turns(self.chat, shapes)
-        responses = examples["response"]
-        if not self.method.reads_responses:
-            responses = responses[:0]
-        conversations = shapes.first.values()
-        self._row_identities = row_identities(self.chat, self._settings, conversations, responses)
+        self.rule_versions |= self.chat.rule_versions(shapes.first.values())
 
     def leaving_room_for(self, pass_costs: Sequence[PassCost]) -> "PromptEncoder":
         encoder = copy.copy(self)

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from reslens.storage.records import Rows, ShardRows
 from reslens.tasks.grading.stage import UngradedShard
 from reslens.tasks.methods.method import Method
 from reslens.tasks.passes.further_pass import Pass
@@ -20,8 +19,3 @@ class ScoringTask:
 
     def __call__(self, replica: "Replica", shard: Shard) -> UngradedShard:
         return replica.score(shard, self.method, self.passes)
-
-
-def embed_tokens(token_ids: list[int], replica: "Replica", shard: Shard) -> ShardRows:
-    """For a run that lacks its emitted tokens' embeddings."""
-    return ShardRows(Rows(embeddings=replica.embeddings(token_ids)))

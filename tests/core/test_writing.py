@@ -2,13 +2,12 @@
 
 import base64
 import io
-from pathlib import Path
 
 import pytest
 from matplotlib.figure import Figure
 
 from reslens import InputError
-from reslens.core.files import cache_folder, claim, remove_report, replacing, write_files
+from reslens.core.files import claim, remove_report, replacing, write_files
 from reslens.tasks.report.figures.canvas import render
 
 
@@ -24,10 +23,11 @@ def report(figures):
 
 
 TODAYS = report(render("roc", Figure, (1, 1)))
-FIRST_RELEASES = report(
-    {"roc.png": drawn("png", dpi=50), "roc.pdf": drawn("pdf", metadata={"CreationDate": None})}
-)
-USERS = {"roc.png": drawn("png"), "roc.pdf": drawn("pdf"), "report.html": b"<title>reslens</title>"}
+USERS = {
+    "roc.png": drawn("png"),
+    "roc.pdf": drawn("pdf", metadata={"CreationDate": None}),
+    "report.html": b"<title>reslens</title>",
+}
 
 
 def fill(folder, files):
@@ -40,9 +40,8 @@ def held(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir()}
 
 
-@pytest.mark.parametrize("earlier", [TODAYS, FIRST_RELEASES], ids=["today", "first release"])
-def test_an_earlier_report_is_replaced_or_removed_and_a_users_files_never_are(tmp_path, earlier):
-    folder = tmp_path / "report"
+def test_an_earlier_report_is_replaced_or_removed_and_a_users_files_never_are(tmp_path):
+    folder, earlier = tmp_path / "report", TODAYS
     for name in (None, "report.html"):  # also where its page is gone
         fill(folder, {key: content for key, content in earlier.items() if key != name})
         write_files(folder, TODAYS)
@@ -89,13 +88,3 @@ def test_a_named_file_must_be_missing_empty_or_ours_and_a_link_stands_for_its_ta
         with pytest.raises(InputError, match=r"is not a (one|folder)"):
             write(tmp_path / name)
     assert (tmp_path / "other").read_text() == "2"
-
-
-def test_an_earlier_cache_still_counts_where_the_platform_has_another_place(tmp_path, monkeypatch):
-    monkeypatch.delenv("RESLENS_CACHE")
-    monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
-    monkeypatch.setenv("HOME", str(tmp_path))
-    monkeypatch.setattr("platformdirs.user_cache_path", Path("Library/Caches").joinpath)
-    assert cache_folder() == Path("Library/Caches/reslens")
-    (tmp_path / ".cache/reslens").mkdir(parents=True)
-    assert cache_folder() == tmp_path / ".cache/reslens"

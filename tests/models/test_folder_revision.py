@@ -63,12 +63,3 @@ def test_a_model_with_code_may_read_any_file_but_ours(folder):
     before = released_revision(folder)
     (folder / "detector.json").write_text(DETECTOR)
     assert locate_model(folder).revision == before
-
-
-def test_a_released_revision_that_took_in_a_users_file_still_names_the_model(folder):
-    (folder / "prompts.json").write_text("[]")
-    released = released_revision(folder)
-    files = locate_model(folder)
-    assert files.revision != released and files.has_revision(released)
-    (folder / "model.safetensors").write_text("trained on")
-    assert not locate_model(folder).has_revision(released)

@@ -6,7 +6,7 @@ import pytest
 from transformers import AutoTokenizer
 
 from reslens import InputError
-from reslens.tasks.data.example import Example
+from reslens.tasks.data.example import Example, examples_table
 from reslens.tasks.prompts.encoded import Encoded
 from reslens.tasks.prompts.encoding import PromptEncoder
 from reslens.tasks.prompts.shots import Shot
@@ -80,10 +80,10 @@ def test_thinking_is_off_unless_asked_for_however_the_template_opens_it():
     switched = chat_tokenizer(CHAT + "{% if enable_thinking is not false %}think!{% endif %}")
     assert "think!" not in encoder(switched).chat.asking(turns("a"))
     assert "think!" in encoder(switched, thinking=True).chat.asking(turns("a"))
-    assert encoder(switched).identities == {"thinking": False}
+    assert revised_rules(encoder(switched)) == ["answer_start"]
     forced = chat_tokenizer(ALWAYS_THINKS)
     assert encoder(forced).chat.asking(turns("a")).endswith("<think>\n\n</think>\n\n")
-    assert encoder(forced).identities == {"thinking": False}
+    assert revised_rules(encoder(forced)) == ["answer_start"]
     assert encoder(forced, thinking=True).chat.asking(turns("a")).endswith("<think>\n")
 
 
@@ -132,11 +132,15 @@ def test_a_given_answers_samples_follow_the_open_question():
     assert tokenizer.decode(found.question_ids).endswith("assistant\n<think>\n\n</think>\n\n")
 
 
-def test_a_run_gets_another_id_only_where_its_answers_moved():
+def revised_rules(made):
+    made.check(examples_table([Example(example_id=0, prompt="a")]))
+    return [rule for rule, version in made.rule_versions.items() if version > 1]
+
+
+def test_the_rule_that_moves_an_answer_is_in_the_id_only_where_it_applies():
     moved = CHAT.replace(
         "{{ m.content | trim }}", "{{ '<final>' if m.role == 'assistant' }}{{ m.content }}"
     )
     for options in ({}, {"response_column": "r"}, {"match": "text"}):
-        assert encoder(chat_tokenizer(), **options).identities == {}
-    assert encoder(chat_tokenizer(moved)).identities == {"answer_start": "template"}
-    assert encoder(chat_tokenizer(moved), response_column="r").identities == {}
+        assert revised_rules(encoder(chat_tokenizer(), **options)) == []
+    assert revised_rules(encoder(chat_tokenizer(moved))) == ["answer_start"]

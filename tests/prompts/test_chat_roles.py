@@ -51,15 +51,15 @@ def test_a_developer_turn_is_the_system_turn(name, real, caplog):
     assert not caplog.records
 
 
-def test_a_template_with_its_own_use_for_a_developer_turn_keeps_it_and_its_run_id():
+def test_a_template_with_its_own_use_for_a_developer_turn_keeps_it():
     own_use = written().replace(
         "{{ m.role }}", "{{ 'rules' if m.role == 'developer' else m.role }}"
     )
     made, (text,) = checked(own_use, DEVELOPER + turns("Rain?"))
-    assert text.startswith("<rules>Be brief.") and made.identities == {}
+    assert text.startswith("<rules>Be brief.")
     made, (text,) = checked(written(), system("Be kind.") + DEVELOPER + turns("Rain?"))
     assert text.startswith("<system>Be kind.\n\nBe brief.<end><user>")
-    assert made.identities == {"developer_turn": "system"}
+    assert "developer_turns" in made.rule_versions
 
 
 def test_turns_that_a_template_drops_are_counted_in_a_warning(caplog):

@@ -10,7 +10,7 @@ import reslens
 from tests.released import usage, usage_cf38611
 from tests.released import usage_1e1ea3d as uses
 from tests.released.test_cf38611 import assert_signatures_hold
-from tests.released.test_released import assert_holds, keys
+from tests.released.test_released import assert_flags_hold, assert_holds, keys
 
 OLD = json.loads(gzip.decompress((uses.FILES / "recorded.json.gz").read_bytes()))
 IDS = OLD["ids"]
@@ -64,7 +64,7 @@ def test_the_saved_sentence_detectors_give_the_numbers_that_they_gave():
 
 @pytest.mark.parametrize("command", OLD["flags"])
 def test_every_flag_is_still_there(command):
-    assert OLD["flags"][command].items() <= usage.flags(command).items()
+    assert_flags_hold(command, OLD["flags"][command])
 
 
 def test_every_python_name_argument_and_default_is_still_there():

@@ -10,7 +10,7 @@ import pytest
 import reslens
 from tests.released import usage
 from tests.released import usage_cf38611 as uses
-from tests.released.test_released import assert_holds, keys
+from tests.released.test_released import assert_flags_hold, assert_holds, has_revised_rules, keys
 
 OLD = json.loads(gzip.decompress((uses.FILES / "recorded.json.gz").read_bytes()))
 IDS = OLD["ids"]
@@ -82,22 +82,23 @@ def test_the_unfinished_run_resumes_under_the_old_lens_and_detector(on_ray):
     assert_old_rows(without=IDS["unfinished"])
 
 
-def test_the_same_commands_give_the_same_run_ids():
+def test_the_same_commands_give_the_same_run_ids_unless_a_rule_was_revised():
     for name, line in uses.RUNS.items():
-        if "--dataset" in line:
-            assert usage.result(f"{line} --dry-run")["run_id"] == IDS[name], name
-        else:
-            assert usage.result(line, IDS)["run_id"] == IDS[name], name
+        result = (
+            usage.result(f"{line} --dry-run") if "--dataset" in line else usage.result(line, IDS)
+        )
+        assert (result["run_id"] != IDS[name]) == has_revised_rules(line), name
     for line, old in OLD["plans"].items():
         plan = usage.result(f"{line} --dry-run")
         assert keys(old) <= keys(plan), line
-        same = ("run_id", "dtype", "parameters", "prompts", "skipped")
+        assert (plan["run_id"] != old["run_id"]) == has_revised_rules(line), line
+        same = ("dtype", "parameters", "prompts", "skipped")
         assert_holds(plan, {key: old[key] for key in same}, line)
 
 
 @pytest.mark.parametrize("command", OLD["flags"])
 def test_every_flag_is_still_there(command):
-    assert OLD["flags"][command].items() <= usage.flags(command).items()
+    assert_flags_hold(command, OLD["flags"][command])
 
 
 def test_every_python_name_argument_and_default_is_still_there():

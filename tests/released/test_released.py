@@ -85,26 +85,57 @@ def test_the_unfinished_run_resumes_and_the_old_detector_gives_the_same_probabil
     assert_old_rows(without=IDS["unfinished"])
 
 
-def test_the_same_commands_give_the_same_run_ids():
+def has_revised_rules(line):
+    """Those of written and given answers. Next-token and multiple-choice runs keep their ids."""
+    revised = ("generate", "--match text", "--match number", "--response-column")
+    return any(words in line for words in revised)
+
+
+def test_the_same_commands_give_the_same_run_ids_unless_a_rule_was_revised():
     for name, line in usage.RUNS.items():
         if "--dataset" in line:
-            assert usage.result(f"{line} --dry-run")["run_id"] == IDS[name], name
+            run_id = usage.result(f"{line} --dry-run")["run_id"]
+            assert (run_id != IDS[name]) == has_revised_rules(line), name
     for line, old in OLD["plans"].items():
         found = usage.result(f"{line} --dry-run")
         assert keys(old) <= keys(found), line
         plans = [plan if isinstance(plan, list) else [plan] for plan in (found, old)]
-        same = ("run_id", "dtype", "parameters", "prompts", "skipped", "tokens")
-        assert_holds(plans[0], [{key: plan[key] for key in same} for plan in plans[1]], line)
+        for plan, old_plan in zip(*plans, strict=True):
+            assert (plan["run_id"] != old_plan["run_id"]) == has_revised_rules(line), line
+            same = ("dtype", "parameters", "prompts", "skipped", "tokens")
+            assert_holds(plan, {key: old_plan[key] for key in same}, line)
 
 
-@pytest.mark.parametrize("name", ["one prompt", "sampled", "given text", "many prompts"])
-def test_generate_gives_the_same_id_tokens_and_probabilities(name):
-    assert_holds(usage.result(usage.RUNS[name]), OLD["results"][name] | {"reused": "many" in name})
+def without_flags(tokens):
+    return [token | {"error_probability": None, "flagged": None} for token in tokens]
+
+
+@pytest.mark.parametrize("name", ["one prompt", "sampled", "given text"])
+def test_generate_gives_the_same_tokens_and_probabilities_as_a_new_run(name):
+    found = usage.result(usage.RUNS[name].removesuffix(" --detector detector.json"))
+    old = OLD["results"][name]
+    assert keys(old) <= keys(found)
+    assert_holds(found, {"text": old["text"], "tokens": without_flags(old["tokens"])})
+    assert found["run_id"] != old["run_id"]
+    assert_old_rows(without=found["run_id"])
+
+
+def test_generate_refuses_a_detector_in_one_line():
+    with pytest.raises(AssertionError, match=r"exit 2\nerror: `generate` takes no detector.*\n$"):
+        usage.result(usage.RUNS["one prompt"])
+    with pytest.raises(reslens.InputError, match=r"Lens\.score"):
+        reslens.Lens("model", device="cpu").generate("one", detector="detector.json")
+
+
+def assert_flags_hold(command, old):
+    removed = {"--detector"} if command == "generate" else set()
+    kept = {flag: takes_value for flag, takes_value in old.items() if flag not in removed}
+    assert kept.items() <= usage.flags(command).items()
 
 
 @pytest.mark.parametrize("command", OLD["flags"])
 def test_every_flag_is_still_there(command):
-    assert OLD["flags"][command].items() <= usage.flags(command).items()
+    assert_flags_hold(command, OLD["flags"][command])
 
 
 def test_every_python_name_and_argument_is_still_there():
@@ -120,4 +151,9 @@ def test_every_python_name_and_argument_is_still_there():
 
 
 def test_python_gives_the_same_results():
-    assert_holds(usage.from_python(IDS["exact"]), OLD["python"])
+    text, seed, tokens, layers = OLD["python"]["generation"]
+    old = OLD["python"] | {"generation": [text, seed, without_flags(tokens), layers]}
+    found = usage.from_python(IDS["exact"])
+    assert found["result"][2] != old["result"][2]  # the id of a run that writes replies
+    old["result"] = [*old["result"][:2], found["result"][2], *old["result"][3:]]
+    assert_holds(found, old)

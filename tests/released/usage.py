@@ -138,7 +138,7 @@ def from_python(run_id):
     prompting = {"bos": False, "template": "Q: {prompt}", "chat": True}
     detector = reslens.Detector.load("detector.json")
     detector.save("copy.json")
-    said = lens.generate("two plus five is", max_new_tokens=4, detector="copy.json")
+    said = lens.generate("two plus five is", max_new_tokens=4)
     drawn = lens.generate("one", max_new_tokens=3, temperature=0.7, top_p=0.9, seed=5, **prompting)
     plan = reslens.run("model", "sums.csv", "new.duckdb", dry_run=True, progress=False, **_KEYWORDS)
     made = reslens.calibrate(run_id, db="results.duckdb", out="made.json", max_error=None)

@@ -109,9 +109,9 @@ def test_a_detector_from_the_run_flags_its_answers_and_refuses_another_model(pos
     assert len(kept) > 30 and sum(kept) / len(kept) > 0.7
 
     detector = reslens.calibrate(poster["run_id"], db=db)
-    text = reslens.Lens(GPT2, dtype="float32").generate("just in", max_new_tokens=2, detector=file)
+    scored = reslens.Lens(GPT2, dtype="float32").score("just in", detector=file)
     ((stored,),) = select(db, "SELECT error_probability FROM predictions WHERE example_id = 0")
-    assert text.tokens["error_probability"][0].as_py() == pytest.approx(stored, abs=1e-3)
+    assert scored["error_probability"][0].as_py() == pytest.approx(stored, abs=1e-3)
     twice = reslens.run(GPT2, ["epie", "epie"], db, dtype="float32")
     assert [(result.run_id, result.reused) for result in twice] == [(poster["run_id"], True)] * 2
     with pytest.raises(reslens.InputError, match="the detector was made for"):

@@ -8,8 +8,6 @@ import pytest
 
 import reslens
 from reslens.cli.summary import show_results
-from reslens.storage import writes
-from reslens.storage.database import Database
 from tests.here import job_here, run_here
 from tests.methods.scripted import chat_model, chat_tokenizer
 from tests.stored import select
@@ -83,7 +81,7 @@ def test_unlabelled_choices_with_shots_skip_the_shots_and_repeat_from_their_comm
     assert {"--unlabelled", "--shots-from", "--choices-column"} <= set(shlex.split(command))
 
 
-def test_cut_off_replies_and_earlier_rules_are_never_passed_over(model, tmp_path, caplog, capsys):
+def test_cut_off_replies_are_never_passed_over(model, tmp_path, caplog, capsys):
     rows, db = [{"prompt": word, "answer": "Lyon"} for word in WORDS], tmp_path / "r.duckdb"
     result = run_here(model, rows, db, match="text", max_new_tokens=1)
     show_results([result], json=False, is_sweep=False)
@@ -93,11 +91,6 @@ def test_cut_off_replies_and_earlier_rules_are_never_passed_over(model, tmp_path
         db, "SELECT count(*) FROM predictions WHERE finish_reason = 'length'"
     )
     assert run_here(model, rows, db, match="text", max_new_tokens=1).reused and not caplog.text
-    with Database(db).writing() as connection:
-        writes.set_grading(connection, result.run_id, "text 1")
-    assert run_here(model, rows, db, match="text", max_new_tokens=1).reused
-    assert f"reslens grade {result.run_id} --match text" in caplog.text
-    assert select(db, "SELECT grading FROM runs") == [("text 1",)]
 
 
 def test_a_later_setting_is_in_the_id_only_where_it_is_used(model):
@@ -109,6 +102,8 @@ def test_a_later_setting_is_in_the_id_only_where_it_is_used(model):
     other = [{}, {"probe": True}, {"samples": 2}, {"shots": 1}, {"shots": 2}, {"system": "a"}]
     other += [{"system": "b"}, {"extract": "a"}, {"thinking": True}, {"unlabelled": True}]
     assert len({run_id(**options) for options in other}) == len(other)
-    assert job_here(model, "idioms", template="{ prompt }").info.settings["template_parts"]
+    assert job_here(model, "idioms", template="{ prompt }").info.settings["rules"] == [
+        "template_paths 2"
+    ]
     system = job_here(model, [{"prompt": "a", "answer": "b"}], system="\\boxed{{answer}}")
     assert system.method.settings.system == "\\boxed{answer}"

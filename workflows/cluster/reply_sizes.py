@@ -57,8 +57,4 @@ class WritingPlan:
 
 def rows_per_example(job: Workload) -> int:
     """The texts that a replica writes for one example: its reply, and its samples."""
-    if not isinstance(job, Job):
-        return 0
-    if job.method.from_server:
-        return 0
-    return int(job.method.writes) + job.method.decoding.samples
+    return job.method.texts_written if isinstance(job, Job) else 0

@@ -25,8 +25,8 @@ T = TypeVar("T")
 class Watcher(Protocol):
     def begin(self, job: Job, end_tokens: set[int]) -> None: ...
 
-    def show(self, tokens: pa.Table, detections: pa.Table) -> None:
-        """Gets each few tokens' rows, and what the detector says of them."""
+    def show(self, tokens: pa.Table) -> None:
+        """Gets each few tokens' rows."""
 
 
 class InProcess:
@@ -95,9 +95,7 @@ class InProcess:
             parts += [shard.rows for shard in finished]
         return Rows.concat(parts)
 
-    def generate(
-        self, job: Job, detector: Detector | None, watcher: Watcher | None = None
-    ) -> StoredRun:
+    def generate(self, job: Job, watcher: Watcher | None = None) -> StoredRun:
         """The job's one text."""
         from reslens.tasks.replica.rows import RowStream
 
@@ -106,21 +104,13 @@ class InProcess:
             raise InputError(f"cannot generate: {sharded.skipped['reason'][0]}")
         (shard,) = sharded.shards
 
-        def with_detections(rows: Rows) -> StoredRun:
-            if detector is None:
-                return StoredRun(info, rows)
-            if not len(rows.embeddings):  # as in the rows of a stream
-                token_ids = rows.tokens["token_id"].to_pylist()
-                rows = replace(rows, embeddings=self.replica.embeddings(token_ids))
-            return StoredRun(info, rows, detector.score_tokens(rows))
-
         stream = None
         if watcher:
             watcher.begin(job, self.replica.end_tokens)
             stream = RowStream(
                 shard.examples()[0],
                 self.replica.text,
-                lambda rows: watcher.show(rows.tokens, with_detections(rows).detections),
+                lambda rows: watcher.show(rows.tokens),
             )
         try:
             rows = self.replica.score(shard, job.method, job.passes, stream).rows
@@ -128,4 +118,4 @@ class InProcess:
             self.replica.forget_preamble()
         if len(rows.skipped):
             raise ReslensError(f"cannot generate: {rows.skipped['reason'][0]}")
-        return with_detections(rows)
+        return StoredRun(info, rows)

@@ -1,7 +1,5 @@
 """One model on one set of examples: what an executor needs, and the run's id and command."""
 
-import hashlib
-import json
 import os
 import platform
 import shlex
@@ -37,10 +35,8 @@ from reslens.tasks.models.facts import ModelFacts
 from reslens.tasks.models.model_files import ModelFiles
 from reslens.tasks.passes.further_pass import Pass
 from reslens.tasks.prompts.encoding import PromptEncoder
+from reslens.workflows.job.run_id import rule_settings, run_identity
 
-# Among a run's corrections: its given texts were scored on the tokens of the joined text. Where
-# a stored run lacks it, only its rows tell whether that made a difference.
-JOINED_TOKENS = "joined_tokens"
 # Options that name a file. Its content is part of a run's id, and its name is only recorded.
 _FILE_OPTIONS = ("lens", "shots_from", "entailment_model", "grader")
 _PACKAGES = (
@@ -116,6 +112,7 @@ class Job(Workload):
         files, facts, data = self.model.files, self.model.facts, self.data
         decisive = {"dtype": self.options.dtype} | self.method.recorded(self.options)
         decisive |= self.identities
+        decisive |= rule_settings(self.rule_versions)
         return RunInfo(
             run_id=run_identity(files.revision, data.digest, decisive),
             kind=self.method.kind,
@@ -133,12 +130,12 @@ class Job(Workload):
         )
 
     @property
-    def corrections(self) -> dict[str, str]:
-        """By name, the faults of earlier releases that gave this run's id other numbers."""
-        corrections: dict[str, str] = {}
+    def rule_versions(self) -> dict[str, int]:
+        """Of each rule that decides its rows. Raising one makes the same command a new run."""
+        versions = self.encoder.rule_versions | self.method.rule_versions
         for further in self.passes:
-            corrections |= further.corrections
-        return corrections
+            versions |= further.rule_versions
+        return versions
 
     def _grading(self) -> str | None:
         if self.method.labelled:
@@ -163,11 +160,6 @@ class Job(Workload):
         in_template = {role: name for role, name in self.data.columns.items() if name in template}
         if set(in_template.values()) - {"prompt"}:
             notes["template_columns"] = in_template
-        corrected = list(self.corrections)
-        if self.method.reads_given_text:
-            corrected.append(JOINED_TOKENS)
-        if corrected:
-            notes["corrections"] = corrected
         return notes
 
     def _command(self) -> list[str]:
@@ -207,12 +199,6 @@ def _typed_option(name: str, value: Any) -> Iterator[str]:
 def _typed(value: Any) -> str:
     """A table that a program gave has no name."""
     return str(value) if isinstance(value, str | int | float | os.PathLike | Plugin) else "dataset"
-
-
-def run_identity(model_revision: str, data_hash: str, recorded: dict[str, Any]) -> str:
-    """The same weights, data and settings give the same id, whatever they are called."""
-    decisive = json.dumps([model_revision, data_hash, recorded], sort_keys=True)
-    return hashlib.sha256(decisive.encode()).hexdigest()[:12]
 
 
 def versions() -> dict[str, str]:

@@ -5,6 +5,7 @@ Only the dtype is left open, since it depends on the hardware. The executor fill
 
 import logging
 import secrets
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
@@ -12,14 +13,10 @@ from reslens.core.errors import InputError
 from reslens.core.option_parsing import parse_options
 from reslens.core.options import (
     RUN_OPTIONS,
-    LensOption,
-    ModelOptions,
     Options,
-    Prompting,
     flag,
-    names_of,
 )
-from reslens.tasks.detector.detector import Detector
+from reslens.tasks.detector.detector import Detector, DetectorLike
 from reslens.tasks.methods.all_methods import choose_method
 from reslens.tasks.methods.method import METHOD_OPTIONS, Method
 from reslens.tasks.prompts.template import Template
@@ -100,13 +97,23 @@ def _refuse_placeholders(name: str, options: Options, data: Data, remedy: str) -
             )
 
 
-def with_options_of(detector: Detector, given: Options, kind: str = "score") -> Options:
-    """Those that the detector was fitted under, wherever the user has not chosen another."""
+def with_options_of(
+    detector: Detector, given: Options, names: Collection[str] = RUN_OPTIONS
+) -> Options:
+    """Those of `names` that the detector was fitted under, where the user has not chosen others."""
     fitted_under = detector.run_options()
     # An entailment model is only accepted beside a context, whose column is the user's to name.
     brought = parse_options(**fitted_under, context_column="context")
-    names = RUN_OPTIONS if kind == "score" else names_of(ModelOptions, LensOption, Prompting)
     values = {name: getattr(brought, name) for name in fitted_under if name in names}
     if given.grader:  # it takes the place of a rule
         values.pop("match", None)
     return replace(given, **values | given.changed(*values))
+
+
+def refuse_flags_in_free_text(detector: DetectorLike) -> None:
+    """Many continuations are right, so a detector of wrong answers would flag most of them."""
+    if detector is not None:
+        raise InputError(
+            "`generate` takes no detector, as free text has no one right token; use "
+            "`reslens run --unlabelled --detector` or `Lens.score` for answers, or `reslens verify`"
+        )

@@ -26,7 +26,6 @@ from reslens.tasks.prompts.encoding import PromptEncoder
 from reslens.tasks.prompts.sharding import LENS_TOKENS
 from reslens.tasks.prompts.shots import Shot, shots_of
 from reslens.tasks.prompts.template import Template, UnfilledError
-from reslens.tasks.sentences.splitting import split_sentences
 from reslens.workflows.job.job import Data, Job, Model
 from reslens.workflows.job.option_defaults import settle
 
@@ -41,7 +40,12 @@ def make_job(kind: str, model: Model, data: Data, given: Options, dataset: Any =
     `dataset` is where `data` came from, and so where shots come from unless an option says.
     """
     method_class, options = settle(kind, given, model, data)
-    method = method_class(_replica_settings(options, data), data.has_labels, data.has_contexts)
+    method = method_class(
+        _replica_settings(options, data),
+        labelled=data.has_labels,
+        has_contexts=data.has_contexts,
+        by_sentence=data.by_sentence or data.has_contexts or data.holds("spans"),
+    )
     template = _template(options, data)
     shots = _shots(options, dataset) if options.shots else []
     limits = (model.facts.context_length, model.facts.vocabulary)
@@ -51,7 +55,7 @@ def make_job(kind: str, model: Model, data: Data, given: Options, dataset: Any =
         raise InputError(f"{model.files.name}: {error}") from error
     encoder.check(data.table)
     method = encoder.informing(method)
-    by_sentence = _has_long_answers(method, data)
+    by_sentence = method.splits_answers(data.table)
     passes = prepare_passes(
         Setup(options, method, encoder, model.facts, data.has_contexts, by_sentence)
     )
@@ -64,7 +68,7 @@ def make_job(kind: str, model: Model, data: Data, given: Options, dataset: Any =
         check_signal_names(options.signal)
 
     grader = grader_for(method.rules, options)
-    identities = _identities(options, model, template, shots)
+    identities = _identities(options, model, shots)
     identities |= grader.identities | encoder.identities
     for further in passes:
         identities |= further.identities
@@ -91,9 +95,6 @@ def detector_for(
         return None
     if detector.needs_context and not job.data.has_contexts:
         raise InputError("the detector checks answers against a context; give --context-column")
-    files = job.model.files
-    if files.has_revision(detector.model_revision):  # earlier releases hashed more of a folder
-        detector = replace(detector, model_revision=files.revision)
     for caveat in detector.caveats(job.info):
         warn(caveat)
     return detector
@@ -112,27 +113,10 @@ def _replica_settings(options: Options, data: Data) -> Settings:
     return Settings.within(options, system=system or None, grader=grader)
 
 
-def _has_long_answers(method: Method, data: Data) -> bool:
-    """Whether the run's answers are to be split into sentences."""
-    if method.free_text or not (method.writes or method.reads_responses):
-        return False
-    if method.from_server or data.by_sentence or data.has_contexts or data.holds("spans"):
-        return True
-    if method.writes:
-        return not method.decoding.one_line
-    responses = data.table["response"].drop_null()
-    longest = responses.take(pc.top_k_unstable(pc.utf8_length(responses), _BATCH_ROWS))
-    return any(len(split_sentences(text)) > 1 for text in longest.to_pylist())
-
-
-def _identities(
-    options: Options, model: Model, template: Template | None, shots: Sequence[Shot]
-) -> dict[str, Any]:
+def _identities(options: Options, model: Model, shots: Sequence[Shot]) -> dict[str, Any]:
     identities: dict[str, Any] = {}
     if model.lens:
         identities["lens"] = model.lens.digest
-    if template and not set(template.placeholders()) <= set(template.roles):
-        identities["template_parts"] = True  # the first release sent `{choices[0]}` as it stood
     if shots:
         identities["shots"] = options.shots
         identities["shots_from"] = hashlib.sha256(json.dumps(shots).encode()).hexdigest()[:16]

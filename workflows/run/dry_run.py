@@ -60,7 +60,7 @@ def plan(job: Job, executor: OnRay) -> dict[str, Any]:
         "pass_rows": n_prompts * sum(cost.rows for cost in costs),
         "pass_bytes": pass_bytes,
         "bytes": size,
-        "server_requests": n_prompts * (1 + job.options.samples) if job.method.from_server else 0,
+        "server_requests": n_prompts * job.method.server_requests,
         "problem": placement.problem,
         "example": _first_example(job, sharded),
     }

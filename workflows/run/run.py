@@ -3,7 +3,6 @@
 import logging
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from reslens.core.errors import ReslensError, first_line
@@ -16,22 +15,17 @@ from reslens.storage.reads import (
     info_of,
     read_entry,
     read_run,
-    tokens_without_embedding,
 )
 from reslens.storage.records import Rows, ShardRows, StoredRun
 from reslens.storage.writes import Writer
-from reslens.tasks.analysis.last_analysis import outdated
 from reslens.tasks.analysis.plugin_signals import with_plugin_scores
-from reslens.tasks.data.example import Example, examples_table
 from reslens.tasks.detector.detector import Detector
 from reslens.tasks.grading.graders import check_grader, keeping_verdicts
-from reslens.tasks.prompts.sharding import KILLS_REPLICA, OUT_OF_MEMORY, Shard
-from reslens.tasks.replica.task import embed_tokens
+from reslens.tasks.prompts.sharding import KILLS_REPLICA, OUT_OF_MEMORY
 from reslens.tasks.report.aggregation import aggregate
 from reslens.workflows.job.job import Job
 from reslens.workflows.job.run_result import RunResult
 from reslens.workflows.job.scoring import Executor, graded_shards
-from reslens.workflows.run.earlier_runs import warn_of_earlier_release
 from reslens.workflows.run.server_replies import with_server_replies
 from reslens.workflows.stored.reports import report_page, store_aggregate
 
@@ -58,27 +52,18 @@ def run_job(
             _reopen_if_short_of_memory(run_id, database, progress)
         with database.reading(patience=None) as connection:
             entry = read_entry(connection, run_id)
-            reads_embeddings = detector is not None or not job.method.free_text
-            unembedded = tokens_without_embedding(connection, run_id) if reads_embeddings else []
         was_complete = entry is not None and entry["status"] == "complete"
         adds_scores = bool(detector or job.options.signal)
-        if entry:
-            warn_of_earlier_release(job, info_of(entry), database)
-        if unembedded and has_room:
-            _add_embeddings(job, unembedded, database, executor, keep=not was_complete)
         if entry and adds_scores:
             with database.writing() as connection:
                 writes.set_command(connection, run_id, job.info.command)
 
         if entry is None or not was_complete:
             summary = _complete(job, database, executor, detector, progress)
-        elif adds_scores or unembedded or not page.exists():
+        elif adds_scores or not page.exists():
             summary = store_aggregate(database, run_id, aggregate(_read(job, database), detector))
         else:
             summary = entry["summary"]
-        if entry and was_complete:
-            for warning in outdated(job.info, summary):
-                _log.warning("%s", warning)
     return result_of(job, "complete", database, summary=summary, report=page, reused=was_complete)
 
 
@@ -146,15 +131,3 @@ def _stop(job: Job, database: Database, status: str, cause: str | None) -> None:
     """If the database is itself the trouble, the run stays "running" and resumes all the same."""
     with suppress(ReslensError), database.writing(patience=1) as connection:
         writes.stop_run(connection, job.info.run_id, status, cause)
-
-
-def _add_embeddings(
-    job: Job, token_ids: list[int], database: Database, executor: Executor, keep: bool
-) -> None:
-    """For a run that was begun before the control existed."""
-    shard = Shard(examples_table([Example(example_id=0, prompt="")]), ())
-    for finished in executor.map(job, partial(embed_tokens, token_ids), [shard], keep):
-        for result in finished:
-            embeddings = ShardRows(Rows(embeddings=result.rows.embeddings))
-            with database.writing() as connection:
-                writes.append_shards(connection, job.info.run_id, [embeddings])

@@ -67,7 +67,7 @@ def _as_its_detector_is_used(sweep: Sweep) -> Sweep:
     detector = as_detector(sweep.detector) if has_no_model else None
     if detector is None:
         return sweep
-    options = with_options_of(detector, sweep.options, sweep.kind)
+    options = with_options_of(detector, sweep.options)
     return replace(sweep, models=[detector.model], options=options)
 
 

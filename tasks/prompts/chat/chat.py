@@ -3,6 +3,7 @@
 import json
 import logging
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -22,6 +23,10 @@ from reslens.tasks.prompts.turns import (
     with_system_and_shots,
 )
 
+# Each is raised whenever the same conversation could get another text.
+_CHAT_VERSION = 1
+_ANSWER_START_VERSION = 2  # where the template thinks, or its generation prompt stops short
+_DEVELOPER_TURNS_VERSION = 2
 _log = logging.getLogger(__name__)
 _Shape = tuple[tuple[str, bool, int], ...]  # each turn's role, whether it has text, its calls
 
@@ -39,6 +44,17 @@ class Chat:
         prompt = self.asking([user_turn("Hello")])  # the template may reject the shots
         if settings.system and settings.system.strip() not in prompt:
             raise InputError("--system: this model's chat template leaves a system turn out")
+
+    def rule_versions(self, conversations: Iterable[Turns]) -> dict[str, int]:
+        """Of the rules by which these conversations become text."""
+        versions = {"chat": _CHAT_VERSION}
+        question = [user_turn("Hello")]
+        untouched = self.template.render(self.conversation(question), True, {})
+        if self.form.thought or self.asking(question) != untouched:
+            versions["answer_start"] = _ANSWER_START_VERSION
+        if any(turn["role"] == "developer" for turns in conversations for turn in turns):
+            versions["developer_turns"] = _DEVELOPER_TURNS_VERSION
+        return versions
 
     def conversation(self, turns: Turns) -> Turns:
         return with_system_and_shots(turns, self._system, self.shots)
