@@ -48,6 +48,17 @@ _JOINED_AFTER = {
     "tokens": "alternatives",
     "sentences": "correct",
 }
+# Columns that follow from a view's others, and come last. Each has its value and its comment.
+_DERIVED = {
+    "sentences": {
+        "status": (
+            """CASE WHEN claim = '' THEN 'no_claim' WHEN claim IS NULL THEN NULL
+                WHEN flagged AND contradiction > 0.5 THEN 'contradicted'
+                WHEN flagged THEN 'unsupported' WHEN NOT flagged THEN 'supported' END""",
+            "supported, contradicted, unsupported or no_claim; NULL without a context or a flag.",
+        )
+    }
+}
 # The 16-bit float that `bits` spells: a sign, 5 bits of exponent and 10 of fraction.
 _HALF = """(CASE (bits >> 10) & 31 WHEN 0 THEN (bits & 1023) * pow(2, -24)
     WHEN 31 THEN (CASE bits & 1023 WHEN 0 THEN 'inf' ELSE 'nan' END)::DOUBLE
@@ -126,7 +137,7 @@ def view_columns(name: str) -> dict[str, tuple[str, str]]:
         if column == _JOINED_AFTER.get(name):
             for joined, (_, about) in VIEWS[name].joined.items():
                 shown[joined] = joined, about
-    return shown
+    return shown | _DERIVED.get(name, {})
 
 
 def _view_statements() -> Iterator[str]:

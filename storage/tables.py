@@ -61,10 +61,7 @@ _SENTENCE_DETECTED: Columns = {
         "DOUBLE",
         "From the last --detector; without one, out of fold from the run's labels, if it has any.",
     ),
-    "flagged": (
-        "BOOLEAN",
-        "By a detector, among the likeliest errors of a flagged answer. Otherwise, over one half.",
-    ),
+    "flagged": ("BOOLEAN", "Whether that is over the detector's threshold, or else over one half."),
 }
 
 TABLES = {
@@ -258,6 +255,8 @@ TABLES = {
             "evidence_start_char": ("INTEGER", "Where that starts in the context."),
             "evidence_end_char": ("INTEGER", "Where that ends."),
             "non_entailment": ("FLOAT", "With --entailment-model, 1 - p(the context entails it)."),
+            "claim": ("VARCHAR", "What is judged against the context; empty if it claims nothing."),
+            "contradiction": ("FLOAT", "With --entailment-model, p(the context contradicts it)."),
         },
         _SENTENCE_DETECTED,
     ),

@@ -12,3 +12,7 @@ ALTER TABLE stored_predictions ADD COLUMN rauq FLOAT;
 ALTER TABLE stored_runs ADD COLUMN name VARCHAR;
 
 CREATE TABLE stored_reply_uses (run_id VARCHAR, request_hash VARCHAR);
+
+-- Claims.
+ALTER TABLE stored_sentences ADD COLUMN claim VARCHAR;
+ALTER TABLE stored_sentences ADD COLUMN contradiction FLOAT;
