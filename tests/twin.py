@@ -48,11 +48,13 @@ def measures(logits, vectors, emitted=None, expected=None):
         "kl_to_final": (log_p[-1].exp() * (log_p[-1] - log_p)).sum(-1),
         "rank": (log_p > log_p[:, emitted, None]).sum(-1) + 1,
         "top_token_id": log_p.argmax(-1),
+        "top_probability": log_p.amax(-1).exp(),
         "step_size": torch.cat([nothing, vectors.diff(dim=0).norm(dim=-1)]),
         "step_angle": torch.cat([nothing, cosines.acos()]),
     }
     if expected is not None:
         found["expected_cross_entropy"] = -log_p[:, expected]
+        found["expected_rank"] = (log_p > log_p[:, expected, None]).sum(-1) + 1
     return {name: values.numpy() for name, values in found.items()}
 
 
@@ -65,7 +67,7 @@ def assert_layers_match(layers, twins, tolerance=1e-3):
     for name in twins[0]:
         expected = np.concatenate([twin[name] for twin in twins])
         found = layers[name].to_numpy()
-        if name == "rank":  # rounding may swap two tokens that are all but tied
+        if name.endswith("rank"):  # rounding may swap two tokens that are all but tied
             assert np.abs(found - expected).max() <= 1 and np.mean(found == expected) > 0.95
         else:
             np.testing.assert_allclose(found, expected, atol=tolerance, rtol=1e-4, err_msg=name)

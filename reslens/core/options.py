@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import Field, dataclass, field, fields
+from functools import partial
 from typing import Any, Literal, Self, dataclass_transform
 from urllib.parse import urlsplit
 
@@ -62,16 +63,17 @@ def _dtype_name(given: object) -> str | None:
     return None if name == "auto" else _DTYPE_ALIASES.get(name, name)
 
 
-def _layer_list(given: object) -> str:
-    """Sorted, so that the same layers give the same run id."""
+def _layer_list(option: str, words: tuple[str, ...], given: object) -> str:
+    """One of `words`, or numbers. They are sorted, so that the same layers give the same run id."""
     if isinstance(given, Iterable) and not isinstance(given, str):
         given = ",".join(map(str, given))
     text = str(given)
-    if text == "all":
+    if text in words:
         return text
     layers = [layer.strip() for layer in text.split(",")]
     if not all(re.fullmatch("[0-9]{1,6}", layer) for layer in layers):
-        raise InputError(f"--probe-layers {text:.60}: give `all`, or numbers such as 4,8,11")
+        named = ", ".join(f"`{word}`" for word in words)
+        raise InputError(f"{option} {text:.60}: give {named}, or numbers such as 4,8,11")
     return ",".join(map(str, sorted(set(map(int, layers)))))
 
 
@@ -202,7 +204,7 @@ class Signals(Group):
         None,
         "4,8,11|all",
         "The layers to store. It implies --probe. Default: 1/3, 2/3 and 11/12 deep.",
-        _layer_list,
+        partial(_layer_list, "--probe-layers", ("all",)),
     )
     probe_at: Literal["last", "prompt", "mean"] = option(
         "last",
@@ -220,6 +222,7 @@ class Signals(Group):
         "Judges whether a context entails a sentence, and whether two draws mean the same.",
     )
     p_true: bool = option(False, None, "Ask the model whether its answer is true.")
+    rauq: bool = option(False, None, "Read each answer's attention, for the signal `rauq`.")
 
 
 class OwnSignals(Group):
@@ -238,6 +241,13 @@ class Scoring(Signals, Labelling, Grading, Writing):
     choice_score: Literal["sum", "per-character", "per-token"] = option(
         "sum", None, "How a choice's log-probability picks it."
     )
+
+    def layers_read(self, n_layers: int) -> list[int]:
+        """In order, for a model with this many blocks."""
+        if self.lens_layers == "all":
+            return list(range(n_layers + 1))
+        listed = [] if self.lens_layers == "final" else map(int, self.lens_layers.split(","))
+        return sorted({*listed, n_layers})
 
 
 class Sampling(Writing):

@@ -54,13 +54,14 @@ class Sizes:
         vocabulary: int,
         threads: int | None,
         is_offloaded: bool = False,
+        n_read: int | None = None,
     ) -> "Sizes":
         """Half of `memory` goes to the forward pass, and half to the lens.
 
         While the model writes, its cache takes all that those two leave.
 
         The upper limits are where speed stopped rising on a CPU. `threads` is None on a GPU,
-        whose limits are reasoned and not measured.
+        whose limits are reasoned and not measured. The lens reads `n_read` layers, or else all.
         """
         if threads is None:
             limits = _GPU_LIMITS
@@ -73,7 +74,8 @@ class Sizes:
         position_bytes = 8 * residual_bytes + 6 * vocabulary  # the final logits, in two dtypes
         tokens = max(1, memory // 2 // token_bytes)
         # Of the lens's half, three quarters hold its positions, and one its tile.
-        positions = min(3 * memory // 8 // position_bytes, limits.lens_rows // max(1, layers - 1))
+        n_inner = max(1, (n_read or layers) - 1)
+        positions = min(3 * memory // 8 // position_bytes, limits.lens_rows // n_inner)
         tile = min(limits.tile, memory // 8 // _BYTES_OF_A_LOGIT)
         pack_tokens = min(tokens, limits.pack_tokens)
         lens_bytes = positions * position_bytes + tile * _BYTES_OF_A_LOGIT

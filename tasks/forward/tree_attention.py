@@ -58,7 +58,9 @@ class TreeAttention(TorchFunctionMode):
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
-        if func is scaled_dot_product_attention and self._attend and len(args) == 3:
+        is_attention = func is scaled_dot_product_attention and len(args) == 3
+        # A watcher of attention makes calls of its own, for some of the queries.
+        if self._attend and is_attention and args[0].shape[2] == self.mask.shape[2]:
             unmasked = {name: value for name, value in kwargs.items() if name != "attn_mask"}
             return self._attend(*args, unmasked)
         return func(*args, **kwargs)

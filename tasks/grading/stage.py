@@ -17,7 +17,9 @@ ACCEPTED = pa.schema(
         ("example_id", pa.int64()),
         ("answer", pa.string()),
         ("spelling", pa.string()),  # what the grader compares the reply with
-        ("cross_entropy", pa.list_(pa.float32())),  # of its first token, by layer
+        # Of its first token, by layer.
+        ("cross_entropy", pa.list_(pa.float32())),
+        ("rank", pa.list_(pa.int32())),
     ]
 )
 
@@ -40,7 +42,7 @@ class UngradedShard(ShardRows):
 
 
 def grade_shard(shard: UngradedShard, grader: Grader, keep_labels: bool) -> ShardRows:
-    """Fill in `correct`, `expected`, and the expected answer's cross-entropy at each layer."""
+    """Fill in `correct`, `expected`, and the expected answer's measures at each layer."""
     predictions, accepted = shard.rows.predictions, shard.accepted
     accepted_rows: dict[int, list[int]] = defaultdict(list)
     for row, example_id in enumerate(accepted["example_id"].to_pylist()):
@@ -62,7 +64,7 @@ def grade_shard(shard: UngradedShard, grader: Grader, keep_labels: bool) -> Shar
     if not keep_labels:
         correct = pa.array([grade.correct for grade in grades], pa.bool_())
         predictions = with_columns(predictions, correct=correct)
-    layers = _with_expected_cross_entropy(shard.rows.layers, expected.drop_null())
+    layers = _with_expected_measures(shard.rows.layers, expected.drop_null())
     graded = replace(shard.rows, predictions=predictions, layers=layers)
     return ShardRows(graded, shard.forward_paths)
 
@@ -73,10 +75,14 @@ def with_columns(table: pa.Table, **columns: Any) -> pa.Table:
     return pa.table(values, schema=table.schema)
 
 
-def _with_expected_cross_entropy(layers: pa.Table, expected: pa.Table) -> pa.Table:
+def _with_expected_measures(layers: pa.Table, expected: pa.Table) -> pa.Table:
     """At each answer's first position. Both tables list the answers in the same order."""
     has_expected = np.isin(layers["example_id"].to_numpy(), expected["example_id"].to_numpy())
     is_filled = has_expected & (layers["position"].to_numpy() == 0)
-    values = np.zeros(len(layers), np.float32)
-    values[is_filled] = expected["cross_entropy"].combine_chunks().flatten().to_numpy()
-    return with_columns(layers, expected_cross_entropy=pa.array(values, mask=~is_filled))
+    columns = {}
+    for name in ("cross_entropy", "rank"):
+        measured = expected[name].combine_chunks().flatten().to_numpy()
+        values = np.zeros(len(layers), measured.dtype)
+        values[is_filled] = measured
+        columns[f"expected_{name}"] = pa.array(values, mask=~is_filled)
+    return with_columns(layers, **columns)

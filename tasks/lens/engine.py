@@ -44,8 +44,8 @@ _MOST_FINAL_POSITIONS = 256  # more are no quicker
 
 
 class LayerMaps(Protocol):
-    def features(self, readout: Readout, residuals: Tensor) -> Tensor:
-        """(position, layer, width) -> the head's inputs, (position, layer, feature)."""
+    def features(self, readout: Readout, layer: int, states: Tensor) -> Tensor:
+        """(position, width) -> the head's inputs, (position, feature)."""
 
 
 def default_work_memory(weights: Iterable[Tensor]) -> int:
@@ -87,10 +87,14 @@ class Engine:
 
     @property
     def sizes(self) -> Sizes:
-        layers = len(self.stack.blocks) + 1
+        return self.sizes_for(len(self.stack.blocks) + 1)
+
+    def sizes_for(self, n_read: int) -> Sizes:
+        """If the lens reads this many layers."""
+        layers, vocabulary = len(self.stack.blocks) + 1, self.readout.vocabulary
         threads = torch.get_num_threads() if self.readout.weight.is_cpu else None
-        shape = layers, self._width, self.readout.vocabulary
-        return Sizes.within(self.work_memory, *shape, threads, self.stack.is_offloaded)
+        shape = layers, self._width, vocabulary
+        return Sizes.within(self.work_memory, *shape, threads, self.stack.is_offloaded, n_read)
 
     @property
     def final_positions(self) -> int:
@@ -138,21 +142,32 @@ class Engine:
         residuals: Tensor,
         expected: Sequence[Sequence[int]],
         emitted: Sequence[int] | None = None,
+        layers: Sequence[int] | None = None,
     ) -> Reading:
-        features = self.features(residuals)
+        """Of the (position, layer, width) `residuals`, it reads `layers`, or else all."""
+        features = self.features(residuals, layers)
         summer = sum_fused if self.trial.use else sum_tiles
         if self.trial.use:
             self.paths.add("fused")
-        return read_lens(self.readout, residuals, features, self.sizes, expected, emitted, summer)
+        return read_lens(
+            self.readout, residuals, features, self.sizes, expected, emitted, summer, layers
+        )
 
-    def features(self, residuals: Tensor) -> Tensor:
-        """(position, layer, width) -> the head's inputs, (position, layer, feature)."""
+    def features(self, residuals: Tensor, layers: Sequence[int] | None = None) -> Tensor:
+        """(position, layer, width) -> the head's inputs at `layers`, (position, layer, feature)."""
         readout = self.readout
-        if not self.fitted or residuals.shape[1] == 1:  # the last layer is never fitted
+        if layers is None:
+            layers = range(residuals.shape[1])
+        elif len(layers) < residuals.shape[1]:
+            residuals = residuals[:, integers(layers, residuals.device)]
+        if not self.fitted:
             return readout.features(residuals.flatten(0, 1)).reshape(*residuals.shape[:2], -1)
-        last = readout.features(residuals[:, -1])[:, None]
-        earlier = self.fitted.features(readout, residuals.to(last.device))
-        return torch.cat([earlier[:, : len(self.stack.blocks)].to(last), last], 1)
+        last = readout.features(residuals[:, -1])  # which is never fitted
+        earlier = [
+            self.fitted.features(readout, layer, residuals[:, place].to(last.device)).to(last)
+            for place, layer in enumerate(layers[:-1])
+        ]
+        return torch.stack([*earlier, last], 1)
 
     def regroup(self, pieces: Iterable[Tensor], total: int) -> Iterator[tuple[slice, Tensor]]:
         """`total` positions, from pieces of any size, in even groups of the size the lens takes."""

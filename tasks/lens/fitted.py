@@ -19,13 +19,8 @@ class FittedMaps:
             self._weights[layer] = torch.tensor(weight, dtype=like.dtype, device=like.device)
             self._biases[layer] = torch.tensor(bias, dtype=like.dtype, device=like.device)
 
-    def features(self, readout: Readout, residuals: Tensor) -> Tensor:
-        """(position, layer, width) -> (position, layer, feature), for all but the last layer."""
-        layers = range(residuals.shape[1] - 1)
-        features = [self._layer_features(readout, layer, residuals[:, layer]) for layer in layers]
-        return torch.stack(features, 1)
-
-    def _layer_features(self, readout: Readout, layer: int, states: Tensor) -> Tensor:
+    def features(self, readout: Readout, layer: int, states: Tensor) -> Tensor:
+        """(position, width) -> (position, feature)"""
         if layer not in self._weights:  # a Jacobian lens has gaps
             return readout.features(states)
         weight, bias = self._weights[layer], self._biases[layer]

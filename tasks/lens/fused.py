@@ -11,7 +11,7 @@ from torch import Tensor
 from reslens.core.errors import first_line
 from reslens.tasks.forward.sizes import Sizes
 from reslens.tasks.lens.readout import Readout
-from reslens.tasks.lens.tiles import Reduced, Summer, TileSums, reduce_earlier, sum_tiles
+from reslens.tasks.lens.tiles import Expected, Reduced, Summer, TileSums, reduce_earlier, sum_tiles
 
 LAUNCH = {"num_warps": 8, "num_stages": 3, "enable_fp_fusion": True}
 _ROW_BLOCKS = 16  # that run together
@@ -43,8 +43,14 @@ def constants(readout: Readout, depth: int) -> dict[str, Any]:
 
 
 def sum_fused(
-    readout: Readout, features: Tensor, emitted: Tensor, bar: Tensor, final: Tensor, sizes: Sizes
-) -> TileSums:
+    readout: Readout,
+    features: Tensor,
+    emitted: Tensor,
+    bar: Tensor,
+    final: Tensor,
+    expected: Expected,
+    sizes: Sizes,
+) -> tuple[TileSums, Tensor]:
     """`sum_tiles`, with no logit written to memory. So `sizes` have no bearing on it."""
     from reslens.tasks.lens.kernel import sum_logits
 
@@ -53,11 +59,15 @@ def sum_fused(
     row_blocks = math.ceil(bar.numel() / fixed["ROWS"])
     grid = (min(row_blocks, _ROW_BLOCKS), tiles, math.ceil(row_blocks / _ROW_BLOCKS))
     out = final.new_empty(len(TileSums._fields), tiles, *bar.shape)
+    above_expected = final.new_zeros(expected.logits.shape)
+    starts = torch.searchsorted(expected.positions, torch.arange(len(bar) + 1, device=bar.device))
     inputs = (features, readout.weight, readout.bias, emitted, bar, final)
     tensors = [tensor if tensor is None else tensor.contiguous() for tensor in inputs]
+    # Copies are aligned, so that the kernel is not compiled anew for a view.
+    tensors += [starts, expected.ids.clone(), expected.logits.flatten().clone(), above_expected]
     with torch.cuda.device_of(final):
         sum_logits[grid](*tensors, out, bar.numel(), **fixed, **LAUNCH)
-    return TileSums(*out)
+    return TileSums(*out), above_expected
 
 
 def try_kernel(readout: Readout, sizes: Sizes, depth: int, kernel: Summer = sum_fused) -> Trial:
@@ -65,9 +75,8 @@ def try_kernel(readout: Readout, sizes: Sizes, depth: int, kernel: Summer = sum_
     try:
         for positions in (1, sizes.lens_positions):
             inputs = (readout, *_random_inputs(readout, positions, depth), sizes)
-            actual = reduce_earlier(*inputs, kernel)
-            expected = reduce_earlier(*inputs, sum_tiles)
-            if wrong := _disagreement(actual, expected, readout.vocabulary):
+            fused, plain = (_by_name(*reduce_earlier(*inputs, way)) for way in (kernel, sum_tiles))
+            if wrong := _disagreement(fused, plain, readout.vocabulary):
                 _log.warning("the fused kernel is not used, as its %s is wrong on this GPU", wrong)
                 return Trial(f"its {wrong} differs from the plain path's", agreed=False)
         fused_seconds = min(_seconds(inputs, kernel) for _ in range(3))
@@ -79,8 +88,10 @@ def try_kernel(readout: Readout, sizes: Sizes, depth: int, kernel: Summer = sum_
     return Trial(finding, agreed=True, use=fused_seconds < plain_seconds)
 
 
-def _random_inputs(readout: Readout, positions: int, depth: int) -> tuple[Tensor, Tensor, Tensor]:
-    """Features, emitted tokens and final probabilities, with logits that spread as real ones do."""
+def _random_inputs(
+    readout: Readout, positions: int, depth: int
+) -> tuple[Tensor, Tensor, Tensor, Expected]:
+    """What `reduce_earlier` reads, with logits that spread as real ones do."""
     weight = readout.weight
     generator = torch.Generator(weight.device).manual_seed(0)
     shape = (positions, depth + 1, weight.shape[1])
@@ -89,16 +100,25 @@ def _random_inputs(readout: Readout, positions: int, depth: int) -> tuple[Tensor
     features = features.to(weight.dtype)
     final = readout.logits(features[:, -1]).softmax(1)
     emitted = torch.linspace(len(weight) - 1, 0, positions, device=weight.device).long()
-    return features[:, :-1].contiguous(), emitted, final
+    inner = features[:, :-1].contiguous()
+    owners = torch.arange(0, positions, 2, device=weight.device).repeat_interleave(2)
+    ids = torch.randint(len(weight), owners.shape, generator=generator, device=weight.device)
+    return inner, emitted, final, Expected(owners, ids, readout.logit_of(inner[owners], ids))
 
 
-def _disagreement(actual: Reduced, expected: Reduced, vocabulary: int) -> str | None:
+def _by_name(reduced: Reduced, above_expected: Tensor) -> dict[str, Tensor]:
+    return reduced._asdict() | {"above_expected": above_expected}
+
+
+def _disagreement(
+    fused: dict[str, Tensor], plain: dict[str, Tensor], vocabulary: int
+) -> str | None:
     """The first field that differs. Tokens that all but tie may change places."""
-    for name in Reduced._fields:
-        gaps = (getattr(actual, name) - getattr(expected, name)).abs().float()
+    for name in plain:
+        gaps = (fused[name] - plain[name]).abs().float()
         if name == "top":
             close = (gaps != 0).float().mean() <= 0.01
-        elif name == "above":
+        elif name in ("above", "above_expected"):
             close = gaps.max() <= 1 + vocabulary / 1000
         else:
             close = gaps.max() <= _TOLERANCE_NATS
@@ -107,7 +127,9 @@ def _disagreement(actual: Reduced, expected: Reduced, vocabulary: int) -> str | 
     return None
 
 
-def _seconds(inputs: tuple[Readout, Tensor, Tensor, Tensor, Sizes], summer: Summer) -> float:
+def _seconds(
+    inputs: tuple[Readout, Tensor, Tensor, Tensor, Expected, Sizes], summer: Summer
+) -> float:
     start = time.perf_counter()
-    reduce_earlier(*inputs, summer).peak.cpu()  # waits for the card
+    reduce_earlier(*inputs, summer)[0].peak.cpu()  # waits for the card
     return time.perf_counter() - start

@@ -13,6 +13,10 @@ def sum_logits(
     emitted,  # (position,)
     bar,  # (row,)
     final,  # (position, VOCABULARY) probabilities
+    expected_starts,  # (position + 1,): where each position's tokens begin in the next three
+    expected_ids,  # (token,)
+    expected_logits,  # (token, DEPTH)
+    above_expected,  # (token, DEPTH) zeros, to which every tile adds its counts
     out,  # (field of TileSums, tile, row)
     rows,
     DEPTH: tl.constexpr,
@@ -34,6 +38,11 @@ def sum_logits(
     position = row // DEPTH
     token = tl.load(emitted + position).to(tl.int32)
     level = tl.load(bar + row)
+    first_expected = tl.load(expected_starts + position).to(tl.int32)
+    n_expected = tl.load(expected_starts + position + 1).to(tl.int32) - first_expected
+    n_expected = tl.where(program_rows < rows, n_expected, 0)
+    most_expected = tl.max(n_expected)
+    layer = (row % DEPTH).to(tl.int32)
 
     peak = tl.full([ROWS], -1e30, tl.float32)
     total, weighted = tl.zeros([ROWS], tl.float32), tl.zeros([ROWS], tl.float32)
@@ -68,6 +77,14 @@ def sum_logits(
         top = tl.where(highest > peak, lowest_id, top)
         above += tl.sum((logits > level[:, None]).to(tl.float32), 1)
         picked += tl.sum(tl.where(column[None, :] == token[:, None], logits, 0.0), 1)
+        for nth in range(most_expected):
+            has_one = nth < n_expected
+            its_id = tl.load(expected_ids + first_expected + nth, has_one, 0).to(tl.int32)
+            place = (first_expected + nth) * DEPTH + layer
+            its_logit = tl.load(expected_logits + place, has_one, 0.0)
+            beats = (logits > its_logit[:, None]) & (column[None, :] != its_id[:, None])
+            count = tl.sum(beats.to(tl.float32), 1)  # whole numbers add up the same in any order
+            tl.atomic_add(above_expected + place, count, has_one, sem="relaxed")
 
         # The sums so far were taken from the old peak, and move down to the new one.
         drop = peak - tl.maximum(peak, highest)

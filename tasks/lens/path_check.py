@@ -114,8 +114,8 @@ def _compare_lens(name: str, engine: Engine, residuals: Tensor, summer: Summer) 
     final_log_p = log_p[:, -1:]
     ranked_log_p = log_p.sort(descending=True).values
     # A rank or a top token is as wrong as the token that truly has that place is far.
-    places = reading.rank.clamp(max=readout.vocabulary) - 1
-    log_p_at_rank = ranked_log_p.gather(2, places[..., None])[..., 0]
+    ranks = torch.stack([reading.rank, reading.expected_rank], 2).clamp(max=readout.vocabulary)
+    log_p_at_rank, log_p_at_expected_rank = ranked_log_p.gather(2, ranks - 1).unbind(2)
     log_p_of_top = log_p.gather(2, reading.top_token_id[..., None])[..., 0]
     errors = [
         reading.cross_entropy + log_p[..., emitted_token],
@@ -123,7 +123,9 @@ def _compare_lens(name: str, engine: Engine, residuals: Tensor, summer: Summer) 
         reading.entropy + (log_p.exp() * log_p).sum(2),
         reading.kl_to_final - (final_log_p.exp() * (final_log_p - log_p)).sum(2),
         log_p_at_rank - log_p[..., emitted_token],
+        log_p_at_expected_rank - log_p[..., expected_token],
         log_p_of_top - ranked_log_p[..., 0],
+        reading.top_probability.log() - ranked_log_p[..., 0],
     ]
 
     in_tf32 = features.itemsize == 4 and engine.stack.tolerance > EXACT

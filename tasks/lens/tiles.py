@@ -48,7 +48,39 @@ class TileSums(NamedTuple):
     top: Tensor
 
 
-Summer = Callable[[Readout, Tensor, Tensor, Tensor, Tensor, Sizes], TileSums]
+class Expected(NamedTuple):
+    """Tokens whose rank is wanted beside the emitted one's. A position may have any number."""
+
+    positions: Tensor  # (token,), ascending
+    ids: Tensor  # (token,)
+    logits: Tensor  # (token, layer)
+
+    def at_layers(self, layers: slice) -> "Expected":
+        return self._replace(logits=self.logits[:, layers])
+
+
+# It also gives, as (token, layer), how many others beat each of the expected tokens.
+Summer = Callable[
+    [Readout, Tensor, Tensor, Tensor, Tensor, Expected, Sizes], tuple[TileSums, Tensor]
+]
+
+
+def count_above(logits: Tensor, first_id: int, expected: Expected, sizes: Sizes) -> Tensor:
+    """(token, layer): how many of a tile's (position, layer, id) logits beat each expected one."""
+    above = torch.empty_like(expected.logits)
+    if not len(above):
+        return above
+    step = max(1, sizes.strip // logits[0].numel())
+    buffer = logits.new_empty(min(step, len(above)), *logits.shape[1:])
+    strips = (whole.split(step) for whole in (expected.positions, expected.logits, above))
+    for positions, bar, counts in zip(*strips, strict=True):
+        strip = torch.index_select(logits, 0, positions, out=buffer[: len(positions)])
+        torch.sum(strip.gt_(bar[..., None]), 2, out=counts)
+    columns = expected.ids - first_id
+    clamped = columns.clamp(0, logits.shape[2] - 1)
+    # As it may, since its logit was rounded apart from the tile.
+    beat_itself = logits[expected.positions, :, clamped] > expected.logits
+    return above - (beat_itself & (clamped == columns)[:, None]).float()
 
 
 def reduce_final(logits: Tensor, top: Tensor, emitted: Tensor, sizes: Sizes) -> Reduced:
@@ -80,11 +112,20 @@ def reduce_final(logits: Tensor, top: Tensor, emitted: Tensor, sizes: Sizes) -> 
 
 
 def reduce_earlier(
-    readout: Readout, features: Tensor, emitted: Tensor, final: Tensor, sizes: Sizes, summer: Summer
-) -> Reduced:
-    """Reduce the logits of (position, layer, feature). `final` is (position, vocabulary)."""
+    readout: Readout,
+    features: Tensor,
+    emitted: Tensor,
+    final: Tensor,
+    expected: Expected,
+    sizes: Sizes,
+    summer: Summer,
+) -> tuple[Reduced, Tensor]:
+    """Reduce the logits of (position, layer, feature), and count those above each expected one.
+
+    `final` is (position, vocabulary).
+    """
     bar = readout.logit_of(features, emitted)
-    tiles = summer(readout, features, emitted, bar, final, sizes)
+    tiles, above_expected = summer(readout, features, emitted, bar, final, expected, sizes)
     # Each tile's sums were taken from its own peak, and move down to the highest of them.
     peak, peak_tile = tiles.peak.max(0)
     drops = tiles.peak - peak
@@ -95,7 +136,7 @@ def reduce_earlier(
     log_total = total.log()
     emitted_logit = tiles.emitted_logit.sum(0)
     beat_itself = emitted_logit > bar  # as it may, since the bar was rounded apart from its tile
-    return Reduced(
+    reduced = Reduced(
         peak=peak,
         log_total=log_total,
         emitted_logit=emitted_logit,
@@ -104,11 +145,18 @@ def reduce_earlier(
         above=tiles.above.sum(0) - beat_itself.float(),
         top=tiles.top.gather(0, peak_tile[None])[0].long(),
     )
+    return reduced, above_expected
 
 
 def sum_tiles(
-    readout: Readout, features: Tensor, emitted: Tensor, bar: Tensor, final: Tensor, sizes: Sizes
-) -> TileSums:
+    readout: Readout,
+    features: Tensor,
+    emitted: Tensor,
+    bar: Tensor,
+    final: Tensor,
+    expected: Expected,
+    sizes: Sizes,
+) -> tuple[TileSums, Tensor]:
     """`bar` is the (position, layer) logit that `above` counts against."""
     n_positions, n_layers = bar.shape
     n_rows = n_positions * n_layers
@@ -119,6 +167,7 @@ def sum_tiles(
     tiles = TileSums(*final.new_zeros(len(TileSums._fields), len(starts), n_positions, n_layers))
     tile_buffer = final.new_empty(n_rows * tile_width)
     strip_buffer = final.new_empty(strip_positions * n_layers * tile_width)
+    above_expected = torch.zeros_like(expected.logits)
     highest_so_far = torch.full_like(bar, -torch.inf)
     for index, start in enumerate(starts):
         tile = slice(start, start + tile_width)
@@ -128,6 +177,7 @@ def sum_tiles(
         out = tile_buffer[: n_rows * width].view(n_rows, width)
         logits = readout.logits(features.flatten(0, 1), tile, out).view(*bar.shape, width)
         sums.emitted_logit[:] = _pick(logits, emitted - start)
+        above_expected += count_above(logits, start, expected, sizes)
         sums.mass[:] = final_p.sum(2)
         # One split of each is quicker than a slice of each for every strip.
         strips = [whole.split(strip_positions) for whole in (logits, final_p, bar, *sums)]
@@ -135,7 +185,7 @@ def sum_tiles(
             _sum_strip(strip_logits, strip_p, strip_bar, strip_buffer, TileSums(*strip_sums))
         sums.top[:] = _top(logits, needed=sums.peak > highest_so_far) + start
         torch.maximum(highest_so_far, sums.peak, out=highest_so_far)
-    return tiles
+    return tiles, above_expected
 
 
 def _pick(logits: Tensor, columns: Tensor) -> Tensor:

@@ -101,6 +101,6 @@ def _answer(encoded: Encoded, selection: Selection) -> Answer:
     trace, tokens = selection.trace, _single_tokens(encoded)
     choices = []
     for index, log_probability in enumerate(selection.log_probabilities):
-        by_layer = np.exp(-trace.tracked[tokens[index]]).tolist() if tokens else None
+        by_layer = np.exp(-trace.tracked[tokens[index]].cross_entropy).tolist() if tokens else None
         choices.append(WeighedChoice(log_probability, index == selection.winner, by_layer))
     return Answer(encoded, trace, encoded.example.choices[selection.winner], choices=choices)

@@ -38,8 +38,15 @@ class Request(NamedTuple):
     example_id: int
     prompt_ids: Tokens
     continuations: Sequence[Tokens] = ()
-    tracked_ids: Sequence[int] = ()  # tokens whose cross-entropy is wanted at the first position
+    tracked_ids: Sequence[int] = ()  # tokens to measure at the first position
     context: range | None = None  # of `prompt_ids`, where the answer should rest on a context
+
+
+class Tracked(NamedTuple):
+    """A token at an answer's first position, at each layer that was read."""
+
+    cross_entropy: NDArray[np.float32]
+    rank: NDArray[np.int64]
 
 
 @dataclass(frozen=True)
@@ -49,8 +56,17 @@ class Trace:
     token_ids: Tokens
     reading: "Reading | None"  # shared with other answers; None if none of them has a token
     rows: Sequence[int]  # of `reading`, one for each token
-    tracked: Mapping[int, NDArray[np.float32]]  # each tracked token's (layer,) cross-entropy
+    tracked: Mapping[int, Tracked]  # by token
     finite: bool  # false if the model's numbers overflowed
+    coe_r: float | None = None
+    coe_c: float | None = None
+
+    @property
+    def cross_entropy(self) -> NDArray[np.float32]:
+        """(token,), of the final layer. It needs a token."""
+        assert self.reading is not None
+        values: NDArray[np.float32] = self.reading.cross_entropy[:, -1].numpy()[list(self.rows)]
+        return values
 
 
 class Prediction(NamedTuple):
@@ -126,6 +142,12 @@ class Reader(Protocol):
         """(token, head): the share on the context, at each token of the one continuation.
 
         The heads are those of all layers, or none if the model's attention cannot be read.
+        """
+
+    def own_attention(self, requests: Sequence[Request]) -> list[NDArray[np.float32]]:
+        """(token, layer, head): the share on itself, at each token of the one continuation.
+
+        The layers are those that attend, or none if the model's attention cannot be read.
         """
 
     def contrast(self, requests: Sequence[Request], bare: Sequence[Request]) -> list[ContextEffect]:

@@ -4,6 +4,7 @@ from reslens.tasks.passes.context_passes import Attention, WithoutContext
 from reslens.tasks.passes.embeddings import Embeddings
 from reslens.tasks.passes.further_pass import Pass, Setup
 from reslens.tasks.passes.p_true import PTrue
+from reslens.tasks.passes.rauq import Rauq
 from reslens.tasks.passes.samples import Samples
 from reslens.tasks.passes.sentence_entailment import Entailment
 from reslens.tasks.passes.sentences import Sentences
@@ -13,6 +14,7 @@ PASSES: tuple[type[Pass], ...] = (
     Embeddings,
     HiddenStates,
     PTrue,
+    Rauq,
     Samples,
     WithoutContext,
     Sentences,

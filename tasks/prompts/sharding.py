@@ -159,7 +159,7 @@ def make_shards(
     prefix = common_prefix([prompt_ids[:-1] for prompt_ids in prompts])
     # Most samples end well before their limit.
     pass_work = sum(cost.tokens for cost in encoder.pass_costs) // 2
-    position_work = LENS_TOKENS if encoder.method.settings.lens_layers == "all" else 0
+    position_work = 0 if encoder.method.settings.lens_layers == "final" else LENS_TOKENS
     position_work += sum(cost.rereads_answer for cost in encoder.pass_costs)
 
     groups: list[list[Encoded]] = []

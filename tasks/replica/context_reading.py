@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from reslens.tasks.forward.attention import CHANNELS, AttentionShares
+from reslens.tasks.forward.attention import CHANNELS, RangeShares
 from reslens.tasks.forward.spans import Span
 from reslens.tasks.lens.engine import Engine
 from reslens.tasks.methods.reader import ContextEffect, Request
@@ -40,6 +40,8 @@ class ContextReader:
                 last_layer[index].append(vectors[-1].clone())
                 if queue:
                     queue.add(index, vectors, token_ids[position])
+            elif queue:
+                queue.end(index)
         for request, predicting, attending in zip(requests, last_layer, shares, strict=True):
             observed = _WithContext(torch.stack(predicting).cpu(), torch.stack(attending[1:]))
             self._observed[request.example_id] = observed
@@ -75,7 +77,7 @@ class ContextReader:
             ranges = distinct[start : start + CHANNELS]
             members = [index for index, context in enumerate(contexts) if context in ranges]
             spans = [_through_last_token(requests[index]) for index in members]
-            shares = AttentionShares(ranges)
+            shares = RangeShares(ranges)
             for places, piece in self._engine.read_spans(spans, self._preamble, shares):
                 indices = [members[place] for place in places]
                 on_context = shares.take([ranges.index(contexts[index]) for index in indices])

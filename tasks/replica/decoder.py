@@ -86,6 +86,8 @@ class Decoder:
                 row.n_written += 1
                 if not row.draft.finished:
                     next_tokens[index] = token
+                elif queue and is_reply:
+                    queue.end(row.request_index)
             residuals = batch.advance(next_tokens)
 
     def _choose(self, rows: Sequence[_Row], last_layer: Tensor) -> Iterator[tuple[int, float]]:

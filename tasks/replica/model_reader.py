@@ -1,6 +1,6 @@
 """The `Reader` of tasks/methods/reader.py, on a loaded model."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from reslens.tasks.forward.attention import OwnShares
 from reslens.tasks.forward.spans import Span
 from reslens.tasks.forward.stepping import Stepper
 from reslens.tasks.lens.engine import Engine
@@ -64,12 +65,12 @@ class ModelReader:
         equipment: Equipment,
         preamble: int = 0,
         listener: Listener | None = None,
-        final_only: bool = False,
+        layers: Sequence[int] | None = None,
     ) -> None:
-        """With `final_only`, the lens reads no layer but the last."""
+        """The lens reads `layers`, which ascend to the last, or else all."""
         self._equipment, self._engine = equipment, equipment.engine
         self._preamble, self._listener = preamble, listener
-        self._final_only = final_only
+        self._layers = layers or range(self.n_layers + 1)
         self._contexts = ContextReader(self._engine, preamble)
 
     @property
@@ -90,15 +91,13 @@ class ModelReader:
         prompts = [Span(prompt_ids) for prompt_ids in tracked_ids]
         later = _after_first_tokens(requests)
         queue = LensQueue(
-            self._engine,
-            list(tracked_ids.values()),
-            n_positions=len(prompts),
-            final_only=self._final_only,
+            self._engine, self._layers, list(tracked_ids.values()), n_positions=len(prompts)
         )
         last_layer: dict[Span, list[Tensor]] = defaultdict(list)
         for index, vectors in self._vectors([*prompts, *later]):
             if index < len(prompts):
                 queue.add(index, vectors)
+                queue.end(index)
             else:
                 last_layer[later[index - len(prompts)]].append(vectors[-1].clone())
         traces = dict(zip(tracked_ids, queue.traces(), strict=True))
@@ -123,9 +122,11 @@ class ModelReader:
             self._contexts.follow(requests, queue)
             return queue.traces()
         spans = [Span.before(request.prompt_ids, request.continuations[0]) for request in requests]
-        remaining = [iter(request.continuations[0]) for request in requests]
+        remaining = [deque(request.continuations[0]) for request in requests]
         for index, vectors in self._vectors(spans):
-            queue.add(index, vectors, next(remaining[index]))
+            queue.add(index, vectors, remaining[index].popleft())
+            if not remaining[index]:
+                queue.end(index)
         return queue.traces()
 
     def weigh(self, requests: Sequence[Request]) -> list[list[float]]:
@@ -145,6 +146,7 @@ class ModelReader:
             token_ids = requests[index].continuations[winner]
             for token, vectors in zip(token_ids, weighed[winner].vectors, strict=True):
                 queue.add(index, vectors.clone(), token)  # a view would keep every choice's
+            queue.end(index)
             outcomes.append((winner, log_probabilities))
         return [
             Selection(trace, *outcome)
@@ -173,6 +175,18 @@ class ModelReader:
     def attention(self, requests: Sequence[Request]) -> list[NDArray[np.float32]]:
         return self._contexts.attention(requests)
 
+    def own_attention(self, requests: Sequence[Request]) -> list[NDArray[np.float32]]:
+        spans = [
+            Span((*request.prompt_ids, *request.continuations[0]), len(request.continuations[0]))
+            for request in requests
+        ]
+        shares = OwnShares()
+        by_request: list[list[Tensor]] = [[] for _ in requests]
+        for indices, _ in self._engine.read_spans(spans, self._preamble, shares):
+            for index, at_token in zip(indices, shares.take(len(indices)), strict=True):
+                by_request[index].append(at_token)
+        return [torch.stack(by_token).numpy() for by_token in by_request]
+
     def contrast(self, requests: Sequence[Request], bare: Sequence[Request]) -> list[ContextEffect]:
         return self._contexts.contrast(requests, bare)
 
@@ -190,7 +204,7 @@ class ModelReader:
 
     def _queue(self, requests: Sequence[Request]) -> LensQueue:
         tracked_ids = [request.tracked_ids for request in requests]
-        return LensQueue(self._engine, tracked_ids, self._listener, final_only=self._final_only)
+        return LensQueue(self._engine, self._layers, tracked_ids, self._listener)
 
     def _decoder(self, decoding: Decoding) -> Decoder:
         equipment = self._equipment

@@ -106,13 +106,13 @@ class Replica:
         self, shard: Shard, method: Method, passes: Sequence[Pass], listener: Listener | None
     ) -> UngradedShard:
         """The method gets answers, and the passes learn more. What overflowed is left out."""
-        final_only = method.settings.lens_layers == "final"
-        reader = ModelReader(self._equipment, shard.preamble, listener, final_only)
+        layers = method.settings.layers_read(len(self.engine.stack.blocks))
+        reader = ModelReader(self._equipment, shard.preamble, listener, layers)
         answers = method.answer(reader, shard.examples())
         answers = [answer for answer in answers if answer.trace.finite]
         with_tokens = [answer for answer in answers if answer.trace.token_ids]
         results = [further.run(reader, with_tokens) for further in passes] if with_tokens else []
-        rows = shard_rows(answers, results, self.text, reader.n_layers)
+        rows = shard_rows(answers, results, self.text, layers)
         return replace(rows, forward_paths=self._forward_paths())
 
     def _forward_paths(self) -> tuple[str, ...]:

@@ -20,11 +20,11 @@ from reslens.tasks.prompts.token_text import TokenText
 from reslens.tasks.sentences.alignment import token_spans
 
 Integers = NDArray[np.int64]
-_STEP_MEASURES = ("step_size", "step_angle")  # the first layer that is read has no step
+_STEP_MEASURES = ("step_size", "step_angle")  # layer 0 has none, nor has the last if read alone
 
 
 def shard_rows(
-    answers: Sequence[Answer], results: Sequence[PassResult], text: TokenText, last_layer: int
+    answers: Sequence[Answer], results: Sequence[PassResult], text: TokenText, layers: Sequence[int]
 ) -> UngradedShard:
     """`results` are of the answers that have tokens. Grading fills in what is expected."""
     with_tokens = [answer for answer in answers if answer.trace.token_ids]
@@ -43,10 +43,9 @@ def shard_rows(
         start_chars, end_chars = zip(*places, strict=True)
         tokens = tokens_table(reading, example_ids, positions, pieces, text)
         tables["tokens"] = with_columns(tokens, start_char=start_chars, end_char=end_chars)
-        tables["layers"] = layers_table(reading, example_ids, positions, text, last_layer)
-        by_answer = np.split(reading.cross_entropy[:, -1].numpy(), np.cumsum(lengths)[:-1])
-        for answer, cross_entropies in zip(with_tokens, by_answer, strict=True):
-            predictions[answer.example_id] |= _final_scores(cross_entropies)
+        tables["layers"] = layers_table(reading, example_ids, positions, text, layers)
+        for answer in with_tokens:
+            predictions[answer.example_id] |= _final_scores(answer.trace.cross_entropy)
 
     warnings: Counter[str] = Counter()
     for result in results:
@@ -83,21 +82,25 @@ def tokens_table(
         "token": pieces,
         "cross_entropy": _flat(reading.cross_entropy[:, -1]),
         "margin": _flat(reading.margin),
+        "self_certainty": _flat(reading.self_certainty),
         "alternatives": pa.ListArray.from_arrays(offsets, alternatives),
     }
     if reading.step_size.shape[1] > 1:  # a step needs two layers
-        columns["total_step_size"] = _flat(reading.step_size[:, 0])
-        columns["total_step_angle"] = _flat(reading.step_angle[:, 0])
+        columns["total_step_size"] = _flat(reading.total_step_size)
+        columns["total_step_angle"] = _flat(reading.total_step_angle)
     unknown = {column.name: pa.nulls(len(pieces), column.type) for column in TOKENS}
     return pa.table(unknown | columns, TOKENS)
 
 
 def layers_table(
-    reading: Reading, example_ids: Integers, positions: Integers, text: TokenText, last_layer: int
+    reading: Reading,
+    example_ids: Integers,
+    positions: Integers,
+    text: TokenText,
+    layers_read: Sequence[int],
 ) -> pa.Table:
-    """`reading` is of every layer, or of `last_layer` alone."""
     n_tokens, n_layers = reading.cross_entropy.shape
-    layers = np.tile(np.arange(last_layer + 1)[-n_layers:], n_tokens)
+    layers = np.tile(layers_read, n_tokens)
     columns = {
         "example_id": example_ids.repeat(n_layers),
         "position": positions.repeat(n_layers),
@@ -105,7 +108,7 @@ def layers_table(
         "top_token": _spelled(reading.top_token_id, text),
     }
     for name in MEASURES:
-        nulls = layers == layers[0] if name in _STEP_MEASURES else None
+        nulls = (layers == 0) | (n_layers == 1) if name in _STEP_MEASURES else None
         columns[name] = _flat(getattr(reading, name), nulls)
     unknown = {column.name: pa.nulls(len(layers), column.type) for column in LAYERS}
     return pa.table(unknown | columns, LAYERS)
@@ -136,6 +139,8 @@ def _prediction(answer: Answer) -> dict[str, Any]:
         "thinking": answer.thinking,
         "prompt_tokens": len(answer.encoded.prompt_ids),
         "n_tokens": len(answer.trace.token_ids),
+        "coe_r": answer.trace.coe_r,
+        "coe_c": answer.trace.coe_c,
     }
 
 
@@ -154,13 +159,14 @@ def _accepted_table(answers: Sequence[Answer]) -> pa.Table:
         encoded = answer.encoded
         for index, token_ids in enumerate(encoded.answer_ids):
             accepted = encoded.example.answers[encoded.answer_of[index]]
-            spellings = answer.accepted_spellings
+            spellings, tracked = answer.accepted_spellings, answer.trace.tracked.get(token_ids[0])
             rows.append(
                 {
                     "example_id": answer.example_id,
                     "answer": accepted,
                     "spelling": spellings[index] if spellings else accepted,
-                    "cross_entropy": answer.trace.tracked.get(token_ids[0], []),
+                    "cross_entropy": tracked.cross_entropy if tracked else [],
+                    "rank": tracked.rank if tracked else [],
                 }
             )
     return table_of(ACCEPTED, rows)
@@ -209,6 +215,6 @@ class RowStream:
         example_ids = np.full_like(positions, self._example_id)
         pieces = self._text.pieces(self._token_ids, whole=False)[first:]
         tokens = tokens_table(newest, example_ids, positions, pieces, self._text)
-        last_layer = newest.cross_entropy.shape[1] - 1  # free text is read at every layer
-        layers = layers_table(newest, example_ids, positions, self._text, last_layer)
+        every_layer = range(newest.cross_entropy.shape[1])  # as free text is always read
+        layers = layers_table(newest, example_ids, positions, self._text, every_layer)
         self._show(Rows(self._predictions, tokens, layers))

@@ -109,6 +109,42 @@ def _relative_step(traces: Traces, column: str) -> Floats:
     return traces.mean(np.divide(step, total, out=np.zeros_like(step), where=total > 0))
 
 
+@signal(
+    "how far the answer's mean state turns between layers, less how far it moves",
+    "predictions.coe_r",
+    whole_answers=True,
+)
+def negative_coe_r(traces: Traces) -> Floats:
+    """arXiv 2410.13640"""
+    return -traces.by_answer("coe_r")
+
+
+@signal(
+    "how short the steps of the answer's mean state are, once added up at their angles",
+    "predictions.coe_c",
+    whole_answers=True,
+)
+def negative_coe_c(traces: Traces) -> Floats:
+    """arXiv 2410.13640"""
+    return -traces.by_answer("coe_c")
+
+
+@signal("how near the final layer's distribution is to a uniform one", "tokens.self_certainty")
+def negative_self_certainty(traces: Traces) -> Floats:
+    """arXiv 2502.18581"""
+    return -traces.mean(traces.by_token("self_certainty"))
+
+
+@signal(
+    "the tokens' doubt, carried along by the attention to the token before",
+    "predictions.rauq",
+    whole_answers=True,
+)
+def rauq(traces: Traces) -> Floats:
+    """arXiv 2505.20045"""
+    return traces.by_answer("rauq")
+
+
 @signal("the final layer's second logit less its top one", "tokens.margin", "baseline")
 def negative_margin(traces: Traces) -> Floats:
     return -traces.mean(traces.by_token("margin"))

@@ -34,18 +34,20 @@ def errors(positions=5, layers=4, width=40, vocabulary=150, dtype=torch.float32,
     bias = torch.randn(vocabulary) - 50 * ("cap" not in head) if head.pop("bias", False) else None
     readout = Readout((), weight, bias, **head)
     emitted = torch.linspace(vocabulary - 1, 0, positions).long().tolist()
+    expected = [[7, vocabulary - 1, 0][: (3 - at) % 4] for at in range(positions)]
     kernel, plain = (
-        read_lens(readout, features, features, SIZES, [[7]] * positions, emitted, summer)
+        read_lens(readout, features, features, SIZES, expected, emitted, summer)
         for summer in (sum_fused, sum_tiles)
     )
     logits = (features.double() @ weight.double().T + (0 if bias is None else bias)) * readout.scale
     logits = readout.cap * (logits / readout.cap).tanh() if readout.cap else logits
     found = {name: (ours - getattr(plain, name)).abs().max() for name, ours in vars(kernel).items()}
-    for at in {0, positions // 2, positions - 1}:
-        twin = measures(logits[at], features[at].double(), emitted[at], 7)
+    pairs = [(at, token) for at, own in enumerate(expected) for token in own or [emitted[at]]]
+    for row, (at, token) in enumerate(pairs):
+        twin = measures(logits[at], features[at].double(), emitted[at], token)
         for name in twin.keys() - {"step_size", "step_angle"}:
             found[name] = max(
-                found[name], abs(getattr(kernel, name)[at].numpy() - twin[name]).max()
+                found[name], abs(getattr(kernel, name)[row].numpy() - twin[name]).max()
             )
     return {name: float(error) for name, error in found.items()}
 
@@ -54,7 +56,7 @@ def edge_cases():
     """Equal rows of the head tie everywhere, and one position has overflowed."""
     readout, features = Readout((), torch.ones(100, 16), None), torch.ones(2, 2, 16)
     features[1, 0, 0] = torch.nan
-    found = read_lens(readout, features.nan_to_num(), features, SIZES, [[0]] * 2, [3, 3], sum_fused)
+    found = read_lens(readout, features.nan_to_num(), features, SIZES, [[]] * 2, [3, 3], sum_fused)
     return {"top": found.top_token_id[:, 0].tolist(), "finite": found.finite().tolist()}
 
 

@@ -33,7 +33,7 @@ def interpreted():
 
 @pytest.mark.parametrize("case", CASES)
 def test_the_kernel_gives_every_measure_as_the_plain_path_and_the_twin_do(interpreted, case):
-    assert interpreted[case].keys() >= {*MEASURES, "expected_cross_entropy"}
+    assert interpreted[case].keys() >= {*MEASURES, "expected_cross_entropy", "expected_rank"}
     assert all(error < 1e-4 for error in interpreted[case].values()), interpreted[case]
 
 
@@ -52,7 +52,7 @@ def test_the_kernel_compiles_for_tensor_cores(card, dtype):
         50257, 1600, dtype={"fp32": torch.float32}.get(dtype, torch.bfloat16), device="meta"
     )
     fixed = fused.constants(Readout((), weight, None, 0.5, 30.0), 48)
-    pointers = [dtype, dtype, dtype, "i64", "fp32", "fp32", "fp32"]
+    pointers = [dtype, dtype, dtype, "i64", "fp32", "fp32", "i64", "i64", "fp32", "fp32", "fp32"]
     types = [*(f"*{kind}" for kind in pointers), "i32", *["constexpr"] * len(fixed)]
     aligned = {(at,): [["tt.divisibility", 16]] for at in range(len(pointers))}
     signature = dict(zip(sum_logits.arg_names, types, strict=True))
@@ -82,12 +82,14 @@ def test_a_kernel_is_used_only_if_it_is_faster(monkeypatch):
     assert trial_of(sum_tiles)[1:] == (True, True)
 
 
-@pytest.mark.parametrize("field", TileSums._fields)
+@pytest.mark.parametrize("field", [*TileSums._fields, "above_expected"])
 @pytest.mark.parametrize("error", [3, torch.nan])
 def test_a_kernel_that_is_wrong_in_any_sum_is_not_used(field, error):
     def wrong(*inputs):
-        sums = sum_tiles(*inputs)
-        return sums._replace(**{field: getattr(sums, field) + error})
+        sums, above_expected = sum_tiles(*inputs)
+        if field == "above_expected":
+            return sums, above_expected + error
+        return sums._replace(**{field: getattr(sums, field) + error}), above_expected
 
     assert trial_of(wrong)[1:] == (False, False)
 

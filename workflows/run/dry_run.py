@@ -31,8 +31,7 @@ def plan(job: Job, executor: OnRay) -> dict[str, Any]:
     pass_tokens = n_prompts * sum(cost.tokens for cost in costs)
     pass_tokens += n_rereads * (sharded.prompt_tokens + sharded.positions)
     pass_tokens += sum(cost.rereads_answer for cost in costs) * sharded.positions
-    n_layers_read = job.info.n_layers + 1 if job.options.lens_layers == "all" else 1
-    layer_rows = sharded.positions * n_layers_read
+    layer_rows = sharded.positions * len(job.options.layers_read(job.info.n_layers))
     size = job.data.table.nbytes + layer_rows * _LAYER_BYTES + sharded.positions * _TOKEN_BYTES
     pass_bytes = n_prompts * sum(cost.bytes for cost in costs)
     n_sentences = max(n_prompts, sharded.positions // _TOKENS_IN_A_SENTENCE)
