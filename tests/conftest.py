@@ -25,6 +25,27 @@ _SLOW_FIXTURES = {"shared_bench", "on_ray", "browser", "hub_model"}
 # These go first, so that neither process is left with one at the end.
 _SLOWEST_FILES = {"test_faults.py", "test_cluster.py", "test_main_job.py", "test_tour.py"}
 _shared_ray = ExitStack()
+_draws = True
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """Drawing is slow, so in this process figures are blank unless a test has the mark `draws`."""
+    global _draws
+    _draws = item.get_closest_marker("draws") is not None
+    return (yield)
+
+
+def pytest_configure():
+    from reslens.tasks.report.figures import canvas
+
+    def render(name, *arguments, really=canvas.render):
+        if _draws:
+            return really(name, *arguments)
+        signature = f"/Creator (reslens {name})".encode()
+        return {f"{name}.png": signature, f"{name}.pdf": signature}
+
+    canvas.render = render
 
 
 def pytest_addoption(parser):

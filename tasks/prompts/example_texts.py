@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 
 from reslens.core.options import Settings
 from reslens.tasks.data.example import Example
-from reslens.tasks.grading.text import UNSPACED
+from reslens.tasks.grading.numbers import UNSPACED
 from reslens.tasks.prompts.chat.chat import Chat
 from reslens.tasks.prompts.chat.chat_template import ChatError
 from reslens.tasks.prompts.encoded import Skipped

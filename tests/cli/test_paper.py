@@ -12,8 +12,7 @@ import pytest
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 import reslens
-from reslens.tasks.report import report_files
-from tests.report.runs import BLANK, with_columns, with_info
+from tests.report.runs import with_columns, with_info
 from tests.stored import a_run, format_1, held_open, select, store
 
 DB = Path("results/results.duckdb")
@@ -34,8 +33,7 @@ def stored(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def database(cli, stored, monkeypatch):
-    monkeypatch.setattr(report_files, "render", lambda name, *_: {f"{name}.png": b""} | BLANK)
+def database(cli, stored):
     DB.parent.mkdir()
     shutil.copy(stored, DB)
 

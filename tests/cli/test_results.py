@@ -113,6 +113,7 @@ def test_runs_lists_how_far_each_has_come(cli, database):
     assert "10/30" in cli("runs").out
 
 
+@pytest.mark.draws
 def test_report_redraws_one_run_or_compares_several_and_only_reads(cli, database):
     store(DB, OTHER, range(25))
     before = DB.read_bytes()

@@ -23,9 +23,9 @@ from tokenizers import ByteLevelBPETokenizer
 from transformers import GPT2Config, GPT2LMHeadModel, PreTrainedTokenizerFast
 
 import reslens
-from reslens.storage.writer import Writer
-from reslens.workflows.hardware import Node
-from reslens.workflows.local_ray import local_ray
+from reslens.storage.writes import Writer
+from reslens.workflows.cluster.hardware import Node
+from reslens.workflows.cluster.local_ray import local_ray
 
 NUMBERS = ["one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten"]
 NUMBERS += ["eleven", "twelve", "thirteen", "fourteen", "fifteen", "sixteen", "seventeen"]

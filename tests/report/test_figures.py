@@ -167,6 +167,7 @@ def test_every_token_has_a_legible_label_of_its_own(draw, count):
     assert (before | before.T | np.eye(count, dtype=bool)).all()
 
 
+@pytest.mark.draws
 def test_awkward_text_stays_text_whatever_the_users_matplotlib_settings():
     figures = []
 
@@ -197,6 +198,7 @@ def test_installed_fonts_draw_what_the_main_one_lacks():
     assert fonts.printable("東京") == "東京"
 
 
+@pytest.mark.draws
 def test_an_emoji_is_drawn_in_colour():
     if not fonts.is_picture("🙂"):
         pytest.skip("no colour emoji font is needed or installed")

@@ -9,7 +9,6 @@ from playwright.sync_api import expect
 from reslens.core.files import write_files
 from reslens.storage.records import Rows
 from reslens.tasks.analysis.analyse import analyse
-from reslens.tasks.report import report_files
 from reslens.tasks.report.compared_runs import run_labels, with_links
 from reslens.tasks.report.report_files import (
     comparison_report,
@@ -121,8 +120,7 @@ def test_a_comparison_and_its_runs_link_to_each_other(visit, tmp_path):
     expect(page.locator(".kicker")).to_contain_text("comparison of 3 runs")
 
 
-def test_no_report_holds_a_path_of_the_authors(monkeypatch):
-    monkeypatch.setattr(report_files, "render", lambda name, *_: {f"{name}.png": b""})
+def test_no_report_holds_a_path_of_the_authors():
     private = {
         "model": "/home/ann/m",
         "dataset": "../ann/d.csv",

@@ -64,6 +64,7 @@ def states_of(model, batches):
 
 
 @pytest.mark.parametrize("family", ["gpt2", "opt"])
+@pytest.mark.draws
 def test_the_lens_is_the_ridge_regression_and_its_kl_is_held_out(folder, tmp_path, family):
     fit = checked(folder, tmp_path / "own.safetensors", family)
     fitted, model = fitted_here(fit)
