@@ -7,7 +7,6 @@ has one label for them all: if that is `wrong`, then at least one of them is.
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit
-from sklearn.linear_model import LogisticRegression
 
 from reslens.tasks.stats.arrays import Bools, Floats, Ints
 from reslens.tasks.stats.linear import Logistic
@@ -15,6 +14,7 @@ from reslens.tasks.stats.linear import Logistic
 # The prior variance of a tested feature's weight; the trusted ones always have 1. So at the low
 # end `trajectory` turns into `baseline`, and useless layers cost next to nothing.
 TESTED_VARIANCES = (1e-4, 1e-3, 1e-2, 1e-1, 1.0)
+_CONVERGED = 1e-10  # nats for each row
 
 
 def fit_logistic(
@@ -31,8 +31,7 @@ def fit_logistic(
     scale = np.divide(np.sqrt(variance), deviation, out=zeros, where=varies)
     inputs = (features - mean) * scale
     if bags is None:
-        model = LogisticRegression(solver="newton-cholesky").fit(inputs, wrong)
-        weights, intercept = model.coef_[0], model.intercept_[0]
+        weights, intercept = _fit_to_rows(inputs, wrong)
     else:
         weights, intercept = _fit_to_bags(inputs, wrong, bags)
     weights = weights * scale
@@ -55,6 +54,35 @@ def choose_variances(
             break
         best, best_loss = variances, loss
     return best
+
+
+def _fit_to_rows(inputs: Floats, wrong: Bools) -> tuple[Floats, float]:
+    """The weights, under a prior of variance 1, and the intercept, by Newton's method.
+
+    This is scikit-learn's LogisticRegression, whose checks take several times as long as the
+    hundreds of small fits of a run.
+    """
+    inputs = np.column_stack([inputs, np.ones(len(inputs))])
+    precision = np.append(np.ones(inputs.shape[1] - 1), 0)  # the intercept has no prior
+
+    def loss_at(parameters: Floats) -> float:
+        log_odds = inputs @ parameters
+        log_loss = np.logaddexp(0, np.where(wrong, -log_odds, log_odds)).sum()
+        return float(log_loss + precision @ parameters**2 / 2)
+
+    parameters = np.zeros(inputs.shape[1])
+    loss = loss_at(parameters)
+    while True:
+        probability = expit(inputs @ parameters)
+        gradient = (probability - wrong) @ inputs + precision * parameters
+        weighted = inputs * np.sqrt(probability * (1 - probability))[:, None]
+        step = np.linalg.solve(weighted.T @ weighted + np.diag(precision), gradient)
+        if not gradient @ step > _CONVERGED * len(inputs):  # twice what is left to gain
+            best = parameters - step
+            return best[:-1], float(best[-1])
+        while (lower := loss_at(parameters - step)) > loss:
+            step /= 2
+        parameters, loss = parameters - step, lower
 
 
 def _fit_to_bags(inputs: Floats, wrong: Bools, bags: Ints) -> tuple[Floats, float]:

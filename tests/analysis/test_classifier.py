@@ -66,9 +66,9 @@ def test_the_stored_weights_predict_as_a_scikit_learn_pipeline_does():
     rng = np.random.default_rng(0)
     features = rng.normal(size=(200, 15)) * np.arange(1, 16) + 40
     wrong = features[:, 0] + rng.normal(size=200) > 40
-    pipeline = make_pipeline(StandardScaler(), LogisticRegression(solver="newton-cholesky")).fit(
-        features, wrong
-    )
+    pipeline = make_pipeline(
+        StandardScaler(), LogisticRegression(solver="newton-cholesky", tol=1e-12)
+    ).fit(features, wrong)
     ours = fit_logistic(features, wrong, np.ones(15)).probability(features)
     assert ours == pytest.approx(pipeline.predict_proba(features)[:, 1], abs=1e-9)
 
@@ -142,3 +142,16 @@ def test_a_narrow_models_fits_take_one_thread_and_give_the_others_back():
         with quick_fits(Units.of(Traces.of_run(run.info, run.rows))):
             assert blas_threads() == {1}
         assert blas_threads() == before
+
+
+@pytest.mark.parametrize(("n", "strength"), [(6, 1), (50, 0), (300, 1), (2_000, 1_000)])
+def test_the_logistic_fit_is_scikit_learns_even_where_the_classes_lie_apart(n, strength):
+    rng = np.random.default_rng(n)
+    features = rng.standard_t(2, (n, 8))
+    features[:, 1] = features[:, 0]
+    lead = strength * features[:, 0] + rng.normal(size=n)
+    wrong = lead > np.quantile(lead, 0.8)
+    standard = (features - features.mean(axis=0)) / features.std(axis=0)
+    expected = LogisticRegression(solver="newton-cholesky", tol=1e-12).fit(standard, wrong)
+    found = fit_logistic(features, wrong, np.ones(8)).probability(features)
+    assert found == pytest.approx(expected.predict_proba(standard)[:, 1], abs=1e-7)
