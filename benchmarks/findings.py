@@ -107,7 +107,7 @@ def gain(summary: dict[str, Any], prefix: str = "") -> str | None:
 
 
 def verdicts(analyses: dict[Key, Analysis]) -> None:
-    summaries = {key: analysis.summary() for key, analysis in analyses.items()}
+    summaries = {key: analysis.summary.as_json() for key, analysis in analyses.items()}
     show(
         "Verdicts",
         [
@@ -173,7 +173,7 @@ def by_layer(analyses: dict[Key, Analysis]) -> None:
     rows = []
     for model in ("gpt2", FITTED):
         metric = analyses[model, "epie"].metric
-        rows.append([model, *(metric("cross_entropy", layer)["auc"] for layer in range(13))])
+        rows.append([model, *(metric("cross_entropy", layer).auc for layer in range(13))])
     show("AUC by layer, on epie", ["layer", *map(str, range(13))], rows)
 
 
@@ -203,10 +203,10 @@ def before_the_answer(db: Path, run: dict[str, Any]) -> None:
 def questions(analysis: Analysis) -> None:
     rows = (
         [
-            f"`{m['signal']}`",
-            f"{m['auc']:.3f} ({m['auc_low']:.3f} to {m['auc_high']:.3f})",
-            m["prr"],
-            round(m["cost"]),
+            f"`{m.signal}`",
+            f"{m.auc:.3f} ({m.auc_low:.3f} to {m.auc_high:.3f})",
+            m.prr,
+            round(m.cost or 0),
         ]
         for m in map(analysis.metric, QUESTION_SIGNALS)
     )
@@ -226,7 +226,13 @@ def carry_over(runs: dict[Key, StoredRun], analyses: dict[Key, Analysis]) -> Non
                     detections = detector.score_answers(by_data[target].rows)
                     probability = detections["error_probability"].to_numpy()
                     aucs.append(Ranking.of(there.examples.wrong, probability).auc)
-                yield [source, target, there.summary()["auc"], *aucs, f"{aucs[1] - aucs[0]:+z.3f}"]
+                yield [
+                    source,
+                    target,
+                    there.summary.as_json()["auc"],
+                    *aucs,
+                    f"{aucs[1] - aucs[0]:+z.3f}",
+                ]
 
     header = ["fitted to", "tried on", "final layer", "detector", "with probes", "difference"]
     show("Carrying over", header, rows())
@@ -246,7 +252,7 @@ def made_up_labels(run: StoredRun) -> None:
     def summary_with(labels: Any) -> dict[str, Any]:
         table = run.rows.predictions
         table = table.set_column(table.column_names.index("correct"), "correct", pa.array(labels))
-        return analyse(StoredRun(run.info, replace(run.rows, predictions=table))).summary()
+        return analyse(StoredRun(run.info, replace(run.rows, predictions=table))).summary.as_json()
 
     rows = []
     for kind, draws in kinds.items():

@@ -22,8 +22,8 @@ import reslens
 from benchmarks.findings import show
 from reslens.storage.database import Database
 from reslens.storage.records import StoredRun
+from reslens.storage.run_summary import Verdict
 from reslens.tasks.analysis.feature_gain import ATTENTION
-from reslens.tasks.analysis.results import Verdict
 from reslens.tasks.analysis.run_verdicts import verdict_from
 from reslens.tasks.classify.classifiers import CLASSIFIERS, Classifier
 from reslens.tasks.classify.cross_validation import cross_validate_with_sentences

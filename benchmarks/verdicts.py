@@ -9,8 +9,8 @@ import argparse
 from collections import Counter
 from typing import Any
 
+from reslens.storage.run_summary import Outcome
 from reslens.tasks.analysis.feature_gain import LAYERS, STATES, judge, obstacle
-from reslens.tasks.analysis.results import Outcome
 from reslens.tasks.classify.classifiers import CLASSIFIERS
 from reslens.tasks.classify.cross_validation import cross_validate
 from reslens.tasks.classify.units import Units
@@ -33,7 +33,7 @@ SCENARIOS: dict[str, dict[str, Any]] = {
 }
 
 
-def outcome_of(seed: int, scenario: dict[str, Any]) -> Outcome:
+def simulated_outcome(seed: int, scenario: dict[str, Any]) -> Outcome:
     run = synthetic_run(n_layers=N_LAYERS, seed=seed, layer_signal=0, **scenario)
     units = Units.of(Traces.of_run(run.info, run.rows))
     contrast = STATES if units.states else LAYERS
@@ -52,7 +52,7 @@ def main() -> None:
     outcomes: dict[str, Counter[Outcome]] = {name: Counter() for name in SCENARIOS}
     for trial in range(1, options.trials + 1):
         for name, scenario in SCENARIOS.items():
-            outcomes[name][outcome_of(options.first_seed + trial, scenario)] += 1
+            outcomes[name][simulated_outcome(options.first_seed + trial, scenario)] += 1
         if trial % 5 == 0 or trial == options.trials:
             print("\n| runs | trials | `gain` | `loss` |\n| --- | --- | --- | --- |")
             for name, counts in outcomes.items():

@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 
 from reslens.storage.database import Connection
 from reslens.storage.records import Rows, RunInfo, SentenceResults, StoredRun, column_of, schema_of
+from reslens.storage.run_settings import RunSettings
+from reslens.storage.run_summary import RunSummary
 from reslens.storage.runs import done_query, list_runs
 from reslens.storage.schema import literal
 from reslens.storage.tables import HALVES, TABLES
@@ -22,7 +24,9 @@ def read_entry(connection: Connection, run_id: str) -> dict[str, Any] | None:
 
 
 def info_of(entry: dict[str, Any]) -> RunInfo:
-    return RunInfo(**{field.name: entry[field.name] for field in fields(RunInfo)})
+    values = {field.name: entry[field.name] for field in fields(RunInfo)}
+    values["settings"] = RunSettings.of(entry["settings"])
+    return RunInfo(**values)
 
 
 def done_examples(connection: Connection, run_id: str) -> set[int]:
@@ -94,7 +98,7 @@ def read_run(connection: Connection, info: RunInfo) -> StoredRun:
     scores = read_table(connection, info.run_id, "scores")
     by_sentence = [read_table(connection, info.run_id, name) for name in SentenceResults().tables()]
     entry = read_entry(connection, info.run_id) or {}
-    summary = entry.get("summary") or {}
+    summary = RunSummary.from_json(entry.get("summary"))
     columns = read_table(connection, info.run_id, "slices")["by_column"].unique().to_pylist()
     return StoredRun(
         info, rows, detections, scores, summary, SentenceResults(*by_sentence), tuple(columns)

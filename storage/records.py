@@ -8,6 +8,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from reslens.storage.run_settings import RunSettings
+from reslens.storage.run_summary import RunSummary
 from reslens.storage.tables import ALTERNATIVES, HALVES, TABLES
 
 # A data set in transit. `Example` in tasks/data/example.py says what each column holds.
@@ -158,15 +160,15 @@ class RunInfo:
     n_layers: int  # blocks, so layers run from 0 to n_layers
     dataset: str
     data_hash: str
-    # All else that decides the numbers. Always: dtype, template, chat, bos, limit.
-    # "score" adds match and single_token; whatever generates adds max_new_tokens;
-    # "generate" adds temperature, top_p, seed and text.
-    settings: dict[str, Any]
+    settings: RunSettings
     command: str = ""  # the command line that reproduces the run
     versions: dict[str, str] = field(default_factory=dict)
     status: str = "running"
     examples: int = 0  # in the data set, scored or not
     grading: str | None = None  # the rules that gave `correct`, such as "text 2" or "labels"
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "settings", RunSettings.of(self.settings))
 
 
 @dataclass(frozen=True)
@@ -190,6 +192,6 @@ class StoredRun:
     detections: pa.Table = field(default_factory=DETECTIONS.empty_table)
     # From the run's last analysis, which may hold what a user added.
     scores: pa.Table = field(default_factory=SCORES.empty_table)
-    summary: dict[str, Any] = field(default_factory=dict)
+    summary: RunSummary = field(default_factory=RunSummary)
     sentence_results: SentenceResults = field(default_factory=SentenceResults)
     sliced_by: tuple[str, ...] = ()  # the columns that `slices` has, which follow its scores

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from datetime import UTC, datetime
 from types import TracebackType
-from typing import Any
 
 import numpy as np
 import psutil
@@ -17,6 +16,7 @@ import pyarrow as pa
 from reslens.storage.database import Connection, Database
 from reslens.storage.reads import skipped_examples
 from reslens.storage.records import Rows, RunInfo, ShardRows
+from reslens.storage.run_summary import RunSummary
 from reslens.storage.schema import literal
 from reslens.storage.tables import EXAMPLE_TABLES, HALVES, TABLES
 
@@ -102,7 +102,7 @@ class Writer:
 def begin_run(connection: Connection, info: RunInfo) -> None:
     """Record a new run, or mark one that was begun before as running again."""
     values = asdict(info) | {"status": "running", "started_at": _now()}
-    values |= {name: json.dumps(values[name]) for name in ("settings", "versions")}
+    values |= {"settings": json.dumps(dict(info.settings)), "versions": json.dumps(info.versions)}
     placeholders = ", ".join("?" for _ in values)
     connection.execute(
         f"INSERT INTO stored_runs ({', '.join(values)}) VALUES ({placeholders}) "
@@ -153,14 +153,12 @@ def set_command(connection: Connection, run_id: str, command: str) -> None:
     connection.execute("UPDATE stored_runs SET command = ? WHERE run_id = ?", [command, run_id])
 
 
-def finish_run(
-    connection: Connection, run_id: str, metrics: pa.Table, summary: dict[str, Any]
-) -> None:
+def finish_run(connection: Connection, run_id: str, metrics: pa.Table, summary: RunSummary) -> None:
     replace_table(connection, run_id, "metrics", metrics)
     connection.execute(
         "UPDATE stored_runs SET status = 'complete', summary = ?, "
         "finished_at = coalesce(finished_at, ?) WHERE run_id = ?",
-        [json.dumps(summary), _now(), run_id],
+        [json.dumps(summary.as_json()), _now(), run_id],
     )
 
 

@@ -47,7 +47,7 @@ def store(path, run, ids=None):
             if analysis.sentences:
                 for name, table in analysis.sentences.results.tables().items():
                     writes.replace_table(connection, run.info.run_id, name, table)
-            writes.finish_run(connection, run.info.run_id, analysis.metrics, analysis.summary())
+            writes.finish_run(connection, run.info.run_id, analysis.metrics, analysis.summary)
     return database
 
 

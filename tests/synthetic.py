@@ -17,6 +17,7 @@ from reslens.storage.records import (
     column_of,
     table_of,
 )
+from reslens.storage.run_settings import RunSettings
 
 WORDS = pa.array([" the", " a", " of", " time", " cake", " alike", " Paris", " day", " ice", ","])
 
@@ -162,7 +163,7 @@ def synthetic_run(
         states=_states(rng, wrong, states, width, state_signal),
         embeddings=_embeddings(np.unique(token_id), width),
     )
-    settings = _settings(generating, max_tokens)
+    settings = RunSettings.of(_settings(generating, max_tokens))
     info = RunInfo(
         run_id, kind, model, "0" * 40, 124_000_000, n_layers, "synthetic", "1" * 16, settings,
         command=f"reslens run --model {model}", versions={"reslens": "0.1.0"}, status="complete",

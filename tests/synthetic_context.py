@@ -136,7 +136,7 @@ def synthetic_context_run(
     settings |= {"probe": True} if states else {}
     settings |= {} if labels else {"unlabelled": True}
     if entailment_signal is not None:
-        settings["entailment_model"] = "synthetic/entailment"
+        settings |= {"entailment_model": "synthetic/entailment"}
     grading = "labels" if labels else None
     info = replace(plain.info, run_id=run_id, settings=settings, grading=grading, examples=n)
     return StoredRun(info, rows)

@@ -22,6 +22,7 @@ Run = Annotated[str, Argument(help="A run's id, or its first characters.")]
 def runs(db: o.Db = None, json: o.Json = False) -> None:
     """List the runs in the database."""
     from reslens.storage.database import Database
+    from reslens.storage.run_summary import RunSummary
     from reslens.storage.runs import list_runs
 
     with Database(db).reading() as connection:
@@ -31,16 +32,19 @@ def runs(db: o.Db = None, json: o.Json = False) -> None:
         return
 
     def row(entry: dict[str, Any]) -> list[Any]:
-        figures = [(entry["summary"] or {}).get(name) for name in ("accuracy", "auc")]
+        summary = RunSummary.from_json(entry["summary"])
+        signal, ranked = summary.headline
+        figures = summary.accuracy, ranked.auc
         return [
             *(entry[name] for name in ("run_id", "model", "dataset", "status")),
             f"{entry['done']:,}/{entry['examples']:,}",
             *("" if figure is None else f"{figure:.4f}" for figure in figures),
+            "" if ranked.auc is None else signal,
             f"{entry['started_at']:%Y-%m-%d %H:%M}",
         ]
 
-    names = ["run", "model", "dataset", "status", "examples", "accuracy", "AUC", "started (UTC)"]
-    say_table(names, [row(entry) for entry in entries])
+    names = ["run", "model", "dataset", "status", "examples", "accuracy", "AUC", "by"]
+    say_table([*names, "started (UTC)"], [row(entry) for entry in entries])
 
 
 def report(

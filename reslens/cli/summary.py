@@ -6,6 +6,7 @@ from typing import Any
 
 from reslens.core.escaping import visible
 from reslens.core.terminal import note, say, say_json, say_table, short_path
+from reslens.storage.run_summary import Auc, RunSummary, SentenceSummary
 from reslens.workflows.job.run_result import RunResult, columns_in_words
 
 _NEXT_LINE = "\n" + " " * 12  # under the text of a labelled line
@@ -23,7 +24,7 @@ def show_results(results: list[RunResult], json: bool, is_sweep: bool) -> None:
     elif results[0].status == "planned":
         say("\n\n".join(_block(r, _plan_lines(r.summary, r.columns)) for r in results))
     elif len(results) == 1:
-        say(_block(results[0], _run_lines(results[0].summary) | place_lines(results[0])))
+        say(_block(results[0], _run_lines(_summary_of(results[0])) | place_lines(results[0])))
     else:
         _show_sweep(results)
 
@@ -48,96 +49,103 @@ def _wrapped(text: str) -> str:
     return _NEXT_LINE.join(textwrap.wrap(text, 86, break_on_hyphens=False))
 
 
-def _skip_lines(summary: dict[str, Any]) -> dict[str, str]:
-    reasons = "; ".join(f"{why} ({n:,})" for why, n in summary["skip_reasons"].items())
+def _skip_lines(counts: dict[str, int]) -> dict[str, str]:
+    reasons = "; ".join(f"{why} ({n:,})" for why, n in counts.items())
     return {"skipped": _wrapped(reasons)} if reasons else {}
 
 
-def _run_lines(summary: dict[str, Any]) -> dict[str, str]:
-    lines = {"examples": f"{summary['scored']:,} scored, {summary['skipped']:,} skipped"}
-    lines |= _skip_lines(summary)
-    if writer := summary.get("written_by"):
+def _summary_of(result: RunResult) -> RunSummary:
+    return RunSummary.from_json(result.summary)
+
+
+def _run_lines(summary: RunSummary) -> dict[str, str]:
+    lines = {"examples": f"{summary.scored:,} scored, {summary.skipped:,} skipped"}
+    lines |= _skip_lines(summary.skip_reasons)
+    if writer := summary.written_by:
         lines["writer"] = visible(f"{writer}, on the server; the model above read its replies")
-    if "tokens" in summary:
-        lines["tokens"] = f"{summary['tokens']:,} generated"
-    elif summary.get("unlabelled"):
-        lines["examples"] += f", {summary['unlabelled']:,} without a label"
-    if summary.get("cut_off") or summary.get("empty"):
-        lines["replies"] = f"{summary['cut_off']:,} cut off by --max-new-tokens"
-        lines["replies"] += f", {summary['empty']:,} empty"
-    if summary.get("accuracy") is not None:
+    if summary.tokens is not None:
+        lines["tokens"] = f"{summary.tokens:,} generated"
+    if summary.unlabelled:
+        lines["examples"] += f", {summary.unlabelled:,} without a label"
+    if summary.cut_off or summary.empty:
+        lines["replies"] = f"{summary.cut_off:,} cut off by --max-new-tokens"
+        lines["replies"] += f", {summary.empty:,} empty"
+    if summary.n_labelled:
         lines |= _finding_lines(summary)
-    if summary.get("sentences"):
-        lines |= _sentence_lines(summary["sentences"])
-    if summary.get("detector"):
-        lines["detector"] = _wrapped(summary["detector"]["message"])
-    elif summary["flagged"] is not None:
-        lines["detector"] = f"{summary['flagged']:,} flagged"
-    elif summary.get("detector_source"):
-        lines["detector"] = "it has no threshold, so it gives error_probability and flags nothing"
-    if earlier := _earlier_detectors(summary):
-        lines["earlier"] = _wrapped(visible(earlier))
-    if caveats := (summary.get("detector_source") or {}).get("caveats"):
-        lines["but"] = _wrapped(visible("; ".join(caveats)))
-    if warnings := summary.get("warnings"):
-        lines["warning"] = _NEXT_LINE.join(map(_wrapped, warnings))
+    if summary.sentences:
+        lines |= _sentence_lines(summary.sentences)
+    lines |= _detector_lines(summary)
+    if summary.warnings:
+        lines["warning"] = _NEXT_LINE.join(map(_wrapped, summary.warnings))
     return lines
 
 
-def _earlier_detectors(summary: dict[str, Any]) -> str | None:
-    if replaced := (summary.get("detector_source") or {}).get("replaces"):
-        return f"Its results replace those of the detector from run {replaced}."
-    *earlier, last = [f"detector:{name}" for name in summary.get("detectors") or [""]]
-    if not earlier:
-        return None
-    return f"The views scores and metrics keep {', '.join(earlier)} beside this one, {last}."
+def _detector_lines(summary: RunSummary) -> dict[str, str]:
+    lines = {}
+    if summary.detector:
+        lines["detector"] = summary.detector.message
+    elif summary.flagged is not None:
+        lines["detector"] = f"{summary.flagged:,} flagged"
+    elif summary.detector_source:
+        lines["detector"] = "it has no threshold, so it gives error_probability and flags nothing"
+    if summary.detector_signals:
+        *earlier, last = summary.detector_signals
+        kept = ", ".join(earlier)
+        lines["earlier"] = f"The views scores and metrics keep {kept} beside this one, {last}."
+    if summary.detector_source and summary.detector_source.caveats:
+        lines["but"] = "; ".join(summary.detector_source.caveats)
+    return {label: _wrapped(visible(text)) for label, text in lines.items()}
 
 
-def _finding_lines(summary: dict[str, Any]) -> dict[str, str]:
-    lines = {"accuracy": f"{summary['accuracy']:.3f} ({summary['n_correct']:,} correct)"}
-    if summary["auc"] is None:
-        lines["AUC"] = _wrapped(f"none. {summary['auc_note']}")
+def _finding_lines(summary: RunSummary) -> dict[str, str]:
+    lines = {"accuracy": f"{summary.accuracy:.3f} ({summary.n_correct:,} correct)"}
+    if summary.auc is None:
+        lines["AUC"] = _wrapped(f"none. {summary.auc_note}")
     else:
-        caveat = f". {summary['interval_note']}" if summary["interval_note"] else ""
+        caveat = f". {summary.interval_note}" if summary.interval_note else ""
         lines["AUC"] = _wrapped(f"{_auc(summary)}, by the final layer's cross-entropy{caveat}")
-    lines["layers"] = _wrapped(summary["verdict"])
-    if summary.get("probe_verdict"):
-        lines["probe"] = _wrapped(summary["probe_verdict"])
-    if summary.get("attention_verdict"):
-        lines["attention"] = _wrapped(summary["attention_verdict"])
-    for name, signal in (summary.get("evaluated") or {}).items():
-        text = _wrapped(visible(f"{name}: AUC {_auc(signal)}. {signal['verdict']}"))
-        lines["yours"] = f"{lines['yours']}{_NEXT_LINE}{text}" if "yours" in lines else text
-    audit = summary["audit"]
+    findings = {
+        "settling": summary.settling,
+        "layers": summary.layers,
+        "probe": summary.probe,
+        "attention": summary.attention,
+    }
+    lines |= {label: _wrapped(finding.text) for label, finding in findings.items() if finding}
+    if summary.evaluated:
+        lines["yours"] = _NEXT_LINE.join(
+            _wrapped(visible(f"{name}: AUC {_auc(evaluation)}. {evaluation.verdict}"))
+            for name, evaluation in summary.evaluated.items()
+        )
+    audit = summary.audit
     lines["data"] = (
-        f"{audit['groups']:,} groups, {audit['duplicate_prompts']:,} repeated prompts, "
-        f"{audit['conflicting_prompts']:,} with conflicting answers"
+        f"{audit.groups:,} groups, {audit.duplicate_prompts:,} repeated prompts, "
+        f"{audit.conflicting_prompts:,} with conflicting answers"
     )
     return lines
 
 
-def _sentence_lines(sentences: dict[str, Any]) -> dict[str, str]:
+def _sentence_lines(sentences: SentenceSummary) -> dict[str, str]:
     parts = []
-    if n_labelled := sentences["n_correct"] + sentences["n_wrong"]:
-        parts.append(f"{sentences['n_wrong']:,} of {n_labelled:,} are wrong.")
-    if sentences["auc"] is not None:
-        scorer = sentences["classifier"] or "the final layer's cross-entropy"
+    if n_labelled := sentences.n_correct + sentences.n_wrong:
+        parts.append(f"{sentences.n_wrong:,} of {n_labelled:,} are wrong.")
+    if sentences.auc is not None:
+        scorer = sentences.classifier or "the final layer's cross-entropy"
         parts.append(f"AUC {_auc(sentences)}, by {scorer}.")
-    elif sentences["classifier"]:
-        parts.append(f"Each has an error_probability, by {sentences['classifier']}.")
-    if sentences["flagged"] is not None:
-        parts.append(f"{sentences['flagged']:,} are flagged.")
+    elif sentences.classifier:
+        parts.append(f"Each has an error_probability, by {sentences.classifier}.")
+    if sentences.flagged is not None:
+        parts.append(f"{sentences.flagged:,} are flagged.")
     paragraphs = [" ".join(parts) or "They have scores. Labels or a --detector give probabilities."]
-    paragraphs += [verdict["text"] for verdict in sentences["verdicts"].values()]
+    paragraphs += [verdict.text for verdict in sentences.verdicts.values()]
     return {"sentences": _NEXT_LINE.join(map(_wrapped, paragraphs))}
 
 
-def _auc(summary: dict[str, Any], label: str = "95% interval ") -> str:
-    if summary.get("auc") is None:
+def _auc(ranked: Auc, label: str = "95% interval ") -> str:
+    if ranked.auc is None:
         return "none"
-    if summary["auc_low"] is None:
-        return f"{summary['auc']:.4f}"
-    return f"{summary['auc']:.4f} ({label}{summary['auc_low']:.3f} to {summary['auc_high']:.3f})"
+    if ranked.auc_low is None:
+        return f"{ranked.auc:.4f}"
+    return f"{ranked.auc:.4f} ({label}{ranked.auc_low:.3f} to {ranked.auc_high:.3f})"
 
 
 def _plan_lines(plan: dict[str, Any], columns: dict[str, str]) -> dict[str, str]:
@@ -145,7 +153,7 @@ def _plan_lines(plan: dict[str, Any], columns: dict[str, str]) -> dict[str, str]
     lines |= {
         "model": f"{plan['parameters']:,} parameters in {plan['dtype']}",
         "prompts": f"{plan['prompts']:,}, and {plan['skipped']:,} to skip",
-        **_skip_lines(plan),
+        **_skip_lines(plan["skip_reasons"]),
         "tokens": _wrapped(_planned_tokens(plan)),
         "shards": f"{plan['shards']:,}",
         "replicas": f"up to {plan['replicas']}, each with {plan['replica']}",
@@ -195,19 +203,27 @@ def _planned_rows(plan: dict[str, Any]) -> str:
     return _wrapped(f"{rows}, about {plan['bytes'] / 2**20:,.1f} MB")
 
 
+def _figures(summary: RunSummary) -> list[Any]:
+    """Of a run's row in a sweep."""
+    signal, ranked = summary.headline
+    return [
+        summary.scored,
+        "" if summary.accuracy is None else f"{summary.accuracy:.3f}",
+        _auc(ranked, ""),
+        "" if ranked.auc is None else signal,
+        summary.layers.outcome.replace("_", " ") if summary.layers else "",
+    ]
+
+
 def _show_sweep(results: list[RunResult]) -> None:
     rows = []
     for result in results:
-        summary = result.summary
-        accuracy = summary.get("accuracy")
-        figures = [summary.get("scored", ""), "" if accuracy is None else f"{accuracy:.3f}"]
-        outcome = (summary.get("outcome") or "").replace("_", " ")
-        last = ["failed", ""] if result.error else [_auc(summary, ""), outcome]
-        rows.append([result.run_id, result.model, result.dataset, *figures, *last])
-    names = ["run", "model", "dataset", "scored", "accuracy", "AUC (95% interval)", "layers"]
+        figures = ["", "", "failed", "", ""] if result.error else _figures(_summary_of(result))
+        rows.append([result.run_id, result.model, result.dataset, *figures])
+    names = ["run", "model", "dataset", "scored", "accuracy", "AUC (95% interval)", "by", "layers"]
     say_table(names, rows)
     for result in results:
-        for warning in result.summary.get("warnings", ()):
+        for warning in _summary_of(result).warnings:
             note(f"warning: run {result.run_id}: {warning}")
     lines = {"database": short_path(results[0].db)}
     if results[0].comparison:

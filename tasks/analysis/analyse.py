@@ -2,168 +2,167 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from reslens.storage.records import StoredRun
+from reslens.storage.run_summary import (
+    ANALYSIS_VERSION,
+    Audit,
+    DetectorSource,
+    Promise,
+    RunSummary,
+    Settling,
+)
+from reslens.tasks.analysis.convergence import settling_of
 from reslens.tasks.analysis.feature_gain import UNLABELLED
 from reslens.tasks.analysis.last_analysis import (
-    analysis_version,
-    detector_signals,
-    one_pass_scores,
-    outdated,
-    stored_scores,
+    answer_detections,
+    count_labels,
+    detector_scores,
+    user_scores,
 )
-from reslens.tasks.analysis.layer_probes import layer_probe_metrics
-from reslens.tasks.analysis.metrics import PROBABILITIES, Assessor, reliability, scores_table
-from reslens.tasks.analysis.results import (
-    ANALYSIS_VERSION,
-    MEANINGS,
-    Analysis,
-    AnswerScores,
-    Audit,
-    Bands,
-    Promise,
-    Quartiles,
-)
-from reslens.tasks.analysis.run_verdicts import (
-    classifiers_to_fit,
-    fit_classifiers,
-    judge_user_scores,
-    judgement_as_stored,
-    judgement_from,
-)
+from reslens.tasks.analysis.layer_probes import layer_probe_metrics, probes_by_layer
+from reslens.tasks.analysis.metrics import PROBABILITIES, Assessor, scores_table
+from reslens.tasks.analysis.results import Analysis, AnswerScores, Bands, MetricsRow, Quartiles
+from reslens.tasks.analysis.run_verdicts import RunJudgement, evaluate_user_scores, judge_run
 from reslens.tasks.analysis.sentence_analysis import analyse_sentences
+from reslens.tasks.classify.classifiers import CLASSIFIERS
 from reslens.tasks.classify.features import commonness_elsewhere
 from reslens.tasks.classify.units import Units
+from reslens.tasks.methods.all_methods import method_of
+from reslens.tasks.methods.diagnosis import diagnose
 from reslens.tasks.signals.signals import signals_of
 from reslens.tasks.signals.traces import Traces
 from reslens.tasks.stats.arrays import Bools, Floats
-from reslens.tasks.stats.ranking import Ranking
 
-_FITTED_ANEW = (
-    "the first release analysed this run without a control; its classifiers were fitted anew for "
-    "this page, and differ from those stored then"
+_MADE_ANEW = (
+    "an earlier version analysed this run, so its classifiers were fitted anew, and may differ "
+    "from those stored then"
 )
 
-_RESULTS = {True: "held", False: "did not hold", None: "was not put to the test"}
 
+def analyse(run: StoredRun) -> Analysis:
+    answers = Units.of_answers(Traces.of_run(run.info, run.rows))
+    signals = _signals(answers)
+    judgement = judge_run(run, answers, signals.get("settling_depth"))
+    own = user_scores(run, answers.traces)
+    scores = signals | judgement.of_answers.probabilities
+    scores |= detector_scores(run, answers.traces) | own
 
-def analyse(run: StoredRun, max_error: float | None = None) -> Analysis:
-    """`max_error` is the promise of the detector whose detections the run holds.
-
-    A run that was analysed before keeps its scores and verdicts, whichever release made them.
-    """
-    traces = Traces.of_run(run.info, run.rows)
-    units = Units.of_answers(traces)
-    labels = Counter(run.rows.predictions["correct"].to_pylist())
-    stored = stored_scores(run, traces)
-
-    scores = signals_of(traces)
-    every_answer = np.ones(len(traces), bool)
-    scores["token_commonness"] = commonness_elsewhere(traces, units.groups, every_answer)
-    with_sentences, draws = units.through_sentences(), None
-    is_stored = _holds_its_analysis(run, units, labels, stored)
-    if is_stored:
-        scores = {name: stored.get(name, score) for name, score in scores.items()}
-        judgement = judgement_as_stored(units, stored, run.summary)
-        version, notes = analysis_version(run.summary), outdated(run.info, run.summary)
-    else:
-        draws = fit_classifiers(units)
-        judgement = judgement_from(draws[0], units)
-        if with_sentences is not units:  # the answers were fitted whole
-            draws = fit_classifiers(with_sentences)
-        version, notes = ANALYSIS_VERSION, []
-        if run.summary.get("gain") is not None and "control_auc" not in run.summary:
-            notes.append(_FITTED_ANEW)
-    scores |= judgement.probabilities
-
-    sentences = analyse_sentences(run, with_sentences, draws) if with_sentences.sentences else None
-
-    detections = run.detections.filter(pc.field("position").is_null())
-    if len(detections):
-        scores["detector"] = traces.aligned(detections, "error_probability")
-    detectors = detector_signals(run.summary)
-    scores |= {name: stored[name] for name in detectors if name in stored}
-    ours = {*MEANINGS, *detectors}
-    user_scores = {name: score for name, score in stored.items() if name not in ours}
-    scores |= user_scores
-
-    rankings, reliabilities = {}, {}
-    for name, score in scores.items():
-        has_curves = name == "cross_entropy" or name in PROBABILITIES or name in user_scores
-        measured = units.labelled & ~np.isnan(score)
-        wrong = units.wrong[measured]
-        if has_curves and wrong.any() and not wrong.all():
-            rankings[name] = Ranking.of(wrong, score[measured])
-            if name in PROBABILITIES:
-                reliabilities[name] = reliability(wrong, score[measured])
-
-    one_pass = one_pass_scores(run.summary)
-    assessor = Assessor(units, one_pass, detectors)
-    control_auc = rankings["control"].auc if "control" in rankings else None
-    evaluated = judge_user_scores(
-        units, user_scores, assessor, run.summary.get("evaluated") or {}, control_auc
+    assessor = Assessor(answers, run.summary)
+    layer_probes = probes_by_layer(run, answers, assessor)
+    metrics = pa.concat_tables([assessor.table(scores), layer_probe_metrics(layer_probes)])
+    rankings = assessor.rankings(scores, ["cross_entropy", *PROBABILITIES, *own])
+    sentences = analyse_sentences(run, answers, judgement.of_sentences)
+    summary = replace(
+        _with_findings(outline(run), run, answers, judgement, metrics),
+        interval_note=assessor.bootstrap.note() if assessor.bootstrap else None,
+        settling=_settling(answers, signals, judgement),
+        probe_by_layer=layer_probes,
+        sentences=sentences.summary if sentences else None,
+        evaluated=evaluate_user_scores(run, answers, own, assessor),
+        detector=_promise(run, answers, metrics),
     )
-
-    layer_probes = layer_probe_metrics(units, assessor, run.summary if is_stored else {})
-
-    promise = None
-    if len(detections) and units.labelled.any():
-        flagged = traces.aligned(detections, "flagged")[units.labelled]
-        auc = rankings["detector"].auc if "detector" in rankings else None
-        recall = (run.summary.get("detector_source") or {}).get("recall")
-        promise = promise_kept(units.wrong[units.labelled], flagged, auc, max_error, recall)
-
     return Analysis(
+        summary=summary,
         n_layers=run.info.n_layers,
-        scored=run.rows.predictions.num_rows,
-        skipped=run.rows.skipped.num_rows,
-        labels=labels,
-        metrics=pa.concat_tables([assessor.table(scores), layer_probes]),
-        scores=scores_table(traces, scores),
-        examples=AnswerScores(
-            example_id=traces.example_ids,
-            labelled=units.labelled,
-            wrong=units.wrong,
-            final_score=scores["cross_entropy"],
-            settling_depth=scores.get("settling_depth", np.full(len(traces), np.nan)),
-            baseline=scores.get("baseline"),
-            trajectory=scores.get("trajectory"),
-            scores=scores,
-        ),
-        emitted=_bands(traces.mean(traces.by_layer("cross_entropy")), units),
-        expected=_bands(traces.by_layer("expected_cross_entropy")[traces.starts], units),
+        inner_layers=answers.traces.inner_layers,
+        metrics=metrics,
+        scores=scores_table(answers.traces, scores),
+        examples=AnswerScores(answers.traces.example_ids, answers.labelled, answers.wrong, scores),
+        emitted=_bands(answers.traces.mean(answers.traces.by_layer("cross_entropy")), answers),
+        expected=_bands(_expected_cross_entropy(answers.traces), answers),
         roc={name: ranking.roc() for name, ranking in rankings.items()},
         risk_coverage={name: ranking.risk_coverage() for name, ranking in rankings.items()},
-        reliability=reliabilities,
-        verdict=judgement.layers,
-        baseline_verdict=judgement.layers_without_control,
-        probe_verdict=judgement.states,
-        evaluated=evaluated,
-        promise=promise,
-        audit=audit(run.rows.predictions),
-        auc_note=_why_no_auc(units),
-        interval_note=assessor.bootstrap.note() if assessor.bootstrap else None,
-        one_pass_scores=one_pass,
-        version=version,
-        attention_verdict=judgement.attention,
+        reliability=assessor.reliabilities(scores),
         sentences=sentences,
-        inner_layers=traces.inner_layers,
-        notes=tuple(notes),
     )
 
 
-def _holds_its_analysis(
-    run: StoredRun, units: Units, labels: Counter[bool | None], stored: Mapping[str, Floats]
-) -> bool:
-    """Not if answers or embeddings were added since, or if it is of format 1, without scores."""
-    counts_then = [run.summary.get(key) for key in ("n_correct", "n_wrong", "unlabelled")]
-    if counts_then != [labels[True], labels[False], labels[None]]:
-        return False
-    return all(name in stored for name in ("cross_entropy", *classifiers_to_fit(units)))
+def outline(run: StoredRun) -> RunSummary:
+    """What takes no analysis: the counts, the warnings, and which detectors the run has met."""
+    reasons = Counter(reason.partition(":")[0] for reason in run.rows.skipped["reason"].to_pylist())
+    diagnosis = diagnose(run)
+    return RunSummary(
+        scored=len(run.rows.predictions),
+        skipped=len(run.rows.skipped),
+        tokens=len(run.rows.tokens) if method_of(run.info).free_text else None,
+        skip_reasons=dict(reasons.most_common()),
+        flagged=pc.sum(run.detections["flagged"]).as_py(),
+        detector_source=run.summary.detector_source,
+        detectors=run.summary.detectors,
+        written_by=run.info.settings.server_model,
+        cut_off=diagnosis.cut_off,
+        empty=diagnosis.empty,
+        warnings=tuple(diagnosis.warnings),
+    )
+
+
+def _signals(answers: Units) -> dict[str, Floats]:
+    every_answer = np.ones(len(answers.traces), bool)
+    commonness = commonness_elsewhere(answers.traces, answers.groups, every_answer)
+    return signals_of(answers.traces) | {"token_commonness": commonness}
+
+
+def _with_findings(
+    summary: RunSummary, run: StoredRun, answers: Units, judgement: RunJudgement, metrics: pa.Table
+) -> RunSummary:
+    """The accuracy, the AUCs, the verdicts and the audit."""
+    n_correct, n_wrong, unlabelled = count_labels(run)
+    aucs = {name: MetricsRow.find(metrics, name).auc for name in CLASSIFIERS}
+    gain, gain_low, gain_high = judgement.baseline_gain or (None, None, None)
+    replaces_a_fit = not run.summary.is_current and "baseline" in run.summary.classifier_aucs
+    return replace(
+        summary,
+        n_correct=n_correct,
+        n_wrong=n_wrong,
+        unlabelled=unlabelled,
+        accuracy=n_correct / (n_correct + n_wrong) if n_correct + n_wrong else None,
+        **MetricsRow.find(metrics, "cross_entropy", run.info.n_layers).areas(),
+        auc_note=_why_no_auc(answers),
+        classifier_aucs={name: auc for name, auc in aucs.items() if auc is not None},
+        verdicts=judgement.of_answers.verdicts,
+        baseline_gain=gain,
+        baseline_gain_low=gain_low,
+        baseline_gain_high=gain_high,
+        fold_draws=judgement.fold_draws,
+        audit=audit(run.rows.predictions),
+        analysis_version=ANALYSIS_VERSION,
+        analysis_notes=(_MADE_ANEW,) if replaces_a_fit else (),
+    )
+
+
+def _settling(
+    answers: Units, signals: Mapping[str, Floats], judgement: RunJudgement
+) -> Settling | None:
+    if judgement.settling is None:
+        return None
+    return settling_of(answers, signals["settling_depth"], judgement.settling)
+
+
+def _promise(run: StoredRun, answers: Units, metrics: pa.Table) -> Promise | None:
+    detections, labelled = answer_detections(run), answers.labelled
+    if not len(detections) or not labelled.any():
+        return None
+    flagged = answers.traces.aligned(detections, "flagged")[labelled]
+    source = run.summary.detector_source or DetectorSource()
+    row = MetricsRow.find(metrics, "detector")
+    promise = promise_kept(
+        answers.wrong[labelled], flagged, row.auc, source.max_error, source.recall
+    )
+    return replace(promise, auc_low=row.auc_low, auc_high=row.auc_high)
+
+
+def _expected_cross_entropy(traces: Traces) -> Floats:
+    """(answer, layer) to the expected answer's first token."""
+    return traces.by_layer("expected_cross_entropy")[traces.starts]
+
+
+_RESULTS = {True: "held", False: "did not hold", None: "was not put to the test"}
 
 
 def _bands(cross_entropy: Floats, units: Units) -> Bands:
@@ -225,7 +224,7 @@ def promise_kept(
     """`flagged` is 1, 0, or NaN for a detector without a threshold."""
     message = "" if auc is None else f"The detector's AUC here is {auc:.3f}. "
     if np.isnan(flagged).all():
-        return Promise(auc, f"{message}It has no threshold, so it promises nothing.")
+        return Promise(auc=auc, message=f"{message}It has no threshold, so it promises nothing.")
     accepted = flagged == 0
     n_accepted, n_wrong = int(accepted.sum()), int(wrong[accepted].sum())
     share_accepted = n_accepted / len(wrong)
@@ -246,5 +245,15 @@ def promise_kept(
     elif recall is not None:
         held = None if share_caught is None else share_caught >= recall
         message += f" Its promise to flag at least {100 * recall:g}% {_RESULTS[held]}."
-    counts = n_accepted, share_accepted, n_wrong, share_wrong
-    return Promise(auc, message, *counts, max_error, held, recall, share_caught)
+    return Promise(
+        auc=auc,
+        message=message,
+        accepted=n_accepted,
+        share_accepted=share_accepted,
+        wrong_accepted=n_wrong,
+        share_wrong=share_wrong,
+        max_error=max_error,
+        promise_held=held,
+        recall=recall,
+        share_caught=share_caught,
+    )

@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import ndtri
 
-from reslens.tasks.analysis.results import Outcome, Verdict
+from reslens.storage.run_summary import Outcome, Verdict
 from reslens.tasks.classify.units import Units
 from reslens.tasks.stats.arrays import Bools, Floats
 from reslens.tasks.stats.bootstrap import CONFIDENCE, Bootstrap, groups_per_class
+from reslens.tasks.stats.estimates import interval_text
 from reslens.tasks.stats.ranking import Ranking
 
 # For each class.
@@ -39,6 +40,7 @@ LAYERS = Contrast("layers", "control+trajectory")
 LAYERS_WITHOUT_CONTROL = Contrast("layers", "trajectory", "baseline")
 STATES = Contrast("hidden states", "control+probe")
 ATTENTION = Contrast("attention heads", "control+attention")
+SETTLING = Contrast("settling depths", "control+settling_depth")
 
 
 @dataclass(frozen=True)
@@ -140,14 +142,21 @@ def compare(
     low = gain - math.hypot(gain - low, margin_of_draws)
     high = gain + math.hypot(high - gain, margin_of_draws)
 
-    verdict = worded(subject, without.auc, with_subject.auc, low, high, len(plainer), terms)
+    verdict = _worded(subject, without.auc, with_subject.auc, low, high, len(plainer), terms)
     lowest_auc, _ = bootstrap.interval(resampled)
     if verdict.outcome == "gain" and lowest_auc <= 0.5:  # a control below chance is easy to beat
         return _withheld(verdict, subject, "Even with them, it may be no better than chance.")
     return verdict
 
 
-def worded(
+def outcome_of(low: float, high: float) -> Outcome:
+    """Judged to three places, so that the words never claim what the digits do not show."""
+    if round(low, 3) > 0:
+        return "gain"
+    return "loss" if round(high, 3) < 0 else "no_evidence"
+
+
+def _worded(
     subject: str,
     auc_without: float,
     auc_with: float,
@@ -156,18 +165,12 @@ def worded(
     fold_draws: int,
     terms: Terms = _PLAIN_TERMS,
 ) -> Verdict:
-    """Judged as printed, so that the words never claim what the digits do not show."""
-    outcome: Outcome = "no_evidence"
-    if round(low, 3) > 0:
-        outcome = "gain"
-    elif round(high, 3) < 0:
-        outcome = "loss"
-    gain = auc_with - auc_without
+    outcome, gain = outcome_of(low, high), auc_with - auc_without
     opening = _OPENINGS[outcome].format(subject=subject, units=terms.units)
     text = (
         f"{opening} AUC is {auc_with:.3f} with them and "
         f"{auc_without:.3f} with the control alone ({terms.control}), "
-        f"a difference of {gain:+z.3f} (95% interval {low:+z.3f} to {high:+z.3f})."
+        f"a difference of {gain:+z.3f} (95% interval {interval_text(low, high, '+')})."
     )
     return Verdict(outcome, text, auc_without, auc_with, gain, low, high, fold_draws)
 

@@ -1,5 +1,6 @@
 """What a stored run holds of its last analysis. A driver can import this without scikit-learn."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
@@ -8,8 +9,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from reslens.storage.records import RunInfo, StoredRun
+from reslens.storage.run_summary import Evaluation, RunSummary
+from reslens.tasks.analysis.results import MEANINGS
 from reslens.tasks.signals.traces import Traces
 from reslens.tasks.stats.arrays import Floats
+
+
+def count_labels(run: StoredRun) -> tuple[int, int, int]:
+    """Correct, wrong and unlabelled answers, with the replies that have no token to be read."""
+    labels = Counter(run.rows.predictions["correct"].to_pylist())
+    return labels[True], labels[False], labels[None]
+
+
+def holds_its_analysis(run: StoredRun) -> bool:
+    """Whether its summary is today's, and of the answers that it has now."""
+    summary = run.summary
+    counts_then = summary.n_correct, summary.n_wrong, summary.unlabelled
+    return summary.is_current and counts_then == count_labels(run)
 
 
 def stored_scores(run: StoredRun, traces: Traces) -> dict[str, Floats]:
@@ -21,6 +37,25 @@ def stored_scores(run: StoredRun, traces: Traces) -> dict[str, Floats]:
     }
 
 
+def answer_detections(run: StoredRun) -> pa.Table:
+    """The rows that are about whole answers, and not about tokens."""
+    return run.detections.filter(run.detections["position"].is_null())
+
+
+def detector_scores(run: StoredRun, traces: Traces) -> dict[str, Floats]:
+    """Of answers or of sentences. `detector` is the last one's."""
+    stored = stored_scores(run, traces)
+    if traces.sentences is None and len(detections := answer_detections(run)):
+        stored["detector"] = traces.aligned(detections, "error_probability")
+    names = ["detector", *run.summary.detector_signals]
+    return {name: stored[name] for name in names if name in stored}
+
+
+def user_scores(run: StoredRun, traces: Traces) -> dict[str, Floats]:
+    ours = {*MEANINGS, *run.summary.detector_signals}
+    return {name: score for name, score in stored_scores(run, traces).items() if name not in ours}
+
+
 def with_user_scores(run: StoredRun, scores: pa.Table, one_pass: bool = False) -> StoredRun:
     """The run with these `records.SCORES` in place of any of their names, to be judged anew.
 
@@ -28,51 +63,20 @@ def with_user_scores(run: StoredRun, scores: pa.Table, one_pass: bool = False) -
     """
     names = scores["signal"].unique()
     others = run.scores.filter(~pc.field("signal").isin(names))
-    evaluated = dict(run.summary.get("evaluated") or {})
-    for name in names.to_pylist():
-        evaluated[name] = {"one_pass": one_pass}
-    summary = run.summary | {"evaluated": evaluated}
+    unjudged = dict.fromkeys(names.to_pylist(), Evaluation(one_pass=one_pass))
+    summary = replace(run.summary, evaluated=run.summary.evaluated | unjudged)
     return replace(run, scores=pa.concat_tables([others, scores]), summary=summary)
 
 
 def without_user_scores(run: StoredRun, names: Collection[str]) -> StoredRun:
     others = run.scores.filter(~pc.field("signal").isin(pa.array(names, pa.string())))
-    evaluated = run.summary.get("evaluated") or {}
-    kept = {name: entry for name, entry in evaluated.items() if name not in names}
-    return replace(run, scores=others, summary=run.summary | {"evaluated": kept})
-
-
-def one_pass_scores(summary: Mapping[str, Any]) -> frozenset[str]:
-    evaluated = summary.get("evaluated") or {}
-    return frozenset(name for name, entry in evaluated.items() if entry.get("one_pass"))
-
-
-def detector_signals(summary: Mapping[str, Any]) -> list[str]:
-    """In a run that has met several detectors, the signal of each. A single one is `detector`."""
-    names = summary.get("detectors") or {}
-    return [f"detector:{name}" for name in names] if len(names) > 1 else []
-
-
-def analysis_version(summary: Mapping[str, Any]) -> int:
-    return int(summary.get("analysis_version", 1))
+    kept = {name: one for name, one in run.summary.evaluated.items() if name not in names}
+    return replace(run, scores=others, summary=replace(run.summary, evaluated=kept))
 
 
 def outdated(info: RunInfo, summary: Mapping[str, Any]) -> list[str]:
-    """A warning for each stored result that today's analysis would give otherwise."""
-    if "outcome" not in summary or analysis_version(summary) > 1:
+    if RunSummary.from_json(summary).is_current:
         return []
-    results = []
-    if summary.get("trajectory_auc") is not None:
-        results.append("a verdict from one draw of the folds, which another draw might change")
-    if info.settings.get("samples") and info.settings.get("thinking"):
-        results.append(
-            "a semantic_entropy that says little, since it weighs each sample by its probability "
-            "given its own thought"
-        )
-    elif info.settings.get("samples"):
-        results.append("a semantic_entropy that may be negative")
     return [
-        f"run {info.run_id} keeps from an earlier release {result}; "
-        f"`reslens delete {info.run_id}` and the run's command give today's"
-        for result in results
+        f"an earlier version analysed run {info.run_id}; `reslens report` shows today's results"
     ]

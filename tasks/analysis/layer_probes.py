@@ -1,14 +1,15 @@
 """A probe on each stored layer alone, which shows at what depth the states tell of an error."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import asdict
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from reslens.storage.records import METRICS, table_of
+from reslens.storage.records import METRICS, StoredRun, table_of
+from reslens.storage.run_summary import LayerProbe
 from reslens.tasks.analysis.feature_gain import STATES, obstacle
+from reslens.tasks.analysis.last_analysis import holds_its_analysis
 from reslens.tasks.analysis.metrics import Assessor
 from reslens.tasks.analysis.results import LAYER_PROBE
 from reslens.tasks.classify.cross_validation import FOLDS
@@ -19,16 +20,22 @@ from reslens.tasks.stats.arrays import Floats
 from reslens.tasks.stats.folds import assign_folds
 
 
-def layer_probe_metrics(units: Units, assessor: Assessor, summary: Mapping[str, Any]) -> pa.Table:
-    """Rows of `metrics`. Those that the `summary` of the same answers has are not fitted again."""
-    if "probe_by_layer" in summary:
-        stored = summary["probe_by_layer"]
-        return table_of(METRICS, ({"signal": LAYER_PROBE, **row} for row in stored))
-    if not units.states or obstacle(units, STATES):
-        return METRICS.empty_table()
-    outputs = out_of_fold_probes(units)
-    rows = (assessor.row(LAYER_PROBE, output, layer) for layer, output in outputs.items())
-    return table_of(METRICS, map(asdict, rows))
+def probes_by_layer(run: StoredRun, answers: Units, assessor: Assessor) -> tuple[LayerProbe, ...]:
+    """Those that the run holds are not fitted again."""
+    if holds_its_analysis(run):
+        return run.summary.probe_by_layer
+    if not answers.states or obstacle(answers, STATES):
+        return ()
+    probes = []
+    for layer, output in out_of_fold_probes(answers).items():
+        row = assessor.row(LAYER_PROBE, output, layer)
+        counts = {"n_correct": row.n_correct, "n_wrong": row.n_wrong}
+        probes.append(LayerProbe(layer=layer, **counts, **row.areas()))
+    return tuple(probes)
+
+
+def layer_probe_metrics(probes: Sequence[LayerProbe]) -> pa.Table:
+    return table_of(METRICS, ({"signal": LAYER_PROBE, **asdict(probe)} for probe in probes))
 
 
 def out_of_fold_probes(units: Units) -> dict[int, Floats]:

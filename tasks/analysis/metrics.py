@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Collection
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, replace
 
 import numpy as np
 import pyarrow as pa
 
 from reslens.storage.records import METRICS, SCORES, SENTENCE_SCORES, table_of
-from reslens.tasks.analysis.results import MEANINGS, Reliability
+from reslens.storage.run_summary import RunSummary
+from reslens.tasks.analysis.results import MEANINGS, MetricsRow, Reliability
 from reslens.tasks.classify.classifiers import CLASSIFIERS
-from reslens.tasks.classify.units import Units, groups_as_stored
+from reslens.tasks.classify.units import Units
 from reslens.tasks.signals.signals import MEASURES, SIGNALS
 from reslens.tasks.signals.traces import Traces
 from reslens.tasks.stats.arrays import Bools, Floats
@@ -22,41 +23,15 @@ PROBABILITIES = (*CLASSIFIERS, "detector")  # the signals that are probabilities
 _PASSES_OF_CONTROL = ("negative_context_gain", "non_entailment")  # the signals that they give
 
 
-@dataclass
-class MetricsRow:
-    """`storage/tables.py` says what each column means."""
-
-    signal: str
-    layer: int | None
-    n_correct: int
-    n_wrong: int
-    cost: float | None = None
-    auc: float | None = None
-    auc_low: float | None = None
-    auc_high: float | None = None
-    auprc: float | None = None
-    aurc: float | None = None
-    prr: float | None = None
-    brier: float | None = None
-    ece: float | None = None
-
-
 class Assessor:
     """Measures scores against labels. A score that some units lack is measured on the rest."""
 
-    def __init__(
-        self, units: Units, one_pass_scores: Collection[str] = (), detectors: Collection[str] = ()
-    ) -> None:
-        """Of the user's own scores, only `one_pass_scores` have a known cost.
-
-        `detectors` are further signals that are probabilities.
-        """
-        self._probabilities = {*PROBABILITIES, *detectors}
+    def __init__(self, units: Units, summary: RunSummary) -> None:
+        """The run's `summary` names its detectors, and the user's scores of known cost."""
+        self._probabilities = {*PROBABILITIES, *summary.detector_signals}
         self._units = units
-        self._one_pass_scores = one_pass_scores
+        self._one_pass_scores = summary.one_pass_scores
         self._one_pass = _tokens_of_one_pass(units.traces)
-        # Resamples of these give the intervals that earlier releases stored.
-        self._groups = groups_as_stored(units.traces)
         self.bootstrap = self._bootstrap_of(units.labelled)
 
     def table(self, scores: dict[str, Floats]) -> pa.Table:
@@ -84,31 +59,54 @@ class Assessor:
         return table_of(METRICS, map(asdict, rows))
 
     def row(self, name: str, score: Floats, layer: int | None = None) -> MetricsRow:
-        measured = self._units.labelled & ~np.isnan(score)
+        measured = self._measured(score)
         row = self._counts(name, layer, measured)
         lacks_none = measured.sum() == self._units.labelled.sum()
         bootstrap = self.bootstrap if lacks_none else self._bootstrap_of(measured)
         if bootstrap is None:
             return row
         ranking = Ranking.of(bootstrap.wrong, score[measured])
-        row.auc, row.auprc = ranking.auc, ranking.auprc
-        row.aurc, row.prr = ranking.aurc, ranking.prr
-        if bootstrap.has_interval:
-            row.auc_low, row.auc_high = bootstrap.interval(bootstrap.aucs(ranking))
+        auc, low, high = bootstrap.estimate(ranking.auc, bootstrap.aucs(ranking))
+        row = replace(row, auc=auc, auc_low=low, auc_high=high)
         if name in self._probabilities:
             calibration = reliability(bootstrap.wrong, score[measured])
-            row.brier, row.ece = calibration.brier, calibration.ece
-        return row
+            row = replace(row, brier=calibration.brier, ece=calibration.ece)
+        return replace(row, auprc=ranking.auprc, aurc=ranking.aurc, prr=ranking.prr)
+
+    def rankings(self, scores: dict[str, Floats], names: Collection[str]) -> dict[str, Ranking]:
+        return {name: Ranking.of(*pair) for name, pair in self._with_labels(scores, names).items()}
+
+    def reliabilities(self, scores: dict[str, Floats]) -> dict[str, Reliability]:
+        with_labels = self._with_labels(scores, PROBABILITIES)
+        return {name: reliability(*pair) for name, pair in with_labels.items()}
+
+    def _with_labels(
+        self, scores: dict[str, Floats], names: Collection[str]
+    ) -> dict[str, tuple[Bools, Floats]]:
+        """Which are wrong, and their scores, for the named signals that have both classes."""
+        pairs = {}
+        for name, score in scores.items():
+            measured = self._measured(score)
+            wrong = self._units.wrong[measured]
+            if name in names and wrong.any() and not wrong.all():
+                pairs[name] = wrong, score[measured]
+        return pairs
+
+    def _measured(self, score: Floats) -> Bools:
+        return self._units.labelled & ~np.isnan(score)
 
     def _bootstrap_of(self, measured: Bools) -> Bootstrap | None:
-        return bootstrap_of(self._units.wrong[measured], self._groups[measured])
+        return bootstrap_of(self._units.wrong[measured], self._units.groups[measured])
 
     def _counts(self, name: str, layer: int | None, measured: Bools) -> MetricsRow:
         wrong = self._units.wrong[measured]
-        row = MetricsRow(name, layer, n_correct=int((~wrong).sum()), n_wrong=int(wrong.sum()))
-        if measured.any():
-            row.cost = self._cost(name, measured)
-        return row
+        return MetricsRow(
+            signal=name,
+            layer=layer,
+            n_correct=int((~wrong).sum()),
+            n_wrong=int(wrong.sum()),
+            cost=self._cost(name, measured) if measured.any() else None,
+        )
 
     def _cost(self, name: str, measured: Bools) -> float | None:
         """None where it is unknown, and for sentences, which share their answer's pass."""

@@ -1,7 +1,7 @@
 """A run's stored scores on the same bootstrap resamples, so that differences get intervals."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -12,18 +12,13 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 from reslens.tasks.analysis.results import MEANINGS
-from reslens.tasks.stats import weighted_metrics
+from reslens.tasks.classify.units import groups_by_content
 from reslens.tasks.stats.arrays import Bools, Floats, Ints
 from reslens.tasks.stats.bootstrap import Bootstrap, bootstrap_of
-from reslens.tasks.stats.ranking import Ranking
+from reslens.tasks.stats.estimates import Estimate
+from reslens.tasks.stats.ranking import Metric, Ranking, auc_within, auprc, aurc, prr
 
-WeightedMetric = Callable[[Floats, Floats], Floats]
-
-_WEIGHTED: dict[str, WeightedMetric] = {
-    "auprc": weighted_metrics.auprc,
-    "aurc": weighted_metrics.aurc,
-    "prr": weighted_metrics.prr,
-}
+_WEIGHTED: dict[str, Metric] = {"auprc": auprc, "aurc": aurc, "prr": prr}
 METRICS = ("auc", *_WEIGHTED)
 _LOWER_IS_BETTER = ("aurc",)
 _CELLS_AT_ONCE = 2**20  # levels times resamples
@@ -40,11 +35,9 @@ class LabelledScores:
     def of(predictions: pa.Table, scores: pa.Table, metrics: pa.Table) -> "LabelledScores":
         """Of the signals that have a row in `metrics`."""
         is_scored = pc.field("example_id").isin(scores["example_id"].unique())
-        answers = predictions.select(["example_id", "correct", "group_id"]).filter(is_scored)
-        answers = answers.sort_by("example_id")
-        labelled = answers["correct"].is_valid().to_numpy()
-        groups = answers["group_id"].combine_chunks().dictionary_encode().indices.to_numpy()
-        answers = answers.filter(labelled)
+        answers = predictions.select(["example_id", "correct"])
+        answers = answers.append_column("group", pa.array(groups_by_content(predictions)))
+        answers = answers.filter(is_scored & pc.field("correct").is_valid()).sort_by("example_id")
 
         measured = set(metrics["signal"].to_pylist()) & set(scores["signal"].unique().to_pylist())
         by_signal = {}
@@ -55,7 +48,7 @@ class LabelledScores:
         return LabelledScores(
             example_ids=answers["example_id"].to_numpy(),
             wrong=~answers["correct"].to_numpy(),
-            groups=groups[labelled].astype(np.int64),
+            groups=answers["group"].to_numpy(),
             scores=by_signal,
         )
 
@@ -71,21 +64,6 @@ def in_usual_order(signals: Iterable[str]) -> list[str]:
     """The built-in signals first, then the user's own by name."""
     present = set(signals)
     return [name for name in MEANINGS if name in present] + sorted(present - set(MEANINGS))
-
-
-class Estimate(NamedTuple):
-    """With its 95% interval, unless a class lies in one group."""
-
-    value: float
-    low: float | None = None
-    high: float | None = None
-
-    @property
-    def excludes_zero(self) -> bool:
-        """Judged as printed, like a verdict."""
-        if self.low is None or self.high is None:
-            return False
-        return round(self.low, 3) > 0 or round(self.high, 3) < 0
 
 
 class Counts(NamedTuple):
@@ -122,7 +100,7 @@ class Paired:
 
     def estimate(self, signal: str) -> Estimate | None:
         draws = self._draws_of(signal, self._measured(signal))
-        return None if draws is None else _with_interval(*draws)
+        return None if draws is None else draws.bootstrap.estimate(draws.value, draws.resampled)
 
     def difference(self, signal: str, other: str) -> Estimate | None:
         """`signal` less `other`, on the answers that have both."""
@@ -131,7 +109,7 @@ class Paired:
         if first is None or second is None:
             return None
         resampled = first.resampled - second.resampled
-        return _with_interval(first.value - second.value, resampled, first.bootstrap)
+        return first.bootstrap.estimate(first.value - second.value, resampled)
 
     def best(self, signals: Sequence[str]) -> set[str]:
         """The best and those that cannot be told from it. None, where there are no intervals."""
@@ -181,10 +159,10 @@ def _resample(score: Floats, metric: str, strata: Ints | None, bootstrap: Bootst
         return _by_weights(_WEIGHTED[metric], level, bootstrap)
     keys, level = np.unique(strata * len(score) + level, return_inverse=True)
     _, starts = np.unique(keys // len(score), return_index=True)
-    return _by_weights(partial(weighted_metrics.auc_within, starts=starts), level, bootstrap)
+    return _by_weights(partial(auc_within, starts=starts), level, bootstrap)
 
 
-def _by_weights(metric: WeightedMetric, level: Ints, bootstrap: Bootstrap) -> _Draws:
+def _by_weights(metric: Metric, level: Ints, bootstrap: Bootstrap) -> _Draws:
     n_levels, (n_pools, n_resamples) = int(level.max()) + 1, bootstrap.weights.shape
     class_and_level = np.where(bootstrap.wrong, n_levels + level, level)
     counts = sparse.csr_array(
@@ -199,10 +177,3 @@ def _by_weights(metric: WeightedMetric, level: Ints, bootstrap: Bootstrap) -> _D
     blocks = np.array_split(bootstrap.weights, n_blocks, axis=1)
     resampled = np.concatenate([measure(block.astype(np.float64)) for block in blocks])
     return _Draws(float(measure(np.ones((n_pools, 1)))[0]), resampled, bootstrap)
-
-
-def _with_interval(value: float, resampled: Floats, bootstrap: Bootstrap) -> Estimate:
-    resampled = resampled[~np.isnan(resampled)]
-    if not bootstrap.has_interval or not len(resampled):
-        return Estimate(value)
-    return Estimate(value, *bootstrap.interval(resampled))

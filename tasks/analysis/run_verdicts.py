@@ -1,47 +1,123 @@
-"""A run's verdicts: those that it was stored with, and new ones where it has none."""
+"""What layers, states, attention and single scores add to the control, by answer and by sentence.
+
+A run keeps the verdicts that it was stored with, so a page drawn later says what the database does.
+"""
 
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from scipy.special import ndtri
 
+from reslens.storage.records import StoredRun
+from reslens.storage.run_summary import Evaluation, Verdict
 from reslens.tasks.analysis.feature_gain import (
     ATTENTION,
     LAYERS,
     LAYERS_WITHOUT_CONTROL,
+    SETTLING,
     STATES,
     Contrast,
-    Terms,
     judge,
     lack_of_labels,
     obstacle,
-    worded,
 )
-from reslens.tasks.analysis.metrics import Assessor, MetricsRow
-from reslens.tasks.analysis.results import Verdict
+from reslens.tasks.analysis.last_analysis import holds_its_analysis, stored_scores
+from reslens.tasks.analysis.metrics import Assessor
+from reslens.tasks.analysis.results import MetricsRow
 from reslens.tasks.classify.classifiers import CLASSIFIERS, CONTROL, Classifier
-from reslens.tasks.classify.cross_validation import (
-    Probabilities,
-    cross_validate,
-    cross_validate_with_sentences,
-)
+from reslens.tasks.classify.cross_validation import Probabilities, cross_validate_with_sentences
 from reslens.tasks.classify.units import Units
 from reslens.tasks.stats.arrays import Floats
+from reslens.tasks.stats.estimates import Estimate
+from reslens.tasks.stats.ranking import Ranking
 
 
 @dataclass(frozen=True)
 class Judgement:
+    """Of a run's answers, or of their sentences."""
+
     probabilities: Probabilities  # out of fold, the mean over the draws
-    layers: Verdict
-    layers_without_control: Verdict
-    states: Verdict | None
-    attention: Verdict | None
+    verdicts: dict[str, Verdict]  # by classifier, against `control`
+    best: str | None = None  # of sentences, the classifier with the highest AUC
 
 
-def classifiers_to_fit(units: Units) -> dict[str, Classifier]:
+@dataclass(frozen=True)
+class RunJudgement:
+    of_answers: Judgement
+    of_sentences: Judgement | None
+    baseline_gain: Estimate | None  # of `trajectory` over `baseline`
+    settling: Verdict | None
+    fold_draws: int | None
+
+
+def judge_run(run: StoredRun, answers: Units, settling_depth: Floats | None) -> RunJudgement:
+    return _as_stored(run, answers) or _fitted_anew(answers, settling_depth)
+
+
+def _as_stored(run: StoredRun, answers: Units) -> RunJudgement | None:
+    """None unless the run holds today's analysis of these answers."""
+    summary, classifiers = run.summary, _classifiers_to_fit(answers)
+    if not holds_its_analysis(run):
+        return None
+    scores = stored_scores(run, answers.traces)
+    if not classifiers.keys() <= scores.keys():
+        return None
+    of_answers = Judgement({name: scores[name] for name in classifiers}, summary.verdicts)
+    of_sentences = None
+    if summary.sentences:
+        with_sentences = answers.through_sentences()
+        scores = stored_scores(run, with_sentences.fitted.traces)
+        probabilities = {name: scores[name] for name in CLASSIFIERS if name in scores}
+        of_sentences = Judgement(
+            probabilities, summary.sentences.verdicts, summary.sentences.best_classifier
+        )
+    gain = summary.baseline_gain
+    ends = summary.baseline_gain_low, summary.baseline_gain_high
+    return RunJudgement(
+        of_answers,
+        of_sentences,
+        baseline_gain=None if gain is None else Estimate(gain, *ends),
+        settling=summary.settling.verdict if summary.settling else None,
+        fold_draws=summary.fold_draws,
+    )
+
+
+def _fitted_anew(answers: Units, settling_depth: Floats | None) -> RunJudgement:
+    depths = {}
+    if settling_depth is not None and not obstacle(answers, SETTLING):
+        depths[SETTLING.richer] = settling_depth
+    draws, sentence_draws = _fit(answers, _classifiers_to_fit(answers), depths)
+    baseline = verdict_from(draws, answers, LAYERS_WITHOUT_CONTROL)
+    gain, ends = baseline.gain, (baseline.gain_low, baseline.gain_high)
+    of_answers = _judgement(answers, draws, [LAYERS, *_contrasts(answers.fitted)])
+    return RunJudgement(
+        of_answers,
+        _judgement_of_sentences(answers, draws, sentence_draws),
+        baseline_gain=None if gain is None else Estimate(gain, *ends),
+        settling=None if settling_depth is None else verdict_from(draws, answers, SETTLING),
+        fold_draws=len(draws["baseline"]) if draws else None,
+    )
+
+
+def _judgement_of_sentences(
+    answers: Units, draws: Probabilities, sentence_draws: Probabilities
+) -> Judgement | None:
+    if answers.sentences is None:  # they were fitted whole
+        answers = answers.through_sentences()
+        if answers.sentences is None:
+            return None
+        draws, sentence_draws = _fit(answers, _classifiers_to_fit(answers), {})
+    sentences = answers.fitted.with_own_labels()
+    contrasts = _contrasts(sentences) if sentences.labelled.any() else []
+    judgement = _judgement(sentences, sentence_draws, contrasts)
+    if lack_of_labels(sentences, "classifiers"):
+        return replace(judgement, best=_with_highest_auc(answers, _means(draws)))
+    return replace(judgement, best=_with_highest_auc(sentences, judgement.probabilities))
+
+
+def _classifiers_to_fit(units: Units) -> dict[str, Classifier]:
     """A few long answers may hold enough labelled sentences."""
     measured = [units, units.fitted.with_own_labels()]
     if all(lack_of_labels(level, "classifiers") for level in measured):
@@ -49,118 +125,62 @@ def classifiers_to_fit(units: Units) -> dict[str, Classifier]:
     return {name: entry for name, entry in CLASSIFIERS.items() if units.supports(entry)}
 
 
-def fit_classifiers(units: Units) -> tuple[Probabilities, Probabilities]:
-    """(draw, unit) and (draw, sentence), for all that the run supports."""
-    classifiers = classifiers_to_fit(units)
-    return cross_validate_with_sentences(units, classifiers) if classifiers else ({}, {})
+def _fit(
+    answers: Units, classifiers: Mapping[str, Classifier], scores: Mapping[str, Floats]
+) -> tuple[Probabilities, Probabilities]:
+    """(draw, answer) and (draw, sentence). Each of `scores` names the control with that score."""
+    features, classifiers = dict(answers.features), dict(classifiers)
+    for name, score in scores.items():
+        features[name] = {name: _normal_scores(score)}
+        classifiers[name] = Classifier("the control with one score", CONTROL, (name,))
+    if not classifiers:
+        return {}, {}
+    return cross_validate_with_sentences(replace(answers, features=features), classifiers)
+
+
+def _contrasts(units: Units) -> list[Contrast]:
+    """Those whose subject the run stored."""
+    is_stored = {
+        ATTENTION: units.attention is not None,
+        STATES: bool(units.states),
+        LAYERS: units.traces.inner_layers,
+    }
+    return [contrast for contrast, stored in is_stored.items() if stored]
+
+
+def _judgement(units: Units, draws: Probabilities, contrasts: list[Contrast]) -> Judgement:
+    verdicts = {one.richer: verdict_from(draws, units, one) for one in dict.fromkeys(contrasts)}
+    return Judgement(_means(draws), verdicts)
 
 
 def verdict_from(draws: Probabilities, units: Units, contrast: Contrast) -> Verdict:
-    return obstacle(units, contrast) or judge(
-        units, draws[contrast.plainer], draws[contrast.richer], contrast.subject
-    )
+    if blocked := obstacle(units, contrast):
+        return blocked
+    plainer, richer = draws[contrast.plainer], draws[contrast.richer]
+    return judge(units, plainer, richer, contrast.subject)
 
 
-def judgement_from(draws: Probabilities, units: Units) -> Judgement:
-    has_attention = units.fitted.attention is not None
-    return Judgement(
-        probabilities={name: of_draws.mean(axis=0) for name, of_draws in draws.items()},
-        layers=verdict_from(draws, units, LAYERS),
-        layers_without_control=verdict_from(draws, units, LAYERS_WITHOUT_CONTROL),
-        states=verdict_from(draws, units, STATES) if units.fitted.states else None,
-        attention=verdict_from(draws, units, ATTENTION) if has_attention else None,
-    )
+def _means(draws: Probabilities) -> Probabilities:
+    return {name: of_one.mean(axis=0) for name, of_one in draws.items() if name in CLASSIFIERS}
 
 
-def judgement_as_stored(
-    units: Units, scores: Mapping[str, Floats], summary: Mapping[str, Any]
-) -> Judgement:
-    """Nothing is fitted, so a page drawn later says what the database does."""
-    fold_draws = summary.get("fold_draws", 1)
+def _with_highest_auc(units: Units, probabilities: Probabilities) -> str | None:
+    def auc(name: str) -> float:
+        return Ranking.of(units.wrong[units.labelled], probabilities[name][units.labelled]).auc
 
-    def verdict_on(contrast: Contrast, prefix: str, auc_without: str, auc_with: str) -> Verdict:
-        """The arguments name keys of the summary."""
-        if blocked := obstacle(units, contrast):
-            return blocked
-        low, high = summary[f"{prefix}gain_low"], summary[f"{prefix}gain_high"]
-        aucs = summary[auc_without], summary[auc_with]
-        verdict = worded(contrast.subject, *aucs, low, high, fold_draws, Terms.of(units))
-        if f"{prefix}outcome" not in summary:
-            return verdict
-        outcome, text = summary[f"{prefix}outcome"], summary[f"{prefix}verdict"]
-        return replace(verdict, outcome=outcome, text=text)  # a gain may have been withheld
-
-    states = attention = None
-    if units.fitted.states:
-        states = verdict_on(STATES, "probe_", "control_auc", "probe_auc")
-    if units.fitted.attention is not None:
-        attention = verdict_on(ATTENTION, "attention_", "control_auc", "attention_auc")
-    return Judgement(
-        probabilities={name: scores[name] for name in classifiers_to_fit(units)},
-        layers=verdict_on(LAYERS, "", "control_auc", "control_trajectory_auc"),
-        layers_without_control=verdict_on(
-            LAYERS_WITHOUT_CONTROL, "baseline_", "baseline_auc", "trajectory_auc"
-        ),
-        states=states,
-        attention=attention,
-    )
+    return max(probabilities, key=auc, default=None)
 
 
-def judge_user_scores(
-    units: Units,
-    scores: Mapping[str, Floats],
-    assessor: Assessor,
-    evaluated: Mapping[str, Mapping[str, Any]],
-    control_auc: float | None,
-) -> dict[str, Verdict]:
-    """Whether each adds to the control. Those that a summary has under `evaluated` keep that."""
-    rows = {name: assessor.row(name, score) for name, score in scores.items()}
-    verdicts = {}
-    unjudged = {}
-    blocked = obstacle(units, Contrast("scores", richer=""))
-    for name, score in scores.items():
-        if _is_verdict_on(rows[name], evaluated.get(name, {})):
-            verdicts[name] = _stored_verdict(evaluated[name])
-        elif blocked:
-            verdicts[name] = _with_remarks(blocked, rows[name], units, control_auc)
-        else:
-            unjudged[name] = score
-    for name, verdict in _against_control(units, unjudged).items():
-        verdicts[name] = _with_remarks(verdict, rows[name], units, control_auc)
-    return {name: verdicts[name] for name in scores}
-
-
-def _is_verdict_on(row: MetricsRow, entry: Mapping[str, Any]) -> bool:
-    """Whether a stored entry has a verdict, and on scores that rank as these do."""
-    if entry.get("gain") is None or entry["auc"] is None or row.auc is None:
-        return False
-    return math.isclose(entry["auc"], row.auc, abs_tol=1e-9)
-
-
-def _stored_verdict(entry: Mapping[str, Any]) -> Verdict:
-    return Verdict(
-        outcome=entry["outcome"],
-        text=entry["verdict"],
-        gain=entry["gain"],
-        gain_low=entry["gain_low"],
-        gain_high=entry["gain_high"],
-    )
-
-
-def _against_control(units: Units, scores: Mapping[str, Floats]) -> dict[str, Verdict]:
-    """The control is fitted again, to the same folds, since its draws are not stored."""
+def against_control(answers: Units, scores: Mapping[str, Floats]) -> dict[str, Verdict]:
+    """What each score adds. The control is fitted again, to the folds that it always meets."""
     if not scores:
         return {}
-    features = dict(units.features)
-    classifiers = {"control": CLASSIFIERS["control"]}
-    keys = {name: f"user's {name}" for name in scores}  # which no name of ours can equal
-    for name, key in keys.items():
-        features[key] = {key: _normal_scores(scores[name])}
-        classifiers[key] = Classifier(f"the control with {name}", CONTROL, (key,))
-    draws = cross_validate(replace(units, features=features), classifiers)
-    return {
-        name: judge(units, draws["control"], draws[key], "scores") for name, key in keys.items()
-    }
+    if blocked := obstacle(answers, Contrast("scores", richer="")):
+        return dict.fromkeys(scores, blocked)
+    contrasts = {name: Contrast("scores", f"control with {name}") for name in scores}
+    tested = {contrasts[name].richer: score for name, score in scores.items()}
+    draws, _ = _fit(answers, {"control": CLASSIFIERS["control"]}, tested)
+    return {name: verdict_from(draws, answers, one) for name, one in contrasts.items()}
 
 
 def _normal_scores(score: Floats) -> Floats:
@@ -175,23 +195,43 @@ def _normal_scores(score: Floats) -> Floats:
     return np.asarray(ndtri(quantile))
 
 
-def _with_remarks(
-    verdict: Verdict, row: MetricsRow, units: Units, control_auc: float | None
-) -> Verdict:
-    """`control_auc` is that of the run's own verdict."""
-    sentences = [verdict.text]
-    if verdict.auc_without is not None and control_auc is not None:
-        if round(verdict.auc_without, 3) != round(control_auc, 3):
-            sentences.append(
-                f"The control was fitted anew for this; the run was stored with {control_auc:.3f}."
-            )
-        n_labelled = int(units.labelled.sum())
-        n_lacking = n_labelled - row.n_correct - row.n_wrong
-        if n_lacking:
-            sentences.append(
-                f"The median stood in where there is no score: for {n_lacking:,} of "
-                f"{n_labelled:,} labelled answers."
-            )
+def evaluate_user_scores(
+    run: StoredRun, answers: Units, scores: Mapping[str, Floats], assessor: Assessor
+) -> dict[str, Evaluation]:
+    """Those that the run has a verdict on keep it."""
+    rows = {name: assessor.row(name, score) for name, score in scores.items()}
+    stored = run.summary.evaluated if holds_its_analysis(run) else {}
+    evaluated = {name: one for name, one in stored.items() if _is_of(one, rows.get(name))}
+    unjudged = {name: score for name, score in scores.items() if name not in evaluated}
+    for name, verdict in against_control(answers, unjudged).items():
+        evaluated[name] = Evaluation(
+            **rows[name].areas(),
+            gain=verdict.gain,
+            gain_low=verdict.gain_low,
+            gain_high=verdict.gain_high,
+            outcome=verdict.outcome,
+            verdict=" ".join([verdict.text, *_remarks(verdict, rows[name], answers)]),
+            one_pass=name in run.summary.one_pass_scores,
+        )
+    return {name: evaluated[name] for name in scores}
+
+
+def _is_of(evaluation: Evaluation, row: MetricsRow | None) -> bool:
+    """Whether it has a verdict, and on scores that rank as the row's do."""
+    if evaluation.gain is None or evaluation.auc is None or row is None or row.auc is None:
+        return False
+    return math.isclose(evaluation.auc, row.auc, abs_tol=1e-9)
+
+
+def _remarks(verdict: Verdict, row: MetricsRow, answers: Units) -> list[str]:
+    remarks = []
+    n_labelled = int(answers.labelled.sum())
+    n_lacking = n_labelled - row.n_correct - row.n_wrong
+    if verdict.gain is not None and n_lacking:
+        remarks.append(
+            f"The median stood in where there is no score: for {n_lacking:,} of "
+            f"{n_labelled:,} labelled answers."
+        )
     if row.auc_high is not None and row.auc_high < 0.5:
-        sentences.append("They point the wrong way: a score should rise with doubt.")
-    return replace(verdict, text=" ".join(sentences))
+        remarks.append("They point the wrong way: a score should rise with doubt.")
+    return remarks

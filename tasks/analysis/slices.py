@@ -19,13 +19,14 @@ import pyarrow as pa
 
 from reslens.core.errors import InputError
 from reslens.storage.records import SLICES, RunInfo, StoredRun, table_of
-from reslens.tasks.analysis.paired_signals import Counts, Estimate, LabelledScores, Paired
+from reslens.tasks.analysis.paired_signals import Counts, LabelledScores, Paired
 from reslens.tasks.analysis.results import Analysis
 from reslens.tasks.data.cell_paths import value_at
 from reslens.tasks.data.columns import ColumnError, fold, named_path
 from reslens.tasks.data.source import listing
 from reslens.tasks.data.values import scalar_text
 from reslens.tasks.stats.arrays import Floats, Ints
+from reslens.tasks.stats.estimates import Estimate
 from reslens.tasks.stats.folds import assign_folds
 
 EMPTY = "(empty)"

@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pyarrow as pa
 
 from reslens.tasks.classify.classifiers import Classifier
 from reslens.tasks.classify.features import Features, features_of
@@ -48,7 +49,7 @@ class Units:
             inherits_label = np.isnan(sentence_correct) & ~np.isnan(correct)
             correct = np.where(inherits_label, correct, sentence_correct)
         content = _rank_by_content(traces, correct)
-        groups = _renumber_by_content(groups_as_stored(traces), content)
+        groups = groups_by_content(traces.rows.predictions)[traces.prediction_rows]
         return Units(
             traces=traces,
             labelled=~np.isnan(correct),
@@ -121,10 +122,20 @@ class Units:
         return all(is_stored.get(name, True) for name in classifier.feature_sets)
 
 
-def groups_as_stored(traces: Traces) -> Ints:
-    """(unit,) its group, numbered in order of first appearance."""
-    names = traces.rows.predictions["group_id"].take(traces.prediction_rows).combine_chunks()
-    return np.asarray(names.dictionary_encode().indices, np.int64)
+def groups_by_content(predictions: pa.Table) -> Ints:
+    """(row,) its group, numbered by the prompts, answers and labels that the groups hold.
+
+    Groups that tie hold the same, so it does not matter which comes first.
+    """
+    members = defaultdict(list)
+    names = predictions["group_id"].to_pylist()
+    texts = [predictions[column].fill_null("").to_pylist() for column in ("prompt", "emitted")]
+    labels = predictions["correct"].cast(pa.int8()).fill_null(-1).to_pylist()
+    for name, *content in zip(names, *texts, labels, strict=True):
+        members[name].append(content)
+    in_order = sorted(members, key=lambda name: sorted(members[name]))
+    numbers = {name: number for number, name in enumerate(in_order)}
+    return np.array([numbers[name] for name in names], np.int64)
 
 
 def _rank_by_content(traces: Traces, correct: Floats) -> Ints:
@@ -134,14 +145,3 @@ def _rank_by_content(traces: Traces, correct: Floats) -> Ints:
     contents = list(zip(prompts, traces.token_ids_by_unit(), labels, strict=True))
     ranks = {content: rank for rank, content in enumerate(sorted(set(contents)))}
     return np.array([ranks[content] for content in contents], np.int64)
-
-
-def _renumber_by_content(groups: Ints, content: Ints) -> Ints:
-    """Groups that tie hold the same, so it does not matter which comes first."""
-    members = defaultdict(list)
-    for group, rank in zip(groups.tolist(), content.tolist(), strict=True):
-        members[group].append(rank)
-    in_order = sorted(members, key=lambda group: sorted(members[group]))
-    new_number = np.empty(len(in_order), np.int64)
-    new_number[in_order] = np.arange(len(in_order))
-    return new_number[groups]

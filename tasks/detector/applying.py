@@ -6,19 +6,18 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from reslens.storage.records import SCORES, SENTENCE_SCORES, SentenceResults, StoredRun
-from reslens.tasks.analysis.last_analysis import detector_signals
+from reslens.storage.records import SCORES, SENTENCE_SCORES, RunInfo, SentenceResults, StoredRun
+from reslens.storage.run_summary import AppliedDetector, DetectorSource
 from reslens.tasks.detector.detector import Detector
 
 
 def with_detections(run: StoredRun, detector: Detector) -> StoredRun:
     detections = detector.detect(run.rows)
-    known = dict(run.summary.get("detectors") or _unnamed(run))
+    known = dict(run.summary.detectors or _unnamed(run))
     name = _name_among(known, detector)
     scores, sentence_scores = run.scores, run.sentence_results.scores
     if len(known) == 1 and name not in known:  # the only one so far had no need of its name
@@ -28,15 +27,15 @@ def with_detections(run: StoredRun, detector: Detector) -> StoredRun:
         sentence_scores = _with_signal(sentence_scores, f"detector:{earlier}", of_sentences)
 
     known.pop(name, None)  # so that it comes last
-    known[name] = {
-        "digest": detector.digest,
-        "run_id": detector.run_id,
-        "threshold": detector.threshold,
-        "flagged": pc.sum(detections.answers["flagged"]).as_py(),
-    }
-    summary = run.summary | {"detectors": known}
+    known[name] = AppliedDetector(
+        digest=detector.digest,
+        run_id=detector.run_id,
+        threshold=detector.threshold,
+        flagged=pc.sum(detections.answers["flagged"]).as_py(),
+    )
+    summary = replace(run.summary, detectors=known, detector_source=source_of(detector, run.info))
     sentence_scores = _with_signal(sentence_scores, "detector", detections.sentences)
-    if detector_signals(summary):
+    if summary.detector_signals:
         scores = _with_signal(scores, f"detector:{name}", detections.answers)
         sentence_scores = _with_signal(sentence_scores, f"detector:{name}", detections.sentences)
     by_sentence = replace(
@@ -54,26 +53,48 @@ def with_detections(run: StoredRun, detector: Detector) -> StoredRun:
 def detectors_by_sentence(run: StoredRun) -> SentenceResults:
     """What of its sentence results no new grading changes."""
     results = run.sentence_results
-    is_detectors = pc.field("signal").isin(["detector", *detector_signals(run.summary)])
+    is_detectors = pc.field("signal").isin(["detector", *run.summary.detector_signals])
     return SentenceResults(
         scores=results.scores.filter(is_detectors), detections=results.detections
     )
 
 
-def _unnamed(run: StoredRun) -> dict[str, dict[str, Any]]:
-    """The detector that an earlier release applied, if any, under the id of its run."""
+def source_of(detector: Detector, info: RunInfo) -> DetectorSource:
+    return DetectorSource(
+        run_id=detector.run_id,
+        dataset=detector.dataset,
+        method=detector.settings.get("method"),
+        classifier=detector.classifier,
+        features=detector.features,
+        about=detector.about,
+        threshold=detector.threshold,
+        max_error=detector.max_error,
+        recall=detector.recall,
+        caveats=tuple(detector.caveats(info)),
+    )
+
+
+def detected_by(detector: Detector, run: StoredRun) -> StoredRun:
+    """A generation with what its report must know of the detector."""
+    return replace(run, summary=replace(run.summary, detector_source=source_of(detector, run.info)))
+
+
+def _unnamed(run: StoredRun) -> dict[str, AppliedDetector]:
+    """The detector of a stored run whose summary names none, under the id of its run."""
     if not len(run.detections):
         return {}
-    source = run.summary.get("detector_source") or {}
-    facts = {"run_id": source.get("run_id"), "threshold": source.get("threshold")}
-    facts |= {"digest": None, "flagged": pc.sum(run.detections["flagged"]).as_py()}
-    return {source.get("run_id") or "earlier": facts}
+    source = run.summary.detector_source or DetectorSource()
+    flagged = pc.sum(run.detections["flagged"]).as_py()
+    applied = AppliedDetector(
+        digest=None, run_id=source.run_id, threshold=source.threshold, flagged=flagged
+    )
+    return {source.run_id or "earlier": applied}
 
 
-def _name_among(known: Mapping[str, Mapping[str, Any]], detector: Detector) -> str:
+def _name_among(known: Mapping[str, AppliedDetector], detector: Detector) -> str:
     """A detector keeps the name that it had here. Another of the same name gets a number."""
-    for name, facts in known.items():
-        if facts["digest"] == detector.digest:
+    for name, applied in known.items():
+        if applied.digest == detector.digest:
             return name
     name = stem = detector.name or detector.run_id
     number = 1

@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from reslens.tasks.analysis.metrics import MetricsRow
+from reslens.tasks.analysis.results import MetricsRow
 from reslens.tasks.detector.classifier_choice import Choice
 from reslens.tasks.detector.detector import Detector
 from reslens.tasks.detector.thresholds import CONFIDENCE, Goal, HeldOut

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -13,6 +14,7 @@ import pyarrow.compute as pc
 
 from reslens.core.errors import InputError
 from reslens.storage.records import DETECTIONS, SENTENCE_DETECTIONS, Rows, RunInfo
+from reslens.storage.run_settings import RunSettings
 from reslens.tasks.detector.detector_file import FORMAT_VERSION, DetectorFile, StoredScorer
 from reslens.tasks.detector.requirements import (
     check_passes,
@@ -140,7 +142,7 @@ class Detector:
         return options_of(settings_in_use(self.settings, self._reads), self.model_revision)
 
     def check(
-        self, model: str, model_revision: str, n_layers: int, settings: dict[str, Any]
+        self, model: str, model_revision: str, n_layers: int, settings: Mapping[str, Any]
     ) -> list[str]:
         """Refuse another model or lens, and return a warning for each setting that differs.
 
@@ -181,14 +183,14 @@ class Detector:
             settings = settings | {"method": method_of(run).name}
         caveats = self.check(run.model, run.model_revision, run.n_layers, settings)
         # Grading gives the same answers a new run id.
-        ids_of_answers = {run.run_id, run.settings.get("graded_from")} - {None}
+        ids_of_answers = {run.run_id, run.settings.graded_from} - {None}
         if ids_of_answers & {self.run_id, graded_from, *self.fitted_to}:
             caveats.append("the detector was fitted to these very answers, which flatters it")
         return caveats
 
     def detect(self, rows: Rows) -> Detections:
         """Of each answer that has tokens, and of its sentences. None depends on another answer."""
-        answers = Traces.of(rows, self.n_layers).under(self.settings)
+        answers = Traces.of(rows, self.n_layers).under(RunSettings.of(self.settings))
         no_position = pa.nulls(len(answers))
         by_sentence = self._pools_sentences or len(rows.sentences)
         if not (self.of_sentences and by_sentence and len(answers)):

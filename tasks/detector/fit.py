@@ -7,12 +7,14 @@ import numpy as np
 
 from reslens.core.errors import InputError
 from reslens.storage.records import StoredRun
-from reslens.tasks.analysis.metrics import Assessor, MetricsRow
+from reslens.storage.run_summary import RunSummary
+from reslens.tasks.analysis.metrics import Assessor
+from reslens.tasks.analysis.results import MetricsRow
 from reslens.tasks.classify.classifiers import Classifier
 from reslens.tasks.classify.cross_validation import out_of_fold_with_sentences
 from reslens.tasks.classify.features import count_tokens
 from reslens.tasks.classify.training import TrainedClassifier, train
-from reslens.tasks.classify.units import Units, groups_as_stored
+from reslens.tasks.classify.units import Units
 from reslens.tasks.detector.calibration import Calibration, LeftOut
 from reslens.tasks.detector.classifier_choice import (
     ON_REQUEST,
@@ -67,7 +69,7 @@ def calibrate(
         measured = choice.chosen
 
     detector = _detector(run, answers, training, choice, trained)
-    sources = [one.info.settings.get("graded_from") for one in runs]
+    sources = [one.info.settings.graded_from for one in runs]
     detector = replace(
         detector,
         threshold=threshold,
@@ -112,7 +114,9 @@ def _check(runs: Sequence[StoredRun], answers: Units, requested: Collection[str]
 
 def _half_of_the_groups(answers: Units, rng: np.random.Generator) -> Bools:
     """The split must not look at labels, or the held-out groups would be no random sample."""
-    groups = groups_as_stored(answers.traces)
+    traces = answers.traces
+    names = traces.rows.predictions["group_id"].take(traces.prediction_rows).combine_chunks()
+    groups = names.dictionary_encode().indices.to_numpy()
     return np.asarray(rng.permutation(int(groups.max()) + 1)[groups] % 2 == 0)
 
 
@@ -194,7 +198,7 @@ def _scorer(trained: TrainedClassifier, token_counts: dict[int, int]) -> Scorer:
 def _metrics(units: Units, draws: Floats | None) -> MetricsRow | None:
     if draws is None:
         return None
-    row = Assessor(units).row("detector", draws.mean(axis=0))
+    row = Assessor(units, RunSummary()).row("detector", draws.mean(axis=0))
     return None if row.auc is None else row
 
 

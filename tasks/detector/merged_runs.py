@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from reslens.core.errors import InputError
 from reslens.storage.records import Rows, StoredRun
+from reslens.storage.run_settings import RunSettings
 from reslens.storage.tables import EXAMPLE_TABLES
 from reslens.tasks.detector.requirements import SETTINGS_OF_PASSES, describe_lens, describe_model
 from reslens.tasks.grading.stage import with_columns
@@ -27,7 +28,7 @@ def merged(runs: Sequence[StoredRun]) -> StoredRun:
         _check_alike(first, other)
     rows = Rows.concat([_renumbered(run.rows, index) for index, run in enumerate(runs)])
     settings = dict(first.info.settings)
-    if any(run.info.settings.get("lens_layers") == "final" for run in runs):
+    if any(run.info.settings.lens_layers == "final" for run in runs):
         rows = replace(rows, layers=rows.layers.filter(pc.field("layer") == first.info.n_layers))
     for feature_set, names in SETTINGS_OF_PASSES.items():
         deciding = ["entailment_model"] if feature_set == "entailment" else names
@@ -39,7 +40,7 @@ def merged(runs: Sequence[StoredRun]) -> StoredRun:
     if not all(len(run.rows.sentence_attention) for run in runs):
         rows = replace(rows, sentence_attention=Rows().sentence_attention)
     dataset = ", ".join(dict.fromkeys(Path(run.info.dataset).name for run in runs))
-    return StoredRun(replace(first.info, dataset=dataset, settings=settings), rows)
+    return StoredRun(replace(first.info, dataset=dataset, settings=RunSettings.of(settings)), rows)
 
 
 def run_of_answer(example_ids: Ints) -> Ints:
@@ -52,14 +53,14 @@ def _check_alike(first: StoredRun, other: StoredRun) -> None:
         return describe_model(run.info.model, run.info.model_revision, run.info.n_layers)
 
     def lens(run: StoredRun) -> str:
-        return describe_lens(run.info.settings.get("lens"))
+        return describe_lens(run.info.settings.lens)
 
     def contexts(run: StoredRun) -> str:
         return "contexts" if run.rows.predictions["context"].drop_null() else "no contexts"
 
     is_alike = {
         model: first.info.model_revision == other.info.model_revision,
-        lens: first.info.settings.get("lens") == other.info.settings.get("lens"),
+        lens: first.info.settings.lens == other.info.settings.lens,
         contexts: contexts(first) == contexts(other),
     }
     for describe, alike in is_alike.items():

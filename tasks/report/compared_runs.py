@@ -3,13 +3,15 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Literal
 from urllib.parse import quote
 
 import pyarrow as pa
 
 from reslens.storage.records import RunInfo
+from reslens.storage.run_summary import RunSummary
 from reslens.tasks.report.wording import counted, last_part, setting, short_names
+from reslens.tasks.stats.estimates import Estimate
 
 if TYPE_CHECKING:
     from reslens.tasks.analysis.paired_signals import LabelledScores
@@ -76,14 +78,26 @@ def _short_names(stems: Sequence[str]) -> dict[str, str]:
     return dict(zip(stems, names, strict=True))
 
 
+Headline = Literal["accuracy", "auc", "gain"]  # what a comparison draws of each run
+
+
 @dataclass(frozen=True)
 class Compared:
     info: RunInfo
-    summary: dict[str, Any]  # as `runs.summary` stores it
+    summary: RunSummary
     metrics: pa.Table  # records.METRICS
     checkpoint: Checkpoint | None = None  # from `with_checkpoints`
     answers: "LabelledScores | None" = None  # for paired tests
     slicing: "Slicing | None" = None  # with `--by`
+
+    def estimate(self, measure: Headline) -> Estimate | None:
+        summary, layers = self.summary, self.summary.layers
+        value, low, high = {
+            "accuracy": (summary.accuracy, None, None),
+            "auc": (summary.auc, summary.auc_low, summary.auc_high),
+            "gain": (layers.gain, layers.gain_low, layers.gain_high) if layers else (None,) * 3,
+        }[measure]
+        return None if value is None else Estimate(value, low, high)
 
     @property
     def model_identity(self) -> tuple[str, str]:
@@ -121,7 +135,7 @@ def courses_of(runs: Sequence[Compared]) -> list[Course]:
     for checkpoint, run in sorted(stepped, key=lambda pair: pair[0].step):
         # A fitted lens belongs to one checkpoint, so its name does not start another course.
         values = [setting(run.info.settings.get(name)) for name in settings if name != "lens_name"]
-        key = (checkpoint.training, run.data_identity, "lens" in run.info.settings, *values)
+        key = (checkpoint.training, run.data_identity, bool(run.info.settings.lens), *values)
         members.setdefault(key, []).append((checkpoint, run))
 
     firsts = [pairs[0] for pairs in members.values()]
@@ -166,7 +180,7 @@ def run_labels(runs: Sequence[Compared], always_model: bool = False) -> list[str
     else:
         labels = [f"{model} on {dataset}" for model, dataset in zip(models, datasets, strict=True)]
 
-    lenses = [run.info.settings.get("lens_name") for run in runs]
+    lenses = [run.info.settings.lens_name for run in runs]
     if len(set(lenses)) > 1:
         for index, lens in enumerate(lenses):
             if lens:
@@ -179,7 +193,7 @@ def run_labels(runs: Sequence[Compared], always_model: bool = False) -> list[str
 def differing_settings(runs: Sequence[Compared]) -> list[str]:
     all_settings: dict[str, object] = {}
     for run in runs:
-        all_settings |= run.info.settings
+        all_settings |= dict(run.info.settings)
     differing = []
     for name in all_settings:
         has_readable_twin = f"{name}_name" in all_settings  # a file's name says more than its hash

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from reslens.core.files import PAGE
 from reslens.storage.records import RunInfo, StoredRun
+from reslens.storage.run_settings import RunSettings
 from reslens.tasks.analysis.results import Analysis
 from reslens.tasks.analysis.slices import Slicing
 from reslens.tasks.methods.all_methods import method_of
@@ -56,7 +57,7 @@ def run_report(
     if analysis.sentences and analysis.sentences.roc:
         figures |= render("sentence_roc", sentence_roc, analysis.sentences, analysis.n_layers)
     if has_layer_probes(analysis):
-        place = run.info.settings.get("probe_at", "last")
+        place = run.info.settings.probe_at
         figures |= render("probe_by_layer", probe_by_layer, analysis, place)
     return {PAGE: run_page(run, analysis, figures, slicings), **figures}
 
@@ -102,7 +103,7 @@ def for_sharing(info: RunInfo) -> RunInfo:
         info,
         model=_without_folders("model", info.model, model_is_folder),
         dataset=_without_folders("dataset", info.dataset, model_is_folder),
-        settings=settings,
+        settings=RunSettings.of(settings),
         command=_shared_command(info.command, model_is_folder),
     )
 

@@ -39,15 +39,13 @@ def as_asked(info: RunInfo, row: Mapping[str, Any]) -> Turns:
     )
     is_bare = not example.messages and not example.context
     turns = [user_turn(example.prompt)] if is_bare else turns_of(example, None)
-    if settings.get("template"):
+    if settings.template:
         extra_columns = list(json.loads(example.extra))
-        template = Template.of(
-            settings["template"], settings.get("template_columns"), extra_columns
-        )
+        template = Template.of(settings.template, settings.template_columns, extra_columns)
         if all(map(template.path, template.placeholders())):
             with suppress(UnfilledError):
-                turns = turns_of(example, template, bool(settings.get("verbatim")))
-    if system := settings.get("system"):
+                turns = turns_of(example, template, settings.verbatim)
+    if system := settings.system:
         _, rest = split_instructions(turns)
         return [system_turn(system), *rest]
     return turns

@@ -1,31 +1,12 @@
 """The rows of `metrics` that figures, pages and tables show."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from reslens.tasks.analysis.results import LAYER_PROBE
-
-
-@dataclass(frozen=True)
-class SignalMetrics:
-    """One row. `storage.tables` says what each column means."""
-
-    signal: str
-    layer: int | None
-    auc: float | None
-    auc_low: float | None
-    auc_high: float | None
-    auprc: float | None
-    aurc: float | None
-    prr: float | None
-    brier: float | None
-    ece: float | None
-    cost: float | None
-    n_correct: int
-    n_wrong: int
+from reslens.tasks.analysis.results import LAYER_PROBE, MetricsRow
 
 
 @dataclass(frozen=True)
@@ -38,7 +19,7 @@ class AucByLayer:
     high: NDArray[np.float64]
 
 
-def answer_metrics(metrics: pa.Table, n_layers: int) -> dict[str, SignalMetrics]:
+def answer_metrics(metrics: pa.Table, n_layers: int) -> dict[str, MetricsRow]:
     """By signal. Of a measure that is taken at each layer, the final layer's row."""
     by_signal = {}
     for row in _rows(metrics):
@@ -51,7 +32,7 @@ def answer_metrics(metrics: pa.Table, n_layers: int) -> dict[str, SignalMetrics]
     return by_signal
 
 
-def ranked_signals(metrics: pa.Table, n_layers: int) -> list[SignalMetrics]:
+def ranked_signals(metrics: pa.Table, n_layers: int) -> list[MetricsRow]:
     """Those of `answer_metrics` that have an AUC, the highest first."""
     measured = [row for row in answer_metrics(metrics, n_layers).values() if row.auc is not None]
     return sorted(measured, key=lambda row: row.auc or 0, reverse=True)
@@ -72,6 +53,5 @@ def auc_by_layer(metrics: pa.Table, signal: str) -> AucByLayer:
     )
 
 
-def _rows(metrics: pa.Table) -> list[SignalMetrics]:
-    columns = [field.name for field in fields(SignalMetrics)]
-    return [SignalMetrics(**row) for row in metrics.select(columns).to_pylist()]
+def _rows(metrics: pa.Table) -> list[MetricsRow]:
+    return [MetricsRow(**row) for row in metrics.to_pylist()]

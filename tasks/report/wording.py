@@ -11,6 +11,7 @@ from typing import NamedTuple
 from reslens.core.escaping import visible
 from reslens.tasks.analysis.slices import Slicing
 from reslens.tasks.data.source import BUILT_IN
+from reslens.tasks.stats.estimates import interval_text
 
 MISSING = "–"
 PARTIAL_CHARACTER = "⟨part⟩"  # stands for bytes that are not a whole character
@@ -47,7 +48,7 @@ def nats(value: float) -> str:
 def interval(low: float | None, high: float | None, sign: str = "") -> str:
     if low is None or high is None:
         return MISSING
-    return f"{number(low, sign)} to {number(high, sign)}"
+    return interval_text(low, high, sign)
 
 
 def with_interval(

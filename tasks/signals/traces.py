@@ -3,16 +3,15 @@
 A unit is a stretch of tokens that gets one score: an answer, a sentence or a single token.
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from reslens.storage.records import Rows, RunInfo, matrix_of
+from reslens.storage.run_settings import RunSettings
 from reslens.tasks.sentences.overlap import Novelty, Vocabulary
 from reslens.tasks.stats.arrays import Floats, Ints
 from reslens.tasks.stats.linear import Vectors
@@ -62,9 +61,9 @@ class Traces:
     def of_run(info: RunInfo, rows: Rows) -> "Traces":
         return Traces.of(rows, info.n_layers).under(info.settings)
 
-    def under(self, settings: Mapping[str, Any]) -> "Traces":
+    def under(self, settings: RunSettings) -> "Traces":
         """With the run's settings that some signals depend on."""
-        counts_samples = bool(settings.get("thinking") or settings.get("server_model"))
+        counts_samples = settings.thinking or bool(settings.server_model)
         return replace(self, counts_samples=counts_samples)
 
     def split_at(self, starts: Ints) -> "Traces":
@@ -154,6 +153,10 @@ class Traces:
             return False
         column = getattr(self.rows, table)[name]
         return bool(column.null_count < len(column))
+
+    @property
+    def layers_read(self) -> tuple[int, ...]:
+        return tuple(range(self.n_layers + 1)) if self.inner_layers else (self.n_layers,)
 
     def by_answer(self, column: str) -> Floats:
         """(unit,) from its answer's row of `predictions`, with NaN for null."""

@@ -6,7 +6,8 @@ import numpy as np
 from scipy import sparse, special
 
 from reslens.tasks.stats.arrays import Bools, Floats, Ints
-from reslens.tasks.stats.ranking import Ranking
+from reslens.tasks.stats.estimates import Estimate
+from reslens.tasks.stats.ranking import Ranking, auc
 
 RESAMPLES = 1_000
 CONFIDENCE = 0.95
@@ -66,8 +67,21 @@ class Bootstrap:
             (np.ones(len(step), np.float32), (class_and_step, self.pool)),
             shape=(2 * n_steps, len(self.weights)),
         )
-        shift = ranking.auc - _weighted_auc(counts.sum(axis=1)[:, None])
-        return np.clip(_weighted_auc(counts @ self.weights) + shift, 0, 1)
+        shift = ranking.auc - auc(*np.split(counts.sum(axis=1)[:, None], 2))
+        return np.clip(auc(*np.split(counts @ self.weights, 2)) + shift, 0, 1)
+
+    def means(self, values: Floats, chosen: Bools) -> Floats:
+        """The mean of the `chosen` units' values in each resample, which holds both classes."""
+        pools, n_pools = self.pool[chosen], len(self.weights)
+        totals = np.bincount(pools, values[chosen], n_pools) @ self.weights
+        return np.asarray(totals / (np.bincount(pools, minlength=n_pools) @ self.weights))
+
+    def estimate(self, value: float, resampled: Floats) -> Estimate:
+        """A resample that has no value is NaN."""
+        resampled = resampled[~np.isnan(resampled)]
+        if not self.has_interval or not len(resampled):
+            return Estimate(value)
+        return Estimate(value, *self.interval(resampled))
 
     def interval(self, resampled: Floats) -> tuple[float, float]:
         """Percentiles, moved outwards for a small sample, as Student's t is from the normal.
@@ -105,11 +119,3 @@ def _steps(ranking: Ranking) -> Ints:
     step_of_level = np.append(0, np.cumsum(~continues))
     stride = math.ceil((step_of_level[-1] + 1) / MAX_STEPS)
     return np.asarray(step_of_level[ranking.level] // stride)
-
-
-def _weighted_auc(totals: Floats) -> Floats:
-    """(class and step, resample) -> (resample,)"""
-    correct, wrong = np.split(totals, 2)
-    beaten = correct.cumsum(axis=0) - correct / 2  # a tie counts half
-    pairs = np.einsum("sr,sr->r", wrong, beaten, dtype=np.float64)
-    return np.asarray(pairs / wrong.sum(axis=0) / correct.sum(axis=0))

@@ -38,7 +38,7 @@ def twice(probability):
 
 
 def plain_summary(analysis):
-    return json.loads(json.dumps(analysis.summary(), allow_nan=False))
+    return json.loads(json.dumps(analysis.summary.as_json(), allow_nan=False))
 
 
 def test_the_headline_is_the_auc_of_the_stored_final_cross_entropy(run, analysis):
@@ -65,29 +65,36 @@ def test_metrics_has_one_row_for_each_signal_and_layer(analysis):
 
 
 def test_informative_layers_are_a_gain(analysis):
-    verdict = analysis.verdict
+    verdict = analysis.summary.layers
     assert verdict.outcome == "gain"
     assert 0 < verdict.gain_low < verdict.gain < verdict.gain_high
-    auc = {name: analysis.metric(name)["auc"] for name in FITTED}
+    auc = {name: analysis.metric(name).auc for name in FITTED}
     assert verdict.gain == auc["control+trajectory"] - auc["control"]
-    assert analysis.summary()["baseline_gain"] == auc["trajectory"] - auc["baseline"]
+    assert analysis.summary.as_json()["baseline_gain"] == auc["trajectory"] - auc["baseline"]
     assert f"{verdict.gain:+.3f}" in verdict.text
 
 
 def test_a_tie_and_a_loss_are_said_plainly(analysis):
     examples = analysis.examples
     bootstrap = Bootstrap(examples.wrong, examples.example_id)
-    tie = compare(twice(examples.baseline), twice(examples.baseline), bootstrap, "layers")
+    tie = compare(
+        twice(examples.scores["baseline"]), twice(examples.scores["baseline"]), bootstrap, "layers"
+    )
     assert (tie.gain_low, tie.gain_high) == (0, 0)
     assert tie.text.startswith("No evidence of a gain")
-    loss = compare(twice(examples.trajectory), twice(examples.baseline), bootstrap, "layers")
+    loss = compare(
+        twice(examples.scores["trajectory"]),
+        twice(examples.scores["baseline"]),
+        bootstrap,
+        "layers",
+    )
     assert loss.outcome == "loss"
 
 
 def test_beating_a_control_that_is_below_chance_is_no_gain(analysis):
     examples = analysis.examples
     bootstrap = Bootstrap(examples.wrong, examples.example_id)
-    verdict = compare(twice(-examples.baseline), np.zeros((2, 800)), bootstrap, "layers")
+    verdict = compare(twice(-examples.scores["baseline"]), np.zeros((2, 800)), bootstrap, "layers")
     assert verdict.gain_low > 0.2
     assert verdict.outcome == "no_evidence"
 
@@ -107,9 +114,11 @@ def test_curves_agree_with_independent_answers(run, analysis):
     assert analysis.emitted.correct.count == (~wrong).sum()
     roc = analysis.roc["cross_entropy"]
     area = np.trapezoid(roc.true_positive_rate, roc.false_positive_rate)
-    assert area == pytest.approx(analysis.summary()["auc"])
+    assert area == pytest.approx(analysis.summary.as_json()["auc"])
     assert analysis.risk_coverage["trajectory"].risk[-1] == pytest.approx(wrong.mean())
-    observed, predicted = calibration_curve(wrong, analysis.examples.trajectory, n_bins=10)
+    observed, predicted = calibration_curve(
+        wrong, analysis.examples.scores["trajectory"], n_bins=10
+    )
     assert analysis.reliability["trajectory"].observed == pytest.approx(observed)
     assert analysis.reliability["trajectory"].predicted == pytest.approx(predicted)
 
@@ -117,11 +126,11 @@ def test_curves_agree_with_independent_answers(run, analysis):
 def test_a_second_analysis_sent_through_pickle_is_the_same(run, analysis):
     again = pickle.loads(pickle.dumps(analyse(run)))
     assert again.metrics == analysis.metrics
-    assert again.summary() == analysis.summary()
+    assert again.summary.as_json() == analysis.summary.as_json()
 
 
 def test_an_auc_under_a_half_is_not_flipped():
-    assert analyse(synthetic_run(35, 2, final_signal=-2)).summary()["auc"] < 0.25
+    assert analyse(synthetic_run(35, 2, final_signal=-2)).summary.as_json()["auc"] < 0.25
 
 
 def test_answers_of_many_tokens_are_scored_by_mean_and_maximum():
@@ -129,7 +138,7 @@ def test_answers_of_many_tokens_are_scored_by_mean_and_maximum():
     analysis = analyse(run)
     for column, layer in (("cross_entropy", 3), ("max_cross_entropy", None)):
         expected = roc_auc_score(wrong_of(run), run.rows.predictions[column])
-        assert analysis.metric(column, layer)["auc"] == pytest.approx(expected)
+        assert analysis.metric(column, layer).auc == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(
@@ -138,7 +147,7 @@ def test_answers_of_many_tokens_are_scored_by_mean_and_maximum():
         ({"n": 0, "skipped": 2}, "No example was scored"),
         ({"accuracy": 1.0}, "Every answer is correct"),
         ({"accuracy": 0.0}, "Every answer is wrong"),
-        ({"n": 1, "kind": "generate", "max_tokens": 6}, "no expected answers"),
+        ({"n": 1, "unlabelled": 1, "max_tokens": 6}, "no expected answers"),
     ],
 )
 @pytest.mark.filterwarnings("error")
@@ -160,7 +169,7 @@ def test_an_answer_without_a_label_is_neither_wrong_nor_correct():
     assert summary["auc"] == pytest.approx(roc_auc_score(wrong, rows["cross_entropy"]))
     assert summary["unlabelled"] == 50
     assert analysis.scores.filter(pc.field("signal") == "control").num_rows == 150
-    alone = analyse(replace(run, rows=part(run, range(100)).rows)).summary()
+    alone = analyse(replace(run, rows=part(run, range(100)).rows)).summary.as_json()
     assert summary["control_auc"] == pytest.approx(alone["control_auc"])
 
 
@@ -169,7 +178,7 @@ def test_a_reply_without_tokens_counts_for_accuracy_and_for_no_signal():
     read, rows = pc.field("example_id") != 1, run.rows
     rows = replace(rows, tokens=rows.tokens.filter(read), layers=rows.layers.filter(read))
     analysis = analyse(replace(run, rows=rows))
-    assert (analysis.summary()["accuracy"], analysis.metric("cocoa")["n_wrong"]) == (0.5, 1)
+    assert (analysis.summary.as_json()["accuracy"], analysis.metric("cocoa").n_wrong) == (0.5, 1)
     differs = 1 - rows.samples.filter(read)["agrees"].to_numpy()
     assert analysis.examples.scores["self_consistency"].tolist() == differs.tolist()
 
@@ -195,10 +204,10 @@ def test_cost_counts_one_pass_and_what_a_signal_adds():
         p_true_tokens=[20, 20, 20, None],
     )
     metric = analyse(run).metric
-    assert metric("cross_entropy", 0)["cost"] == metric("sequence_cross_entropy")["cost"] == 6 + 1
-    assert metric("semantic_entropy")["cost"] == 7 + 36 / 4
+    assert metric("cross_entropy", 0).cost == metric("sequence_cross_entropy").cost == 6 + 1
+    assert metric("semantic_entropy").cost == 7 + 36 / 4
     asked = metric("p_true")  # of the three answers that have it
-    assert (asked["cost"], asked["auc"], asked["n_wrong"]) == (5 + 1 + 20, 1, 1)
+    assert (asked.cost, asked.auc, asked.n_wrong) == (5 + 1 + 20, 1, 1)
 
 
 def test_one_group_has_an_auc_but_no_interval_and_no_verdict():
@@ -225,7 +234,7 @@ def test_the_audit_counts_repeats_and_contradictions():
         answers=[["red"], ["black"], ["red"], ["fire", "ice"], [" ice"], ["bay"], ["far"]],
         group_id=["a", "a", "a", "b", "c", "d", "d"],
     )
-    assert analyse(run).summary()["audit"] == {
+    assert analyse(run).summary.as_json()["audit"] == {
         "duplicate_prompts": 3,
         "conflicting_prompts": 1,
         "groups": 4,

@@ -55,7 +55,7 @@ def test_own_scores_get_our_intervals_and_a_paired_test(evaluated):
 def test_scores_that_fall_with_doubt_are_said_to(evaluated):
     run = load_run(evaluated[0], "a")
     reversed_ = run.scores.set_column(2, "value", pc.negate(run.scores["value"]))
-    found = analyse(replace(run, scores=reversed_)).summary()["evaluated"]
+    found = analyse(replace(run, scores=reversed_)).summary.as_json()["evaluated"]
     assert "wrong way" in found[ODD]["verdict"]
     assert "wrong way" not in evaluated[1][ODD]["verdict"]
 
@@ -64,7 +64,7 @@ def test_own_scores_stay_with_the_run_until_their_name_is_given_again(evaluated)
     database, found = evaluated
     query = "SELECT count(*), max(value) FROM scores WHERE signal = 'mine'"
     assert select(database.path, query) == [(160, 1)]
-    again = aggregate(load_run(database, "a")).summary["evaluated"]
+    again = aggregate(load_run(database, "a")).summary.as_json()["evaluated"]
     assert again == found | {"mine": again["mine"]}
 
 
@@ -108,7 +108,7 @@ def test_a_table_of_a_run_without_metrics_is_refused(evaluated):
 
 
 def test_the_table_holds_the_stored_numbers_and_names_stay_text(runs):
-    summary = runs[0].summary
+    summary = runs[0].summary.as_json()
     numbers = [summary[key] for key in ("auc", "auc_low", "auc_high")]
     _, *rows = csv.reader(io.StringIO(paper_table(runs, "csv")))
     assert rows[0] == ["cross_entropy", *map(str, 2 * numbers)]

@@ -55,7 +55,7 @@ def test_the_probes_auc_is_high_at_the_layer_that_tells_and_at_no_other(run, ana
 def test_the_figure_holds_those_aucs_and_the_page_says_where_the_states_are_from(run, analysis):
     curve, final, control, _ = probe_by_layer(analysis, "prompt").axes[0].lines
     assert curve.get_ydata().tolist() == auc_by_layer(analysis.metrics, LAYER_PROBE).auc.tolist()
-    summary = analysis.summary()
+    summary = analysis.summary.as_json()
     assert (final.get_ydata()[0], control.get_ydata()[0]) == (
         summary["auc"],
         summary["control_auc"],
@@ -81,7 +81,7 @@ def test_a_state_that_marks_only_its_group_tells_nothing():
 
 def test_a_stored_run_is_not_fitted_again(run, analysis, monkeypatch):
     monkeypatch.setattr(layer_probes, "out_of_fold_probes", lambda _: pytest.fail("it was fitted"))
-    stored = replace(run, scores=analysis.scores, summary=analysis.summary())
+    stored = replace(run, scores=analysis.scores, summary=analysis.summary)
     assert analyse(stored).metrics == analysis.metrics
 
 

@@ -8,16 +8,15 @@ import pyarrow as pa
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import average_precision_score, roc_auc_score
 
 from reslens import InputError
 from reslens.tasks.analysis import slices
 from reslens.tasks.analysis.paired_signals import LabelledScores, Paired
 from reslens.tasks.analysis.slices import column_values, in_reading_order, slice_by
 from reslens.tasks.report.wording import describe_slicing, slicing_caveats
-from reslens.tasks.stats import weighted_metrics
 from reslens.tasks.stats.bootstrap import Bootstrap
-from reslens.tasks.stats.ranking import Ranking
+from reslens.tasks.stats.ranking import auc, auprc, aurc, prr
 
 INFO = SimpleNamespace(run_id="r", command="reslens run --group-column 'Source Id' --chat")
 N = 900
@@ -50,11 +49,17 @@ def test_a_weighted_metric_is_that_of_the_answers_repeated(counts):
     assume(correct.sum() and wrong.sum())
     times = np.ravel(counts)
     labels = np.repeat(np.tile([False, True], len(counts)), times)
-    ranking = Ranking.of(labels, np.repeat(np.arange(len(times)) // 2, times))
-    for name in ("auprc", "aurc", "prr"):
-        expected = getattr(ranking, name)
-        found = getattr(weighted_metrics, name)(correct, wrong)[0]
-        assert np.isnan(found) if expected is None else found == pytest.approx(expected, abs=1e-9)
+    score = np.repeat(np.arange(len(times)) // 2, times)
+    n_kept = np.arange(1, len(score) + 1)
+    risks = np.cumsum([labels[score == level].mean() for level in score]) / n_kept
+    oracle = np.cumsum(np.sort(labels)) / n_kept
+    rejecting = slice(len(score) - len(score) // 2, None)
+    gain, most = (labels.mean() - curve[rejecting].mean() for curve in (risks, oracle))
+    assert auc(correct, wrong)[0] == pytest.approx(roc_auc_score(labels, score))
+    assert auprc(correct, wrong)[0] == pytest.approx(average_precision_score(labels, score))
+    assert aurc(correct, wrong)[0] == pytest.approx(risks.mean())
+    expected = gain / most if len(score) >= 4 else np.nan
+    assert prr(correct, wrong)[0] == pytest.approx(expected, abs=1e-9, nan_ok=True)
 
 
 @settings(max_examples=25)

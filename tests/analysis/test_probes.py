@@ -42,14 +42,14 @@ def test_what_only_the_states_show_is_a_gain_for_the_probe_alone():
     states = matrix_of(run.rows.states["state"]).copy()
     states[0, 5] = np.inf  # beyond half precision
     table = run.rows.states.set_column(2, "state", column_of(states))
-    summary = analyse(replace(run, rows=replace(run.rows, states=table))).summary()
+    summary = analyse(replace(run, rows=replace(run.rows, states=table))).summary.as_json()
     assert (summary["outcome"], summary["probe_outcome"]) == ("no_evidence", "gain")
     assert 0.87 < summary["probe_auc"] < 0.96  # the best possible is 0.933
 
 
 @pytest.mark.parametrize("seed", range(4))
 def test_labels_drawn_by_a_coin_give_no_gain(seed):
-    summary = analyse(synthetic_run(200, 3, seed=seed, width=300, **NOISE)).summary()
+    summary = analyse(synthetic_run(200, 3, seed=seed, width=300, **NOISE)).summary.as_json()
     assert "gain" not in (summary["outcome"], summary["probe_outcome"])
     assert summary["probe_auc"] < 0.62
 
@@ -74,7 +74,7 @@ def test_labels_that_depend_only_on_the_token_give_no_gain(width, n_tokens):
         embeddings=pa.table([np.arange(n_tokens), column_of(embeddings)], schema=EMBEDDINGS),
         states=run.rows.states.set_column(2, "state", column_of(states[token].reshape(800, -1))),
     )
-    summary = analyse(replace(run, rows=rows)).summary()
+    summary = analyse(replace(run, rows=rows)).summary.as_json()
     assert summary["baseline_gain_low"] > 0.1
     assert (summary["control_auc"] > 0.99) is (n_tokens == 40)
     assert ("on the emitted tokens alone" in summary["probe_verdict"]) is (n_tokens == 400)
@@ -84,7 +84,7 @@ def test_labels_that_depend_only_on_the_token_give_no_gain(width, n_tokens):
 def test_the_layers_get_no_credit_for_a_given_answers_rank_in_the_final_one():
     run = synthetic_run(150, 3, **NOISE)
     run = with_columns(run, "layers", rank=np.repeat(1 + 4 * wrong_of(run), 4))
-    summary = analyse(run).summary()
+    summary = analyse(run).summary.as_json()
     assert summary["baseline_gain_low"] > 0.2
     assert (summary["control_auc"], summary["outcome"]) == (1, "no_evidence")
 
@@ -96,7 +96,7 @@ def test_a_run_without_embeddings_claims_no_gain_and_says_how_to_add_them():
         lacking = analyse(
             replace(run, rows=replace(run.rows, embeddings=run.rows.embeddings[:kept]))
         )
-        summary = lacking.summary()
+        summary = lacking.summary.as_json()
         assert (summary["outcome"], summary["gain"]) == ("no_control", None)
         assert "Run its command again" in summary["verdict"]
         assert "control" not in lacking.metrics["signal"].to_pylist()

@@ -10,6 +10,7 @@ from sklearn.metrics import roc_auc_score
 from reslens.cli.summary import _run_lines
 from reslens.core.options import Options
 from reslens.storage.records import SENTENCES, Rows
+from reslens.storage.run_summary import RunSummary
 from reslens.tasks.analysis.analyse import analyse
 from reslens.tasks.analysis.last_analysis import with_user_scores
 from reslens.tasks.classify.classifiers import CLASSIFIERS
@@ -41,7 +42,7 @@ def values_of(table, signal):
 
 
 def as_stored(run, analysis):
-    summary = json.loads(json.dumps(analysis.summary(), allow_nan=False))
+    summary = RunSummary.from_json(json.loads(json.dumps(analysis.summary.as_json())))
     results = analysis.sentences.results
     return replace(run, scores=analysis.scores, summary=summary, sentence_results=results)
 
@@ -54,13 +55,13 @@ def with_sentence_labels(run, wrong):
 
 def test_telling_attention_is_a_gain_by_sentence_and_by_answer(analysis):
     sentences = analysis.sentences
-    assert (sentences.n_correct, sentences.n_wrong) == ((~WRONG).sum(), WRONG.sum())
-    assert list(sentences.verdicts) == ["control+attention"]
-    verdict = sentences.verdicts["control+attention"]
-    assert verdict.outcome == analysis.attention_verdict.outcome == "gain"
+    assert (sentences.summary.n_correct, sentences.summary.n_wrong) == ((~WRONG).sum(), WRONG.sum())
+    assert list(sentences.summary.verdicts) == ["control+attention"]
+    verdict = sentences.summary.verdicts["control+attention"]
+    assert verdict.outcome == analysis.summary.attention.outcome == "gain"
     assert "wrong sentences" in verdict.text and "word overlap" in verdict.text
-    assert verdict.auc_with == sentences.metric("control+attention")["auc"]
-    lines = _run_lines(analysis.summary() | {"skip_reasons": {}, "flagged": None})
+    assert verdict.auc_with == sentences.metric("control+attention").auc
+    lines = _run_lines(analysis.summary)
     assert f"{WRONG.sum()} of {len(WRONG)} are wrong" in lines["sentences"]
     assert "wrong answers" in lines["attention"]
 
@@ -80,7 +81,7 @@ def test_each_metric_is_that_of_the_stored_scores(analysis):
 def test_both_kinds_of_probability_are_calibrated(analysis):
     by_answer = analysis.examples.scores["control+attention"]
     assert by_answer.mean() == pytest.approx(wrong_of(RUN).mean(), abs=0.03)
-    assert analysis.sentences.metric("control+attention")["ece"] < 0.05
+    assert analysis.sentences.metric("control+attention").ece < 0.05
 
 
 def test_the_signals_of_a_context_match_a_case_worked_out_on_paper():
@@ -119,17 +120,17 @@ def test_labels_that_depend_only_on_word_overlap_give_no_gain():
         novel = signals_of(Traces.of_run(run.info, run.rows).sentence_by_sentence())["novel_words"]
         noise = np.random.default_rng(seed).logistic(size=len(novel))
         analysis = analyse(with_sentence_labels(run, 12 * (novel - 0.45) > noise))
-        assert analysis.sentences.metric("control")["auc"] > 0.9
-        assert analysis.sentences.verdicts["control+attention"].outcome != "gain"
-        assert analysis.attention_verdict.outcome != "gain"
+        assert analysis.sentences.metric("control").auc > 0.9
+        assert analysis.sentences.summary.verdicts["control+attention"].outcome != "gain"
+        assert analysis.summary.attention.outcome != "gain"
 
 
 def test_entailment_joins_the_control():
     run = synthetic_context_run(word_signal=0, context_signal=0, entailment_signal=3, heads=0)
     analysis = analyse(run)
-    assert analysis.sentences.metric("control")["auc"] > 0.93  # at best 0.983
-    assert analysis.attention_verdict is None and not analysis.sentences.verdicts
-    assert analysis.metric("non_entailment")["cost"] is None
+    assert analysis.sentences.metric("control").auc > 0.93  # at best 0.983
+    assert analysis.summary.attention is None and not analysis.sentences.summary.verdicts
+    assert analysis.metric("non_entailment").cost is None
 
 
 def test_a_sources_own_labels_reach_neither_its_sentences_nor_its_answers():
@@ -158,7 +159,7 @@ def test_labels_of_whole_answers_teach_which_sentence_is_wrong():
     assert roc_auc_score(WRONG, probability) > 0.8
     # Over half of the sentences are in wrong answers, and the fit does not blame them all.
     assert probability.mean() == pytest.approx(WRONG.mean(), abs=0.04)
-    assert not sentences.verdicts and not len(sentences.results.metrics)
+    assert not sentences.summary.verdicts and not len(sentences.results.metrics)
 
 
 def test_a_fit_to_bags_is_the_peak_of_the_noisy_or_posterior():
@@ -180,7 +181,7 @@ def test_without_a_context_a_probe_marks_sentences_and_answers_keep_their_number
     options = {"context": False, "states": (1,), "state_signal": 3, "lens_layers": "all"}
     run = synthetic_context_run(160, labels="answers", **options)
     analysis = analyse(run)
-    assert analysis.sentences.classifier == "control+probe"
+    assert analysis.sentences.summary.classifier == "control+probe"
     detections = analysis.sentences.results.detections
     keys = ["example_id", "sentence"]
     assert detections.select(keys) == run.rows.sentences.select(keys)
@@ -192,7 +193,7 @@ def test_without_a_context_a_probe_marks_sentences_and_answers_keep_their_number
 
 def test_without_labels_sentences_have_signals_and_no_probability():
     sentences = analyse(synthetic_context_run(10, labels=None)).sentences
-    assert sentences.classifier is None and not len(sentences.results.detections)
+    assert sentences.summary.classifier is None and not len(sentences.results.detections)
     assert "novel_words" in sentences.results.scores["signal"].to_pylist()
 
 
@@ -205,7 +206,7 @@ def test_a_sentence_without_a_token_has_no_score():
 def test_a_stored_analysis_is_kept_and_nothing_is_fitted_again(analysis, monkeypatch):
     monkeypatch.delattr("reslens.tasks.classify.cross_validation.train")
     again = analyse(as_stored(RUN, analysis))
-    assert again.summary() == analysis.summary()
+    assert again.summary.as_json() == analysis.summary.as_json()
     assert again.sentences.results == analysis.sentences.results
 
 
@@ -213,9 +214,9 @@ def test_a_users_score_of_whole_answers_is_judged_against_the_pooled_control(ana
     oracle = analysis.scores.filter(pc.field("signal") == "entropy")
     oracle = oracle.set_column(1, "signal", [["mine"] * 160])
     oracle = oracle.set_column(2, "value", [wrong_of(RUN).astype(float)])
-    verdict = analyse(with_user_scores(as_stored(RUN, analysis), oracle)).evaluated["mine"]
+    verdict = analyse(with_user_scores(as_stored(RUN, analysis), oracle)).summary.evaluated["mine"]
     assert verdict.outcome == "gain"
-    assert verdict.auc_without == analysis.metric("control")["auc"]
+    assert f"{analysis.summary.control_auc:.3f} with the control alone" in verdict.verdict
 
 
 def test_with_the_final_layer_alone_its_numbers_stay_and_the_others_go():
@@ -230,9 +231,9 @@ def test_with_the_final_layer_alone_its_numbers_stay_and_the_others_go():
     }
     signals = {row["signal"] for row in rows}
     assert "control" in signals and not {"trajectory", "settling_depth"} & signals
-    assert part.verdict.outcome == "no_layers"
+    assert part.summary.layers.outcome == "no_layers"
     assert part.emitted.wrong.median[3] == full.emitted.wrong.median[3]
-    assert part.summary()["control_auc"] == full.summary()["control_auc"]
+    assert part.summary.as_json()["control_auc"] == full.summary.as_json()["control_auc"]
 
 
 def test_regrading_keeps_the_sentence_labels_of_unchanged_answers_alone(tmp_path):

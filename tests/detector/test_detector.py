@@ -12,7 +12,9 @@ from sklearn.metrics import roc_auc_score
 
 from reslens.core.errors import InputError
 from reslens.storage.records import DETECTIONS, Rows
+from reslens.storage.run_summary import RunSummary
 from reslens.tasks.analysis.analyse import analyse
+from reslens.tasks.detector.applying import with_detections
 from reslens.tasks.detector.detector import Detector, score_table
 from reslens.tasks.detector.detector_file import MAX_BYTES
 from reslens.tasks.detector.fit import calibrate
@@ -129,7 +131,7 @@ def test_another_model_is_refused(detector, other):
 
 
 def test_another_lens_is_refused(detector):
-    fitted = replace(detector, settings=INFO.settings | {"lens": "abc"})
+    fitted = replace(detector, settings={**INFO.settings, "lens": "abc"})
     assert fitted.check(INFO.model, "", 3, INFO.settings | {"lens": "abc"}) == []
     for made, lens in ((detector, {"lens": "abc"}), (fitted, {}), (fitted, {"lens": "abd"})):
         with pytest.raises(InputError, match="same --lens"):
@@ -159,9 +161,9 @@ def test_a_detector_with_probes_finds_what_only_the_states_show(tmp_path):
 def test_a_labelled_run_says_whether_the_promise_held(detector, final_signal, held):
     run = synthetic_run(60, 3, seed=1, final_signal=final_signal, unlabelled=25, accuracy=0.5)
     detections = detector.score_answers(run.rows)
-    analysis = analyse(replace(run, detections=detections), detector.max_error)
+    analysis = analyse(with_detections(run, detector))
     wrong = ~run.rows.predictions["correct"][:35].to_numpy()
-    accepted, said = ~detections["flagged"].to_numpy()[:35], analysis.summary()["detector"]
+    accepted, said = ~detections["flagged"].to_numpy()[:35], analysis.summary.as_json()["detector"]
     assert (said["share_accepted"], said["share_wrong"]) == (
         accepted.mean(),
         wrong[accepted].mean(),
@@ -169,7 +171,7 @@ def test_a_labelled_run_says_whether_the_promise_held(detector, final_signal, he
     assert said["promise_held"] is held
     assert said["message"].endswith("20% wrong held." if held else "did not hold.")
     auc = roc_auc_score(wrong, detections["error_probability"][:35])
-    assert analysis.metric("detector")["auc"] == said["auc"] == pytest.approx(auc)
+    assert analysis.metric("detector").auc == said["auc"] == pytest.approx(auc)
 
 
 def test_the_table_for_programs_agrees_with_a_runs_scores(detector):
@@ -186,14 +188,14 @@ def test_a_run_keeps_what_may_mislead_in_its_detector(detector, monkeypatch):
     monkeypatch.setattr("reslens.tasks.report.report_files.run_report", lambda *_: {})
 
     def source(run, given=None):
-        return aggregate(run, given).summary["detector_source"]
+        return aggregate(run, given).summary.detector_source
 
     run = synthetic_run(9, 3)
     own = replace(run, info=replace(run.info, run_id=detector.run_id))
-    assert "these very answers" in (kept := source(own, detector))["caveats"][0]
-    assert source(replace(own, summary={"detector_source": kept})) == kept
+    assert "these very answers" in (kept := source(own, detector)).caveats[0]
+    assert source(replace(own, summary=RunSummary(detector_source=kept))) == kept
     other = replace(run.info, run_id="e" * 12, settings=run.info.settings | {"method": "given"})
-    (caveat,) = source(replace(run, info=other), detector)["caveats"]
+    (caveat,) = source(replace(run, info=other), detector).caveats
     assert "the model's own answers and is used with method 'given'" in caveat
 
 

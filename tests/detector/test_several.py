@@ -7,6 +7,7 @@ from sklearn.metrics import roc_auc_score
 
 from reslens.core.errors import InputError
 from reslens.core.options import Options
+from reslens.storage.run_settings import RunSettings
 from reslens.tasks.detector.fit import calibrate
 from reslens.tasks.report.aggregation import aggregate
 from reslens.workflows.stored.regrade import regrade
@@ -56,7 +57,10 @@ def test_groups_that_runs_share_stay_together():
 
 @pytest.mark.parametrize(
     ("change", "cause"),
-    [({"model_revision": "f" * 40}, "revision ffff"), ({"settings": {"lens": "a"}}, "fitted lens")],
+    [
+        ({"model_revision": "f" * 40}, "revision ffff"),
+        ({"settings": RunSettings.of({"lens": "a"})}, "fitted lens"),
+    ],
 )
 def test_runs_that_one_detector_cannot_serve_are_refused(change, cause):
     run = synthetic_run(40, 2)

@@ -8,6 +8,7 @@ import pytest
 
 from reslens.core.errors import InputError
 from reslens.core.options import Options
+from reslens.storage.run_settings import RunSettings
 from reslens.tasks.grading.graders import describe_grading, grader_for
 from reslens.tasks.grading.rules import RuleGrader
 
@@ -110,7 +111,9 @@ def test_only_grading_needs_the_extra(monkeypatch):
     rules = RuleGrader.of("math")
     with pytest.raises(InputError, match=r"reslens\[math\]"):
         grader_for(rules, Options(match="math"))
-    assert "Math-Verify" in describe_grading(SimpleNamespace(grading=rules.name, settings={}))
+    assert "Math-Verify" in describe_grading(
+        SimpleNamespace(grading=rules.name, settings=RunSettings.of({}))
+    )
     samples = [r"so $x = \frac12$", "It is 0.5.", r"\boxed{x+2}", "x + 2", "2", "y+2"]
     meanings = rules.meanings(r"\boxed{1/2}, not 2", samples)
     assert [meaning.cluster for meaning in meanings] == [0, 0, 1, 1, 2, 3]

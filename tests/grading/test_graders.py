@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from reslens.core.errors import InputError
+from reslens.storage.run_settings import RunSettings
 from reslens.tasks.grading.graders import describe_grading
 from reslens.tasks.grading.rules import RuleGrader
 
@@ -164,7 +165,7 @@ def test_bad_rules_are_refused(match, extract, cause):
 
 def test_a_stored_run_is_described_by_its_own_rules():
     def described(grading, **settings):
-        return describe_grading(SimpleNamespace(grading=grading, settings=settings))
+        return describe_grading(SimpleNamespace(grading=grading, settings=RunSettings.of(settings)))
 
     assert described("text 3", extract="is (.+)") == RuleGrader.of("text", "is (.+)").description
     for earlier in ("text 1", "text 2", "number 1"):

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pyarrow as pa
 
 from reslens.storage.records import DETECTIONS, SCORES, table_of
+from reslens.storage.run_summary import DetectorSource, RunSummary
 from reslens.tasks.analysis.analyse import analyse
 from reslens.tasks.report.compared_runs import Compared
 from reslens.tasks.report.pages.run_page import run_page
@@ -73,7 +74,7 @@ def with_detections(run, *rows):
 
 
 def with_detector(run, **source):
-    return replace(run, summary={"detector_source": source})
+    return replace(run, summary=RunSummary(detector_source=DetectorSource(**source)))
 
 
 def with_user_signals(run, scores_by_name):
@@ -101,4 +102,4 @@ def generation(tokens, prompt="Once", nats=None):
 
 def compared(run):
     analysis = analyse(run)
-    return Compared(run.info, analysis.summary(), analysis.metrics)
+    return Compared(run.info, analysis.summary, analysis.metrics)

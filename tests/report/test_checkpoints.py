@@ -61,7 +61,9 @@ def test_one_step_of_each_size_is_no_sweep_over_checkpoints():
 def test_the_figure_holds_each_runs_numbers_in_order_of_step(runs):
     accuracy, auc, _, by_layer, _ = comparison(with_checkpoints(runs)).axes
     for axes, key in ((accuracy, "accuracy"), (auc, "auc")):
-        expected = sorted([step, run.summary[key]] for step, run in zip(STEPS, runs, strict=True))
+        expected = sorted(
+            [step, run.estimate(key).value] for step, run in zip(STEPS, runs, strict=True)
+        )
         assert axes.lines[0].get_xydata().tolist() == expected
     curves = [auc_by_layer(run.metrics, "cross_entropy").auc.tolist() for run in runs[::-1]]
     assert by_layer.images[0].get_array().T.tolist() == curves

@@ -71,7 +71,7 @@ def test_curves_agree_with_scikit_learn(scored):
     roc = line(roc_curve(analysis).axes[0], "Final layer")
     assert np.trapezoid(roc.get_ydata(), roc.get_xdata()) == pytest.approx(aucs[-1])
     assert f"{aucs[-1]:.3f}" in roc.get_label()
-    low, high = (analysis.summary()[end] for end in ("auc_low", "auc_high"))
+    low, high = (analysis.summary.as_json()[end] for end in ("auc_low", "auc_high"))
     assert f"({low:.3f} to {high:.3f})" in roc.get_label()  # as the page rounds it
     by_depth = cross_entropy_by_layer(analysis).axes[-1]
     assert by_depth.get_ylim()[0] == 0  # so a layer that points the wrong way shows
@@ -80,7 +80,7 @@ def test_curves_agree_with_scikit_learn(scored):
         ("Final layer", analysis.metric("cross_entropy", 3)),
         ("cocoa", analysis.metric("cocoa")),
     ):
-        assert line(cost, title).get_xydata().tolist() == [[row["cost"], row["auc"]]]
+        assert line(cost, title).get_xydata().tolist() == [[row.cost, row.auc]]
     assert line(by_depth, "Cross-entropy").get_ydata() == pytest.approx(aucs)
     brier = np.mean((analysis.examples.scores["control+trajectory"] - wrong) ** 2)
     assert f"{brier:.3f}" in line(reliability, "control+trajectory").get_label()
@@ -133,7 +133,7 @@ def test_one_model_on_several_data_sets_gets_a_named_row_for_each():
     accuracy, auc, _, depth = comparison(runs).axes
     assert [tick.get_text() for tick in accuracy.texts] == ["d0", "d1", "d2"]
     points = [point.get_xydata()[0].tolist() for point in auc.lines[:3]]
-    assert points == [[run.summary["auc"], row] for row, run in enumerate(runs)]
+    assert points == [[run.summary.auc, row] for row, run in enumerate(runs)]
     assert len({curve.get_color() for curve in depth.lines[:3]}) == 3
 
 

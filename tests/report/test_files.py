@@ -8,6 +8,8 @@ from playwright.sync_api import expect
 
 from reslens.core.files import write_files
 from reslens.storage.records import Rows
+from reslens.storage.run_settings import RunSettings
+from reslens.storage.run_summary import RunSummary
 from reslens.tasks.analysis.analyse import analyse
 from reslens.tasks.report.compared_runs import run_labels, with_links
 from reslens.tasks.report.report_files import (
@@ -159,7 +161,7 @@ def test_a_shared_command_loses_its_folders_and_nothing_else(command, shared):
 
 def test_a_models_folder_is_told_from_a_hub_id_by_its_revision():
     info = replace(synthetic_run(0).info, model="ann/m", settings={"shots_from": "/ann/s.csv"})
-    assert (for_sharing(info).model, for_sharing(info).settings) == (
+    assert (for_sharing(info).model, dict(for_sharing(info).settings)) == (
         "ann/m",
         {"shots_from": "s.csv"},
     )
@@ -177,7 +179,9 @@ def test_runs_without_an_auc_can_be_compared():
 )
 def test_no_name_becomes_a_formula_and_numbers_stay_numbers(name, cell):
     run = compared(with_info(synthetic_run(2, 3), model=name))
-    table = comparison_csv([replace(run, summary={**run.summary, "gain": -0.5})])
+    table = comparison_csv(
+        [replace(run, summary=RunSummary.from_json(run.summary.as_json() | {"gain": -0.5}))]
+    )
     (row,) = csv.DictReader(io.StringIO(table.decode()))
     assert (row["model"], row["gain"]) == (cell, "-0.5")
 
@@ -187,7 +191,10 @@ def test_labels_are_as_short_as_tells_the_runs_apart():
     runs = [compared(synthetic_run(0, model=name, run_id=f"r{i}")) for i, name in enumerate(models)]
     assert run_labels(runs) == ["big", "one/same", "two/same", "twice (r3)", "twice (r4)"]
     settings = [{}, {"lens": "f00d", "lens_name": "own.safetensors"}, {"shots": 5}]
-    runs = [replace(runs[0], info=replace(runs[0].info, settings=own)) for own in settings]
+    runs = [
+        replace(runs[0], info=replace(runs[0].info, settings=RunSettings.of(own)))
+        for own in settings
+    ]
     assert run_labels(runs) == ["big", "big, own.safetensors", "big (shots 5)"]
     sizes = [size_label(count) for count in (900, 124_439_808, 999_900_000, 1_557_611_200)]
     assert sizes == ["900", "124M", "1B", "1.56B"]

@@ -54,7 +54,7 @@ def first_with_two_sentences(page, run):
 def test_it_opens_on_the_likeliest_answers_each_beside_its_whole_context(visit, marked):
     run, analysis, files = marked
     page = visit(files["report.html"])
-    probability = analysis.examples.scores[analysis.sentences.classifier]
+    probability = analysis.examples.scores[analysis.sentences.summary.classifier]
     assert listed(page) == np.argsort(-probability)[:5].tolist()
     expect(page.locator("#reader")).to_contain_text("model only read them")
     card, row = (
@@ -154,9 +154,9 @@ def test_on_a_phone_evidence_is_a_tap_away_with_a_way_back(visit, marked):
 def test_verdicts_and_figures_claim_nothing_of_layers_that_were_left_out(visit, marked):
     _, analysis, files = marked
     page = visit(files["report.html"])
-    by_sentence = analysis.sentences.verdicts["control+attention"]
+    by_sentence = analysis.sentences.summary.verdicts["control+attention"]
     expect(page.locator(".sentence-verdict")).to_have_text([by_sentence.text])
-    expect(page.locator("#attention-verdict")).to_have_text(analysis.attention_verdict.text)
+    expect(page.locator("#attention-verdict")).to_have_text(analysis.summary.attention.text)
     (axes,) = sentence_roc(analysis.sentences, analysis.n_layers).axes
     areas = {line.get_label(): np.trapezoid(*line.get_data()[::-1]) for line in axes.lines}
     (area,) = [area for name, area in areas.items() if name.startswith("control+attention")]
@@ -212,7 +212,7 @@ def test_a_full_page_keeps_the_likeliest_answers_whole(monkeypatch, marked):
     monkeypatch.setattr(sentence_listing, "MAX_BYTES", 30_000)
     listing = sentence_listing.list_long_answers(run, analysis, analysis.sentences)
     data = json.loads(listing.data)
-    ranked = np.argsort(-analysis.examples.scores[analysis.sentences.classifier])
+    ranked = np.argsort(-analysis.examples.scores[analysis.sentences.summary.classifier])
     assert 20_000 < len(listing.data.encode()) < 31_000
     assert [answer["id"] for answer in data["answers"]] == ranked[: listing.n_listed].tolist()
     for answer in data["answers"]:

@@ -46,7 +46,7 @@ def rich():
 
 def test_the_verdicts_and_the_detectors_record_are_stated(visit, rich):
     _, analysis, content = rich
-    page, summary = visit(content), analysis.summary()
+    page, summary = visit(content), analysis.summary.as_json()
     expect(page.locator("#verdict")).to_have_text(summary["verdict"])
     expect(page.locator("#probe-verdict")).to_have_text(summary["probe_verdict"])
     expect(page.locator("#method")).to_contain_text("repeated with 6 random splits")
@@ -90,8 +90,8 @@ def test_every_signal_has_its_meaning_metrics_and_cost_on_a_phone_too(visit, ric
     assert {"control", "control+probe", "detector", "semantic_entropy"} < set(rows)
     assert all(cells[0] == MEANINGS[name] for name, cells in rows.items())
     control = analysis.metric("control")
-    numbers = [f"{control[key]:z.3f}" for key in ("auprc", "prr", "aurc", "brier", "ece")]
-    assert rows["control"][3:] == [*numbers, f"{control['cost']:.1f}"]
+    numbers = [f"{getattr(control, key):z.3f}" for key in ("auprc", "prr", "aurc", "brier", "ece")]
+    assert rows["control"][3:] == [*numbers, f"{control.cost:.1f}"]
     assert_readable(page)
 
 
@@ -109,7 +109,7 @@ def test_the_terms_are_explained_truly_for_the_runs_method(visit):
         assert sentence in exact
     assert "several tokens" not in exact and "repl" not in exact
     run = synthetic_run(6, 3, max_tokens=3)
-    fitted = {**run.info.settings, "lens": "f00d", "lens_name": "mine.safetensors"}
+    fitted = run.info.settings | {"lens": "f00d", "lens_name": "mine.safetensors"}
     text = visit(page_of(with_info(run, settings=fitted))).inner_text("main")
     for sentence in ("several tokens", "words in a row", "fitted lens mine.safetensors"):
         assert sentence in text
@@ -146,7 +146,7 @@ def test_a_users_signal_has_its_verdict_its_row_and_its_slider(visit):
     name = AWKWARD[1]
     run = with_user_signals(run, {name: wrong + np.arange(80) / 100})
     entry = compared(run)
-    signal = entry.summary["evaluated"][name]
+    signal = entry.summary.as_json()["evaluated"][name]
     gain = f"{signal['gain']:+.3f}"
     page = visit(page_of(run), **PHONE)
     expect(page.locator(".user-verdict")).to_contain_text(
@@ -171,7 +171,7 @@ def test_layers_that_point_the_wrong_way_are_named(visit):
     by_chance = np.tile(1.0 * (np.arange(20) % 2)[:, None], 5)
     run = with_columns(run, "predictions", correct=[True] * 9 + [False] * 11)
     run = with_columns(run, "layers", cross_entropy=1 - by_chance.ravel())
-    assert 0.4 < analyse(run).summary()["auc"] < 0.5
+    assert 0.4 < analyse(run).summary.as_json()["auc"] < 0.5
     assert b"misleading" not in page_of(run)
 
 

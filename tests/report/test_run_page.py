@@ -239,7 +239,12 @@ def test_awkward_text_stays_text(visit):
     run = with_columns(run, "predictions", correct=[True] * len(AWKWARD))
     run = with_columns(run, "layers", top_token=[text for text in AWKWARD for _ in range(4)])
     run = with_columns(run, "skipped", prompt=[everything], reason=[everything])
-    run = with_info(run, dataset=AWKWARD[1], command=everything, settings={"template": everything})
+    run = with_info(
+        run,
+        dataset=AWKWARD[1],
+        command=everything,
+        settings=run.info.settings | {"template": everything},
+    )
     page = visit(page_of(run))
     assert column(page, 2) == column(page, 4) == list(map(as_shown, AWKWARD))
     for index, text in enumerate(AWKWARD):

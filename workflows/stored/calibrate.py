@@ -48,7 +48,7 @@ def calibrate_run(
 
 def _with_first_source(database: Database, run: StoredRun) -> StoredRun:
     """Of a run that was graded more than once, a detector names the one that made the answers."""
-    source = run.info.settings.get("graded_from")
+    source = run.info.settings.graded_from
     if source is None:
         return run
     with database.reading() as connection:

@@ -1,7 +1,7 @@
 """The user's own scores, judged like ours and stored with the run."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from reslens.core.errors import InputError
@@ -9,7 +9,7 @@ from reslens.storage.database import Database, run_lock
 from reslens.storage.records import StoredRun
 from reslens.storage.runs import find_runs
 from reslens.tasks.analysis.last_analysis import with_user_scores, without_user_scores
-from reslens.tasks.analysis.paired_signals import Estimate, LabelledScores, Paired
+from reslens.tasks.analysis.paired_signals import LabelledScores, Paired
 from reslens.tasks.analysis.results import MEANINGS
 from reslens.tasks.analysis.slices import Slicing
 from reslens.tasks.data.keyed_tables import read_own_scores
@@ -18,9 +18,8 @@ from reslens.tasks.report.aggregation import Aggregated, aggregate
 from reslens.tasks.report.signal_metrics import answer_metrics
 from reslens.tasks.report.tables.table_columns import known_signal
 from reslens.tasks.report.wording import describe_slicing, slicing_caveats
+from reslens.tasks.stats.estimates import Estimate
 from reslens.workflows.stored.reports import claim_report, load_run, store_aggregate, with_slicing
-
-_AREAS = ("auc", "auc_low", "auc_high", "auprc", "aurc", "prr")
 
 
 @dataclass(frozen=True)
@@ -95,8 +94,8 @@ def _results(
     metrics = answer_metrics(aggregated.metrics, run.info.n_layers)
     results = {}
     for name in names or signals:
-        result = {key: getattr(metrics[name], key) for key in _AREAS}
-        result |= aggregated.summary["evaluated"].get(name, {})
+        evaluation = aggregated.summary.evaluated.get(name)
+        result = asdict(evaluation) if evaluation else metrics[name].areas()
         if against is not None:
             result["against"] = against
             result |= _keys("difference", paired.difference(name, against))

@@ -20,7 +20,8 @@ from reslens.storage import writes
 from reslens.storage.database import Database, run_lock
 from reslens.storage.reads import read_entry
 from reslens.storage.records import SAMPLES, Rows, ShardRows, StoredRun, table_of
-from reslens.tasks.analysis.last_analysis import one_pass_scores, outdated
+from reslens.storage.run_settings import RunSettings
+from reslens.storage.run_summary import Evaluation, RunSummary
 from reslens.tasks.analysis.results import MEANINGS
 from reslens.tasks.data.keyed_tables import read_labels
 from reslens.tasks.detector.applying import detectors_by_sentence
@@ -103,7 +104,7 @@ def _by_grader(
     old: StoredRun, options: Options, database: Database, progress: Progress
 ) -> StoredRun:
     plugin, predictions = options.grader, old.rows.predictions
-    match = "text" if plugin else options.match or old.info.settings.get("match") or "text"
+    match = "text" if plugin else options.match or old.info.settings.match or "text"
     rules = RuleGrader.of(match, options.extract)
     # A judge's address is never taken from the stored run, which may be somebody else's.
     grader = grader_for(rules, replace(options, match=match))
@@ -129,9 +130,7 @@ def _by_grader(
     rows = _with_expected(old.rows, pa.array(expected, pa.string()))
     rows = _with_grades(rows, [grade.correct for grade in grades])
     # One-token samples were compared with the first token, and not with `emitted`.
-    keeps_clusters = (
-        old.info.settings.get("entailment_model") or not method_of(old.info).whole_answers
-    )
+    keeps_clusters = old.info.settings.entailment_model or not method_of(old.info).whole_answers
     if len(rows.samples) and not keeps_clusters and not plugin:
         rows = replace(rows, samples=_clustered_again(rows, rules))
 
@@ -231,13 +230,16 @@ def _derived(
     info = replace(
         old.info,
         run_id=run_identity(old.info.run_id, name_in_id, decisive),
-        settings=settings,
+        settings=RunSettings.of(settings),
         command=shlex.join(["reslens", "grade", old.info.run_id, *flags]),
         grading=grading,
     )
     user_scores = old.scores.filter(~pc.field("signal").isin(list(MEANINGS)))
-    summary = {key: old.summary.get(key) for key in ("detector_source", "detectors")}
-    summary["evaluated"] = {name: {"one_pass": True} for name in one_pass_scores(old.summary)}
+    summary = RunSummary(
+        detector_source=old.summary.detector_source,
+        detectors=old.summary.detectors,
+        evaluated=dict.fromkeys(old.summary.one_pass_scores, Evaluation(one_pass=True)),
+    )
     return StoredRun(info, rows, old.detections, user_scores, summary, detectors_by_sentence(old))
 
 
@@ -301,7 +303,4 @@ def _stored(database: Database, run: StoredRun, old_id: str) -> RunResult:
                 writes.begin_run(connection, run.info)
                 writes.append_shards(connection, run_id, [ShardRows(run.rows, paths)])
             summary = store_aggregate(database, run_id, aggregated)
-    if reused:
-        for warning in outdated(run.info, summary):
-            _log.warning("%s", warning)
     return RunResult.of(run.info, "complete", database, summary=summary, report=page, reused=reused)

@@ -15,8 +15,8 @@ from reslens.storage import writes
 from reslens.storage.database import Database
 from reslens.storage.reads import info_of, read_run, read_table
 from reslens.storage.records import SLICES, StoredRun
+from reslens.storage.run_summary import RunSummary
 from reslens.storage.runs import find_runs, list_runs
-from reslens.tasks.analysis.last_analysis import outdated
 from reslens.tasks.analysis.slices import column_values
 from reslens.tasks.methods.all_methods import method_of
 from reslens.tasks.report.aggregation import Aggregated, aggregate
@@ -51,7 +51,7 @@ def _write_report(database: Database, run_id: str, files: dict[str, bytes]) -> P
 
 
 def store_aggregate(database: Database, run_id: str, aggregated: Aggregated) -> dict[str, Any]:
-    """Complete the run, write its report, and return its summary."""
+    """Complete the run, write its report, and return its summary as `RunResult` has it."""
     with database.writing() as connection:
         writes.replace_table(connection, run_id, "detections", aggregated.detections)
         writes.replace_table(connection, run_id, "scores", aggregated.scores)
@@ -61,7 +61,7 @@ def store_aggregate(database: Database, run_id: str, aggregated: Aggregated) -> 
         writes.replace_table(connection, run_id, "slices", pa.concat_tables(slices))
         writes.finish_run(connection, run_id, aggregated.metrics, aggregated.summary)
     _write_report(database, run_id, aggregated.files)
-    return aggregated.summary
+    return aggregated.summary.as_json()
 
 
 def store_slicing(database: Database, run_id: str, slicing: "Slicing") -> None:
@@ -104,8 +104,6 @@ def redraw(database: Database, given: list[str], by: Sequence[str] = ()) -> Path
         return compare_runs(database, run_ids, by)
     run = load_run(database, next(iter(run_ids), None))
     claim_report(database, run.info.run_id)
-    for warning in outdated(run.info, run.summary):
-        _log.warning("%s", warning)
     return _write_report(database, run.info.run_id, _drawn(database, run, by).files)
 
 
@@ -132,10 +130,10 @@ def compare_runs(database: Database, run_ids: list[str], by: Sequence[str] = ())
         entry, page = entries[run_id], claim_report(database, run_id)
         if method_of(info_of(entry)).free_text:
             raise InputError(f"run {run_id} is a generation, which has no answers to compare")
-        # Format 1's analysis, which knew no cost, also gave its verdict without the control.
-        analysed = entry["status"] == "complete" and len(metrics[run_id]["cost"].drop_null())
+        summary = RunSummary.from_json(entry["summary"])
+        analysed = entry["status"] == "complete" and summary.is_current
         if analysed and not by and page.exists() and page.stat().st_size:
-            compared.append(Compared(info_of(entry), entry["summary"], metrics[run_id]))
+            compared.append(Compared(info_of(entry), summary, metrics[run_id]))
             reports[run_id] = {PAGE: page.read_bytes()}
         else:
             drawn = _drawn(database, load_run(database, run_id), by)

@@ -7,8 +7,8 @@ from dataclasses import replace
 from reslens.core.errors import InputError
 from reslens.storage.database import Database
 from reslens.storage.reads import info_of, read_table
+from reslens.storage.run_summary import DetectorSource, RunSummary
 from reslens.storage.runs import find_runs, list_runs
-from reslens.tasks.analysis.last_analysis import outdated
 from reslens.tasks.analysis.paired_signals import LabelledScores
 from reslens.tasks.analysis.slices import slice_by
 from reslens.tasks.report.compared_runs import Compared
@@ -35,7 +35,8 @@ def runs_with_metrics(
     for run_id, table in metrics.items():
         if not len(table):
             continue
-        run = Compared(info_of(entries[run_id]), entries[run_id]["summary"], table)
+        entry = entries[run_id]
+        run = Compared(info_of(entry), RunSummary.from_json(entry["summary"]), table)
         try:
             runs.append(_with_scores(database, run, by, needs_scores))
         except InputError as error:
@@ -73,7 +74,5 @@ def _with_scores(database: Database, run: Compared, by: Sequence[str], needed: b
 
 
 def _warn_of(run: Compared) -> None:
-    for warning in outdated(run.info, run.summary):
-        _log.warning("%s", warning)
-    for caveat in (run.summary.get("detector_source") or {}).get("caveats", ()):
+    for caveat in (run.summary.detector_source or DetectorSource()).caveats:
         _log.warning("in run %s, %s", run.info.run_id, caveat)

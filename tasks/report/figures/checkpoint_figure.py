@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FixedLocator, MaxNLocator, NullLocator
 
-from reslens.tasks.report.compared_runs import Compared, Course, courses_of, run_labels
+from reslens.tasks.report.compared_runs import Compared, Course, Headline, courses_of, run_labels
 from reslens.tasks.report.figures import fonts
 from reslens.tasks.report.figures.canvas import QUARTERS, label, note, place
 from reslens.tasks.report.palette import MUTED, SERIES
@@ -92,14 +92,12 @@ def _lines(runs: Sequence[Compared]) -> list[_Line]:
     ]
 
 
-def _draw_by_step(axes: Axes, lines: Sequence[_Line], measure: str, if_none: str) -> bool:
+def _draw_by_step(axes: Axes, lines: Sequence[_Line], measure: Headline, if_none: str) -> bool:
     """Whether any run has the measure. A line breaks at one that lacks it."""
     all_steps: list[int] = []
     for line in lines:
-        values, low, high = (
-            np.array([run.summary.get(key) for run in line.runs], np.float64)
-            for key in (measure, f"{measure}_low", f"{measure}_high")
-        )
+        estimates = [run.estimate(measure) or (None, None, None) for run in line.runs]
+        values, low, high = np.array(estimates, np.float64).T
         all_steps += line.steps or ()
         if np.isnan(values).all():
             continue

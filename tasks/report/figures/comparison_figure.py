@@ -10,7 +10,13 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from reslens.tasks.report.compared_runs import Compared, count_models, have_one_size, run_labels
+from reslens.tasks.report.compared_runs import (
+    Compared,
+    Headline,
+    count_models,
+    have_one_size,
+    run_labels,
+)
 from reslens.tasks.report.figures import fonts
 from reslens.tasks.report.figures.canvas import QUARTERS, label, log_axis, note, panels, place
 from reslens.tasks.report.figures.checkpoint_figure import by_step
@@ -74,11 +80,6 @@ def _styles(runs: Sequence[Compared]) -> list[RunStyle]:
     return styles
 
 
-def _interval_of(run: Compared, measure: str) -> tuple[float, float] | None:
-    low = run.summary.get(f"{measure}_low")
-    return None if low is None else (low, run.summary[f"{measure}_high"])
-
-
 def _draw_by_depth(axes: Axes, runs: Sequence[Compared], styles: Sequence[RunStyle]) -> None:
     label(axes, "AUC by depth", "Relative depth (layer / layers)", "AUC of the cross-entropy")
     for run, style in zip(runs, styles, strict=True):
@@ -116,19 +117,22 @@ def _against_size(runs: Sequence[Compared], styles: Sequence[RunStyle]) -> tuple
 
 
 def _draw_by_size(
-    axes: Axes, runs: Sequence[Compared], styles: Sequence[RunStyle], measure: str, if_none: str
+    axes: Axes,
+    runs: Sequence[Compared],
+    styles: Sequence[RunStyle],
+    measure: Headline,
+    if_none: str,
 ) -> None:
     points_by_dataset: dict[object, dict[int, tuple[int, float]]] = {}  # and by the run's index
     for index, (run, style) in enumerate(zip(runs, styles, strict=True)):
-        value = run.summary.get(measure)
-        if value is None:
+        if (estimate := run.estimate(measure)) is None:
             continue
+        value, low, high = estimate
         size = max(run.info.parameters, 1)
         points_by_dataset.setdefault(run.data_identity, {})[index] = (size, value)
         axes.plot([size], [value], ms=5, zorder=3, clip_on=False, **style)
-        ends = _interval_of(run, measure)
-        if ends:
-            axes.vlines(size, *ends, color=style["color"], lw=0.9)
+        if low is not None and high is not None:
+            axes.vlines(size, low, high, color=style["color"], lw=0.9)
     if not points_by_dataset:
         note(axes, if_none)
         return
@@ -173,15 +177,14 @@ def _in_rows(runs: Sequence[Compared], styles: Sequence[RunStyle]) -> tuple[Figu
 
 
 def _draw_by_row(
-    axes: Axes, runs: Sequence[Compared], styles: Sequence[RunStyle], measure: str
+    axes: Axes, runs: Sequence[Compared], styles: Sequence[RunStyle], measure: Headline
 ) -> None:
     for row, (run, style) in enumerate(zip(runs, styles, strict=True)):
-        value = run.summary[measure]
+        value, low, high = run.estimate(measure) or (None, None, None)
         if value is not None:
             axes.plot([value], [row], ms=5, zorder=3, clip_on=False, **style)
-        ends = _interval_of(run, measure)
-        if ends:
-            axes.hlines(row, *ends, color=style["color"], lw=0.9)
+        if low is not None and high is not None:
+            axes.hlines(row, low, high, color=style["color"], lw=0.9)
     axes.set_yticks(range(len(runs)), [])
     axes.set_ylim(len(runs) - 0.5, -0.5)
     axes.xaxis.set_major_locator(MaxNLocator(3, steps=[1, 2, 2.5, 5, 10]))

@@ -167,9 +167,9 @@ def probe_by_layer(analysis: Analysis, place: str) -> Figure:
     pattern = "o-" if has_every_layer else "o"
     axes.plot(curve.layers, curve.auc, pattern, color=_PROBE, ms=3, label=name, clip_on=False)
 
-    final = analysis.metric("cross_entropy", analysis.n_layers)["auc"]
+    final = analysis.summary.auc or 0.5
     axes.axhline(final, color=INK, lw=1, ls="--", label=f"Final layer, {number(final)}")
-    if (control := analysis.metric("control")["auc"]) is not None:
+    if (control := analysis.metric("control").auc) is not None:
         axes.axhline(control, color=_CONTROL, lw=1.3, ls=":", label=f"control, {number(control)}")
     axes.axhline(0.5, color=MUTED, lw=0.5)
     axes.set_ylim(top=min(axes.get_ylim()[1] + 0.02, 1.005))

@@ -11,7 +11,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 from numpy.typing import ArrayLike
 
-from reslens.tasks.analysis.results import Analysis, SentenceAnalysis
+from reslens.tasks.analysis.results import Analysis, MetricsRow, SentenceAnalysis
 from reslens.tasks.report.figures import fonts
 from reslens.tasks.report.figures.canvas import (
     QUARTERS,
@@ -23,7 +23,7 @@ from reslens.tasks.report.figures.canvas import (
     panels,
 )
 from reslens.tasks.report.palette import CORRECT, INK, MUTED, WRONG
-from reslens.tasks.report.signal_metrics import SignalMetrics, ranked_signals
+from reslens.tasks.report.signal_metrics import ranked_signals
 from reslens.tasks.report.wording import interval, number
 
 MAX_USER_CURVES = 4  # the best of a user's signals; more could not be told apart
@@ -122,13 +122,12 @@ def sentence_roc(sentences: SentenceAnalysis, n_layers: int) -> Figure:
                 axes, curve.false_positive_rate, curve.true_positive_rate, name
             )
     axes.set(xlim=(0, 1), ylim=(0, 1))
-    legend_below(
-        axes, title=f"AUC, {sentences.n_correct:,} correct and {sentences.n_wrong:,} wrong"
-    )
+    counts = sentences.summary
+    legend_below(axes, title=f"AUC, {counts.n_correct:,} correct and {counts.n_wrong:,} wrong")
     return figure
 
 
-def _with_auc(title: str, metrics: SignalMetrics) -> str:
+def _with_auc(title: str, metrics: MetricsRow) -> str:
     if metrics.auc_low is None:
         return f"{title} {number(metrics.auc)}"
     return f"{title} {number(metrics.auc)} ({interval(metrics.auc_low, metrics.auc_high)})"
@@ -155,12 +154,12 @@ def diagnostics(analysis: Analysis) -> Figure:
     return figure
 
 
-def _with_cost(analysis: Analysis) -> list[SignalMetrics]:
+def _with_cost(analysis: Analysis) -> list[MetricsRow]:
     """The highest AUC first."""
     return [row for row in ranked_signals(analysis.metrics, analysis.n_layers) if row.cost]
 
 
-def _named_by_cost(analysis: Analysis) -> list[SignalMetrics]:
+def _named_by_cost(analysis: Analysis) -> list[MetricsRow]:
     """Most signals cost one pass. Of those, the final layer's, the best and a user's are named."""
     signals = _with_cost(analysis)
     if not signals:
@@ -173,7 +172,7 @@ def _named_by_cost(analysis: Analysis) -> list[SignalMetrics]:
     always_named = {"cross_entropy", cheap[0], *_user_pens(analysis)}
     named = []
     for row in signals:
-        is_built_in = row.signal not in analysis.evaluated
+        is_built_in = row.signal not in analysis.summary.evaluated
         if row.signal in always_named or (is_built_in and row.signal not in cheap):
             named.append(row)
     return sorted(named, key=lambda row: (row.cost, row.signal))
@@ -242,13 +241,13 @@ def _draw_reliability(axes: Axes, analysis: Analysis) -> None:
 
 def _user_pens(analysis: Analysis) -> dict[str, SignalPen]:
     ranked = ranked_signals(analysis.metrics, analysis.n_layers)
-    best = [row.signal for row in ranked if row.signal in analysis.evaluated][:MAX_USER_CURVES]
+    best = [row.signal for row in ranked if row.signal in analysis.summary.evaluated][
+        :MAX_USER_CURVES
+    ]
     return dict(zip(best, _USER_PENS, strict=False))
 
 
-def _with_curves(
-    analysis: Analysis, curves: Collection[str]
-) -> list[tuple[SignalMetrics, SignalPen]]:
+def _with_curves(analysis: Analysis, curves: Collection[str]) -> list[tuple[MetricsRow, SignalPen]]:
     """The signals to draw. The pair with the control replaces the pair without."""
     replaced = ("baseline", "trajectory") if "control" in curves else ()
     metrics = {row.signal: row for row in ranked_signals(analysis.metrics, analysis.n_layers)}
@@ -263,7 +262,7 @@ def _with_curves(
 def _title(analysis: Analysis, signal: str) -> str:
     if signal == "cross_entropy":
         return "Final layer"
-    if signal in analysis.evaluated:
+    if signal in analysis.summary.evaluated:
         # The quotes mark it as the user's. Without them, a legend would hide a name like `_mine`.
         return f"“{fonts.fit(signal, 7, _NAME_WIDTH)}”"
     return signal
@@ -271,7 +270,7 @@ def _title(analysis: Analysis, signal: str) -> str:
 
 def _why_no_auc(analysis: Analysis) -> str:
     """A few words that fit into an empty panel."""
-    if not analysis.scored:
+    if not analysis.summary.scored:
         return "No example was scored"
     if analysis.n_wrong and analysis.n_correct:
         return "Too few examples"

@@ -32,14 +32,15 @@ def comparison_page(runs: Sequence[Compared], figures: Mapping[str, bytes]) -> b
         in_order = [run for course in courses for run in course.runs]
         places = {run.info.run_id: place for place, run in enumerate(in_order)}
         entries.sort(key=lambda entry: places.get(entry.run.info.run_id, len(places)))
-    with_auc = [entry for entry in entries if entry.run.summary["auc"] is not None]
+    verdicts = [run.summary.layers for run in runs if run.summary.layers]
+    with_auc = [entry for entry in entries if entry.run.summary.auc is not None]
     return page(
         "comparison.html",
         figures,
         entries=entries,
-        by_auc=sorted(with_auc, key=lambda entry: entry.run.summary["auc"]),
-        n_gains=sum(run.summary["outcome"] == "gain" for run in runs),
-        n_verdicts=sum(run.summary["gain"] is not None for run in runs),
+        by_auc=sorted(with_auc, key=lambda entry: entry.run.summary.auc or 0),
+        n_gains=sum(verdict.outcome == "gain" for verdict in verdicts),
+        n_verdicts=sum(verdict.gain is not None for verdict in verdicts),
         n_models=count_models(runs),
         n_datasets=len({run.data_identity for run in runs}),
         differing_settings=differing_settings(runs),
@@ -48,8 +49,8 @@ def comparison_page(runs: Sequence[Compared], figures: Mapping[str, bytes]) -> b
         any_without_step=not all(run.checkpoint for run in runs),
         n_mapped=len(mapped_courses(runs)),
         max_maps=MAX_MAPS,
-        any_probe=any(run.summary["probe_outcome"] for run in runs),
-        any_user_signal=any(run.summary.get("evaluated") for run in runs),
+        any_probe=any(run.summary.probe for run in runs),
+        any_user_signal=any(run.summary.evaluated for run in runs),
         slicings=[(label, described(run.slicing)) for label, run in entries if run.slicing],
         tasks=_labels_by_sentence(entries, describe_task),
         methods=_labels_by_sentence(entries, _describe_method),

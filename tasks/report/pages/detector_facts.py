@@ -7,6 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from reslens.storage.records import StoredRun
+from reslens.storage.run_summary import DetectorSource
+from reslens.tasks.report.wording import shareable
 
 # By the method of the run that it was fitted to.
 _FITTED_TO = {
@@ -63,25 +65,20 @@ class DetectorFacts:
         return self.n_flagged is not None
 
 
-def answer_detections(run: StoredRun) -> pa.Table:
-    """The rows that are about whole answers, and not about tokens."""
-    return run.detections.filter(run.detections["position"].is_null())
-
-
 def detector_facts(run: StoredRun, detections: pa.Table) -> DetectorFacts | None:
     """Of the detector that made `detections`, if there are any."""
     if not len(detections):
         return None
-    source = run.summary.get("detector_source") or {}
+    source = run.summary.detector_source or DetectorSource()
     probability, flagged = detections["error_probability"], detections["flagged"]
     return DetectorFacts(
-        run_id=source.get("run_id"),
-        dataset=source.get("dataset"),
-        fitted_to=_FITTED_TO.get(source.get("method") or "", "the answers"),
-        reads=_feature_kinds(source.get("features") or ()),
-        caveats=list(source.get("caveats") or ()),
-        threshold=source.get("threshold"),
-        max_error=source.get("max_error"),
+        run_id=source.run_id,
+        dataset=source.dataset and shareable(source.dataset),
+        fitted_to=_FITTED_TO.get(source.method or "", "the answers"),
+        reads=_feature_kinds(source.features),
+        caveats=list(source.caveats),
+        threshold=source.threshold,
+        max_error=source.max_error,
         n_flagged=pc.sum(flagged).as_py(),
         highest_accepted=pc.max(probability.filter(pc.invert(flagged))).as_py(),
         lowest_flagged=pc.min(probability.filter(flagged)).as_py(),

@@ -9,7 +9,7 @@ from typing import Any, NotRequired, TypedDict
 import pyarrow as pa
 
 from reslens.storage.records import StoredRun
-from reslens.tasks.report.pages.detector_facts import answer_detections
+from reslens.tasks.analysis.last_analysis import answer_detections
 from reslens.tasks.report.pages.token_json import MAX_CHARACTERS, PieceJson, TokenPacker
 from reslens.tasks.report.shown_examples import (
     as_asked,
@@ -100,7 +100,7 @@ def pack_examples(
         )
         choice_texts = [choice["text"] for choice in choices[example_id]]
         turns = as_asked(run.info, row | {"choices": choice_texts})
-        if run.info.settings.get("chat") or row["messages"]:
+        if run.info.settings.chat or row["messages"]:
             example["turns"] = _turns([(turn["role"], turn["content"]) for turn in turns], limits)
         elif turns[-1]["content"] != row["prompt"]:
             example["inTemplate"] = excerpt(turns[-1]["content"], limits.characters)

@@ -51,7 +51,7 @@ def describe_task(info: RunInfo) -> str:
     task = _BUILT_IN_TASKS.get(
         info.dataset, f"The task is to answer the prompts of the data set {info.dataset}."
     )
-    shots = info.settings.get("shots")
+    shots = info.settings.shots
     if shots:
         task += (
             f" Before each prompt the model saw {counted(shots, 'shot')}. A shot is a worked "

@@ -9,12 +9,9 @@ import pyarrow.compute as pc
 from markupsafe import Markup
 
 from reslens.storage.records import StoredRun
+from reslens.tasks.analysis.last_analysis import answer_detections
 from reslens.tasks.analysis.results import Analysis
-from reslens.tasks.report.pages.detector_facts import (
-    DetectorFacts,
-    answer_detections,
-    detector_facts,
-)
+from reslens.tasks.report.pages.detector_facts import DetectorFacts, detector_facts
 from reslens.tasks.report.pages.document import embed
 from reslens.tasks.report.pages.example_json import TextLimits, pack_examples
 from reslens.tasks.report.pages.token_json import (
@@ -70,7 +67,7 @@ def slider_scores(analysis: Analysis) -> dict[str, SliderScore]:
     for name, values in analysis.examples.scores.items():
         if not np.isfinite(values).all():
             continue
-        if name in analysis.evaluated:
+        if name in analysis.summary.evaluated:
             scores.append(SliderScore(name, name, None, values))
         elif name == "detector" or name in analysis.reliability:
             title = f"{name}'s probability of error"

@@ -3,14 +3,14 @@
 from collections.abc import Mapping, Sequence
 
 from reslens.storage.records import StoredRun
+from reslens.tasks.analysis.last_analysis import answer_detections
 from reslens.tasks.analysis.results import MEANINGS, Analysis
 from reslens.tasks.analysis.slices import Slicing
 from reslens.tasks.grading.graders import describe_grading
 from reslens.tasks.methods.all_methods import method_of
-from reslens.tasks.methods.diagnosis import diagnose
 from reslens.tasks.report.figures.layer_figures import count_layer_panels
 from reslens.tasks.report.figures.signal_figures import MAX_USER_CURVES
-from reslens.tasks.report.pages.detector_facts import answer_detections, detector_facts
+from reslens.tasks.report.pages.detector_facts import detector_facts
 from reslens.tasks.report.pages.document import page
 from reslens.tasks.report.pages.explanations import (
     describe_favourite_answer,
@@ -49,11 +49,10 @@ def run_page(
         figures,
         scripts,
         info=run.info,
-        summary=analysis.summary(),
+        summary=analysis.summary,
         first_example=describe_first_example(run),
         method=method_of(run.info).describe(run.info),
         grading=describe_grading(run.info),
-        diagnosis=diagnose(run),
         favourite_answer=describe_favourite_answer(run),
         detector=detector_facts(run, answer_detections(run)),
         n_with_tokens=n_with_tokens,

@@ -17,9 +17,9 @@ import pyarrow.compute as pc
 from markupsafe import Markup
 
 from reslens.storage.records import StoredRun
+from reslens.tasks.analysis.last_analysis import answer_detections
 from reslens.tasks.analysis.metrics import PROBABILITIES
 from reslens.tasks.analysis.results import Analysis, SentenceAnalysis
-from reslens.tasks.report.pages.detector_facts import answer_detections
 from reslens.tasks.report.pages.document import embed
 from reslens.tasks.report.pages.example_json import StoredRow, rows_by_example
 from reslens.tasks.report.pages.token_json import MAX_BYTES, MAX_CHARACTERS, MAX_EXAMPLES
@@ -80,7 +80,7 @@ class SentenceScore:
 def sentence_scores(analysis: Analysis, sentences: SentenceAnalysis) -> list[SentenceScore]:
     """The page opens with the first."""
     offered: dict[str, tuple[str, Unit]] = {}
-    for name in ("detector", sentences.classifier):
+    for name in ("detector", sentences.summary.classifier):
         if name in PROBABILITIES:
             offered[name] = (f"probability of error, by {name}", "probability")
     return [

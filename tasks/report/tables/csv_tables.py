@@ -5,9 +5,9 @@ import io
 from collections.abc import Iterable, Sequence
 
 from reslens.core.escaping import spreadsheet_text, visible
-from reslens.tasks.analysis.paired_signals import Estimate
 from reslens.tasks.report.compared_runs import Compared
 from reslens.tasks.report.tables.table_columns import TableContents, run_column, slice_columns
+from reslens.tasks.stats.estimates import Estimate
 
 _INFO_COLUMNS = ("run_id", "model", "parameters", "n_layers", "dataset", "status")
 _SUMMARY_COLUMNS = (
@@ -17,6 +17,17 @@ _SUMMARY_COLUMNS = (
     *("unlabelled", "prr", "control_auc", "control_trajectory_auc"),
     *("probe_auc", "probe_gain", "probe_gain_low", "probe_gain_high", "probe_outcome"),
 )
+
+
+def comparison_csv(runs: Sequence[Compared]) -> bytes:
+    """A row for each run. The columns of its summary are named as in `runs.summary`."""
+    rows: list[Sequence[object]] = [[*_INFO_COLUMNS, *_SUMMARY_COLUMNS, "step"]]
+    for run in runs:
+        summary = run.summary.as_json()
+        values = [getattr(run.info, column) for column in _INFO_COLUMNS]
+        values += [summary[column] for column in _SUMMARY_COLUMNS]
+        rows.append([*values, run.checkpoint.step if run.checkpoint else None])
+    return f"{_written(rows)}\n".encode()
 
 
 def runs_csv(labels: Sequence[str], runs: Sequence[Compared], contents: TableContents) -> str:
@@ -73,21 +84,3 @@ def _written(rows: Iterable[Sequence[object]]) -> str:
             spreadsheet_text(visible(cell)) if isinstance(cell, str) else cell for cell in row
         )
     return text.getvalue().removesuffix("\n")
-
-
-def comparison_csv(runs: Sequence[Compared]) -> bytes:
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow([*_INFO_COLUMNS, *_SUMMARY_COLUMNS, "step"])
-    for run in runs:
-        values = [getattr(run.info, column) for column in _INFO_COLUMNS]
-        values += [run.summary.get(column) for column in _SUMMARY_COLUMNS]
-        values.append(run.checkpoint.step if run.checkpoint else None)
-        writer.writerow(_cell(value) for value in values)
-    return text.getvalue().encode()
-
-
-def _cell(value: object) -> object:
-    if isinstance(value, str):
-        return spreadsheet_text(visible(value))
-    return value

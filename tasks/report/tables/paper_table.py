@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from reslens.core.escaping import visible
-from reslens.tasks.analysis.paired_signals import Estimate
 from reslens.tasks.analysis.slices import Slicing
 from reslens.tasks.report.compared_runs import Compared, run_labels, with_checkpoints
 from reslens.tasks.report.tables.csv_tables import runs_csv, slices_csv
@@ -18,6 +17,7 @@ from reslens.tasks.report.tables.table_columns import (
     slice_columns,
 )
 from reslens.tasks.report.wording import describe_slicing, slicing_caveats
+from reslens.tasks.stats.estimates import Estimate, end_text, interval_text
 
 TABLE_FORMATS = ("markdown", "latex", "csv")
 _MAX_SLICE_COLUMNS = 6  # more go on in another table
@@ -144,8 +144,9 @@ def _number_cell(estimate: Estimate | None, form: _Format, is_bold: bool = False
         value = form.bold(value)
     if estimate.low is None or estimate.high is None:
         return value
+    ends = [end_text(end).replace("-", form.minus) for end in (estimate.low, estimate.high)]
     between = " to " if estimate.low < 0 else form.dash  # which would run into a minus
-    return f"{value} ({_digits(estimate.low, form)}{between}{_digits(estimate.high, form)})"
+    return f"{value} ({between.join(ends)})"
 
 
 def _difference_cell(estimate: Estimate | None, form: _Format) -> str:
@@ -154,7 +155,7 @@ def _difference_cell(estimate: Estimate | None, form: _Format) -> str:
     value = _digits(estimate.value, form, "+")
     if estimate.low is None or estimate.high is None:
         return value
-    return f"{value} ({_digits(estimate.low, form, '+')} to {_digits(estimate.high, form, '+')})"
+    return f"{value} ({interval_text(estimate.low, estimate.high, '+').replace('-', form.minus)})"
 
 
 def _digits(value: float, form: _Format, sign: str = "") -> str:

@@ -5,11 +5,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from reslens.core.errors import InputError
-from reslens.tasks.analysis.paired_signals import Counts, Estimate, Paired, in_usual_order
+from reslens.tasks.analysis.paired_signals import Counts, Paired, in_usual_order
+from reslens.tasks.analysis.results import MetricsRow
 from reslens.tasks.analysis.slices import Slicing
 from reslens.tasks.data.source import listing
 from reslens.tasks.report.compared_runs import Compared
-from reslens.tasks.report.signal_metrics import SignalMetrics, answer_metrics
+from reslens.tasks.report.signal_metrics import answer_metrics
+from reslens.tasks.stats.estimates import Estimate
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class Column:
     heading: str
     contents: TableContents
     paired: Paired | None  # None for a run of the first release, which stored no scores
-    stored: dict[str, SignalMetrics] | None = None  # for a whole run, its rows of `metrics`
+    stored: dict[str, MetricsRow] | None = None  # for a whole run, its rows of `metrics`
     scope: str = "all"  # as in the view `slices`
 
     def estimate(self, signal: str) -> Estimate | None:
