@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from reslens.core.errors import InputError, ReslensError, refuse_windows
 
 if TYPE_CHECKING:
-    from reslens.api import calibrate, evaluate, grade, run, states
+    from reslens.api import calibrate, diff, evaluate, grade, run, sql, states
     from reslens.lens import Generation, Lens
     from reslens.tasks.detector.detector import Detector
     from reslens.tasks.signals.hidden_states import States
@@ -24,10 +24,12 @@ __all__ = [
     "States",
     "Verifier",
     "calibrate",
+    "diff",
     "evaluate",
     "fit_lens",
     "grade",
     "run",
+    "sql",
     "states",
 ]
 
@@ -40,10 +42,12 @@ _HOMES = {
     "States": "reslens.tasks.signals.hidden_states",
     "Verifier": "reslens.workflows.service.verifier",
     "calibrate": "reslens.api",
+    "diff": "reslens.api",
     "evaluate": "reslens.api",
     "fit_lens": "reslens.workflows.run.fit_lens",
     "grade": "reslens.api",
     "run": "reslens.api",
+    "sql": "reslens.api",
     "states": "reslens.api",
 }
 

@@ -7,15 +7,18 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
+from reslens.core.errors import InputError
 from reslens.core.option_parsing import parse_options, taking
 from reslens.core.options import DEFAULT_MODEL, RUN_OPTIONS
 from reslens.core.progress import showing_progress
 from reslens.storage.database import Database
+from reslens.storage.query import query_table
 from reslens.tasks.detector.detector import DetectorLike
 from reslens.tasks.signals.hidden_states import States, states_in
 from reslens.workflows.job.run_result import RunResult
 
 if TYPE_CHECKING:
+    from reslens.tasks.analysis.run_diff import Diff
     from reslens.tasks.detector.detector import Detector
 
 PathLike = str | os.PathLike[str]
@@ -133,6 +136,29 @@ def evaluate(
 
     request = EvaluationRequest(scores, encoding, _names(remove), against, _names(by))
     return evaluate_run(*_stored(run, db), request)
+
+
+def diff(
+    first: str | RunResult,
+    second: str | RunResult,
+    on: str | None = None,
+    *,
+    db: PathLike | None = None,
+) -> "Diff":
+    """What `reslens diff` does. The result has what `--json` prints, as attributes."""
+    from reslens.workflows.stored.diff import diff_runs
+
+    homes = {run.db.resolve() for run in (first, second) if isinstance(run, RunResult)}
+    if db is None and len(homes) > 1:
+        raise InputError("the runs are in two databases; `reslens merge` brings them into one")
+    db = db or next(iter(homes), None)
+    (database, first_run), (_, second_run) = _stored(first, db), _stored(second, db)
+    return diff_runs(database, first_run, second_run, on)
+
+
+def sql(query: str, db: PathLike | None = None) -> pa.Table:
+    """What `reslens sql` does, with all rows. The file is closed when this returns."""
+    return query_table(Database(db), query)
 
 
 def states(run: str | RunResult | pa.Table, *, db: PathLike | None = None) -> States:

@@ -7,13 +7,18 @@ import struct
 import threading
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import duckdb
 
 from reslens.core.errors import InputError, ReslensError
 from reslens.storage.database import Connection, Database, is_damage
-from reslens.storage.schema import comment_on_views
+from reslens.storage.runs import find_runs
+from reslens.storage.schema import comment_on_views, literal
+from reslens.storage.tables import VIEWS
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 Result = tuple[list[str], Iterator[list[Any]]]  # the column names, and the rows
 
@@ -27,8 +32,25 @@ _CHUNKS_AHEAD = 1024
 @contextmanager
 def run_query(database: Database, sql: str) -> Iterator[Result]:
     """The database is held until the block ends."""
-    with database.reading() as connection, _answer(connection, sql) as result:
-        yield result
+    with database.reading() as connection, _executed(connection, sql):
+        yield _result(connection)
+
+
+def query_table(database: Database, sql: str) -> "pa.Table":
+    """All rows at once. The database is free again when this returns."""
+    with database.reading() as connection, _executed(connection, sql):
+        return connection.arrow().read_all()
+
+
+def view_of_run(database: Database, view: str, run_id: str) -> "pa.Table":
+    """One run's rows, in the order of the view's key."""
+    if view not in VIEWS:
+        raise InputError(f"there is no view {view!r}; there are {', '.join(VIEWS)}")
+    order = ", ".join(("run_id", *VIEWS[view].key))
+    with database.reading() as connection:
+        find_runs(connection, [run_id])  # one that is gone would pass for one without rows
+        rows = connection.sql(f"FROM {view} WHERE run_id = {literal(run_id)} ORDER BY {order}")
+        return rows.to_arrow_table()
 
 
 def stream_query(
@@ -55,8 +77,8 @@ def stream_query(
         try:
             with database.reading() as connection:
                 opened.append(connection)
-                with _answer(connection, sql) as result:
-                    for chunk in _chunks(as_text(*result)):
+                with _executed(connection, sql):
+                    for chunk in _chunks(as_text(*_result(connection))):
                         wait_for_room()
                         chunks.put(chunk)
             chunks.put(None)
@@ -95,7 +117,8 @@ def _chunks(texts: Iterator[str]) -> Iterator[str]:
 
 
 @contextmanager
-def _answer(connection: Connection, sql: str) -> Iterator[Result]:
+def _executed(connection: Connection, sql: str) -> Iterator[None]:
+    """Fetch the rows inside the block, since a query can also fail then."""
     if _CATALOG.search(sql):
         with suppress(duckdb.InvalidInputException):  # a file of today's format has its own
             comment_on_views(connection)
@@ -104,9 +127,8 @@ def _answer(connection: Connection, sql: str) -> Iterator[Result]:
     try:
         if not connection.extract_statements(sql):
             raise InputError("the query is empty")
-        columns = connection.execute(sql).description or []
-        readers = [_READERS.get(str(column[1])) for column in columns]
-        yield [column[0] for column in columns], _rows(connection, readers)
+        connection.execute(sql)
+        yield
     except duckdb.Error as error:
         if is_damage(error):
             raise
@@ -142,6 +164,12 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "FLOAT": _shortest,
     "FLOAT[]": _shortest_of_each,
 }
+
+
+def _result(cursor: Connection) -> Result:
+    columns = cursor.description or []
+    readers = [_READERS.get(str(column[1])) for column in columns]
+    return [column[0] for column in columns], _rows(cursor, readers)
 
 
 def _rows(cursor: Connection, readers: list[Callable[[Any], Any] | None]) -> Iterator[list[Any]]:

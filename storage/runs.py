@@ -2,11 +2,12 @@
 
 import json
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import PurePath
 from typing import Any
 
 from reslens.core.errors import InputError
-from reslens.core.options import LATEST
+from reslens.core.options import DECLARED, LATEST
 from reslens.storage.database import Connection, Database
 
 _log = logging.getLogger(__name__)
@@ -15,6 +16,21 @@ _DONE = """SELECT run_id, example_id FROM {0}.stored_predictions
 # Runs that began in the same second keep the order in which they were stored.
 _IN_ORDER = """SELECT run_id, name, row_number() OVER (ORDER BY started_at, stored) AS place
                FROM (SELECT *, row_number() OVER () AS stored FROM stored_runs)"""
+# Hashes and internal records, which would tell a reader nothing.
+_UNREADABLE_SETTINGS = (
+    "shots_from",
+    "entailment_from",
+    "template_columns",
+    "template_parts",
+    "judge_prompt",
+    "corrections",
+    "answer_start",
+    "thought_marks",
+    "given_thoughts",
+    "developer_turn",
+    "samples_prompt",
+)
+_HASH_CHARACTERS = 8  # that are shown
 
 
 def done_query(catalog: str = "results") -> str:
@@ -36,6 +52,46 @@ def list_runs(connection: Connection) -> list[dict[str, Any]]:
             if run[name]:
                 run[name] = json.loads(run[name])
     return runs
+
+
+def differing_settings(settings: Sequence[Mapping[str, Any]]) -> list[str]:
+    """The names of those that are not the same in all of these runs."""
+    names = dict.fromkeys(name for of_run in settings for name in of_run)
+    differing = []
+    for name in names:
+        has_readable_twin = f"{name}_name" in names  # a file's name says more than its hash
+        if has_readable_twin or name in _UNREADABLE_SETTINGS:
+            continue
+        values = [of_run.get(name, _default(name)) for of_run in settings]
+        if any(value != values[0] for value in values):
+            differing.append(name)
+    return differing
+
+
+def distinctions(runs: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    """For each of these entries of `list_runs`, its settings that are not those of all.
+
+    A default is left out. A model or data set whose name stands for two contents gets its hash.
+    """
+    differing = differing_settings([run["settings"] for run in runs])
+    found = []
+    for run in runs:
+        settings = {name: run["settings"].get(name) for name in differing}
+        own = {
+            name: value for name, value in settings.items() if value not in (None, _default(name))
+        }
+        for name, content in (("model", "model_revision"), ("dataset", "data_hash")):
+            namesakes = (
+                one for one in runs if PurePath(one[name]).name == PurePath(run[name]).name
+            )
+            if any(one[content] != run[content] for one in namesakes):
+                own[content] = run[content][:_HASH_CHARACTERS]
+        found.append(own)
+    return found
+
+
+def _default(setting: str) -> Any:
+    return DECLARED[setting].default if setting in DECLARED else None
 
 
 def find_runs(connection: Connection, given: Sequence[str]) -> list[str]:

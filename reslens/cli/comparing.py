@@ -1,8 +1,9 @@
-"""The commands that set signals side by side."""
+"""The commands that set signals or runs side by side."""
 
 import sys
 import textwrap
 from collections.abc import Iterator
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,7 +12,7 @@ from typer import Argument, Option
 from reslens.cli.signature import By, Db, Json
 from reslens.core.errors import InputError
 from reslens.core.escaping import visible
-from reslens.core.terminal import say, say_json
+from reslens.core.terminal import say, say_json, say_table, short_path
 
 Against = Annotated[
     str | None,
@@ -109,3 +110,43 @@ def table(
     runs = runs_with_metrics(Database(db), run or [], by or (), needs_scores=against is not None)
     text = paper_table(runs, format, TableContents(signals or (), metric.lower(), against))
     sys.stdout.buffer.write(f"{text}\n".encode())  # a file's content: UTF-8 in any locale
+
+
+def diff(
+    first: Annotated[str, Argument(help="The run before the change.")],
+    second: Annotated[str, Argument(help="The run after it.")],
+    on: Annotated[
+        str | None,
+        Option(metavar="COLUMN", help="Match examples by this column, and not by their data."),
+    ] = None,
+    format: Annotated[str, Option(metavar="text|markdown")] = "text",
+    db: Db = None,
+    json: Json = False,
+) -> None:
+    """Show which answers changed from one run to another, and at which layer they part."""
+    from reslens.cli.summary import labelled
+    from reslens.storage.database import Database
+    from reslens.tasks.report import diff_wording
+    from reslens.workflows.stored.diff import diff_runs
+
+    if format not in ("text", "markdown"):
+        raise InputError(f"--format {format} is neither text nor markdown")
+    result = diff_runs(Database(db), first, second, on)
+    if json:
+        examples = [vars(example) for example in result.examples]  # too many for `asdict`
+        say_json(asdict(replace(result, examples=[])) | {"examples": examples})
+    elif format == "markdown":
+        say(diff_wording.diff_markdown(result))
+    else:
+        say(f"{textwrap.fill(result.finding, 98)}\n")
+        page = {"report": short_path(result.report)} if result.report else {}
+        say(
+            labelled(
+                {key: visible(text) for key, text in (diff_wording.facts(result) | page).items()}
+            )
+        )
+        for header, rows in diff_wording.tables(result):
+            say()
+            say_table(header, rows)
+        for note in diff_wording.closing_notes(result):
+            say(f"\n{textwrap.fill(note, 98, break_on_hyphens=False)}")

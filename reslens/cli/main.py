@@ -29,6 +29,7 @@ _COMMANDS = (
     verifying.serve,
     comparing.evaluate,
     comparing.table,
+    comparing.diff,
     stored_runs.export,
     stored_runs.merge,
     stored_runs.delete,

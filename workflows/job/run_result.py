@@ -5,7 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+
 from reslens.storage.database import Database
+from reslens.storage.query import view_of_run
 from reslens.storage.records import RunInfo
 
 
@@ -26,6 +29,10 @@ class RunResult:
     @staticmethod
     def of(info: RunInfo, status: str, database: Database, **more: Any) -> "RunResult":
         return RunResult(info.run_id, info.model, info.dataset, status, database.path, **more)
+
+    def table(self, view: str) -> pa.Table:
+        """This run's rows of a view, such as "predictions" or "layers"."""
+        return view_of_run(Database(self.db), view, self.run_id)
 
 
 def columns_in_words(columns: Mapping[str, str]) -> str:
