@@ -151,17 +151,6 @@ MATCH_RULES = {
         1, "a model, as its judge, says that it means an accepted answer", holds, multiline=True
     ),
 }
-_EARLIER_RULES = {
-    "exact 1": "it spells an accepted answer's tokens exactly",
-    "text 1": "it holds an accepted answer's words in a row, whatever their case, punctuation and "
-    "articles. These earlier rules ignore a number's sign; `reslens grade` applies today's",
-    "text 2": "it holds an accepted answer's words in a row, whatever their case, accents, "
-    "punctuation and articles, with numbers compared by value. These earlier rules may take a part "
-    "of a formula for a number; `reslens grade` applies today's",
-    "number 1": "its last number has the value of an accepted answer's last number. These earlier "
-    "rules ignore a box, and may take a part of a formula for a number; `reslens grade` applies "
-    "today's",
-}
 
 
 @dataclass(frozen=True)
@@ -227,7 +216,7 @@ class RuleGrader:
 def describe_rules(name: str, extract: str | None) -> str:
     """`name` is a value of `runs.grading`, which may be from another version."""
     today = {f"{match} {rule.version}": rule.correct_if for match, rule in MATCH_RULES.items()}
-    correct_if = (_EARLIER_RULES | today).get(name)
+    correct_if = today.get(name)
     if correct_if is None:
         return f"The answers were graded by the rules “{name}” of another version of reslens."
     picked = f" Only the part that the pattern {extract} picks is graded." if extract else ""

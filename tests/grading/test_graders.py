@@ -169,6 +169,6 @@ def test_a_stored_run_is_described_by_its_own_rules():
 
     assert described("text 3", extract="is (.+)") == RuleGrader.of("text", "is (.+)").description
     for earlier in ("text 1", "text 2", "number 1"):
-        assert "earlier rules" in described(earlier)
+        assert f"“{earlier}” of another version" in described(earlier)
     assert "label" in described("labels")
     assert "text 99" in described("text 99")
