@@ -11,7 +11,7 @@ from reslens.core.errors import InputError, ReslensError, first_line
 from reslens.core.escaping import FORMULA_START
 from reslens.core.files import claim_files, refuse_link, remove_report, replacing
 from reslens.storage.database import Connection, Database, is_damage, run_lock
-from reslens.storage.replies import merge_replies
+from reslens.storage.replies import forget_replies, merge_replies
 from reslens.storage.runs import done_query, find_runs, names_in, set_name
 from reslens.storage.schema import literal, view_columns
 from reslens.storage.tables import DERIVED_TABLES, EXAMPLE_TABLES, SHARED_TABLES, TABLES, VIEWS
@@ -171,9 +171,10 @@ def _copy_new_examples(connection: Connection, run_id: str) -> int:
 
 
 def delete_run(database: Database, run_id: str) -> None:
-    """Its rows, and what reslens wrote into its report's folder."""
+    """Its rows, the replies that it alone used, and what reslens wrote into its report's folder."""
     database.prepare()
     with run_lock(database, run_id):
         with database.writing() as connection:
             forget_run(connection, run_id)
+            forget_replies(connection, run_id)
         remove_report(database.path.parent / run_id)

@@ -14,6 +14,7 @@ from reslens.storage.records import RunInfo
 from reslens.tasks.grading.judge import Judge
 from reslens.tasks.grading.rules import JUDGE, RuleGrader, describe_rules
 from reslens.tasks.grading.submission import Grade, Grader, Submission
+from reslens.tasks.server.asking import ReplyStore
 
 LABELS = "labels"  # `runs.grading` where the grades came with the answers
 _PLUGIN = "grader"  # `runs.grading` is this and the function's name
@@ -61,10 +62,12 @@ def grader_for(rules: RuleGrader, options: Options) -> Grader:
     return rules
 
 
-def keeping_verdicts(grader: Grader, database: Database, progress: Progress) -> Grader:
+def keeping_verdicts(
+    grader: Grader, database: Database, progress: Progress, run_id: str = ""
+) -> Grader:
     """A judge's verdicts are paid for, so it stores them and looks there first."""
     if isinstance(grader, Judge):
-        return replace(grader, database=database, progress=progress)
+        return replace(grader, store=ReplyStore(database, run_id), progress=progress)
     return grader
 
 

@@ -9,16 +9,16 @@ from typing import Any
 from reslens.core.errors import InputError
 from reslens.core.options import Options
 from reslens.core.progress import Progress
-from reslens.storage.database import Database
 from reslens.storage.replies import ServerReply
 from reslens.tasks.grading.rules import RuleGrader
 from reslens.tasks.grading.submission import Grade, Submission
-from reslens.tasks.server.asking import replies_to
+from reslens.tasks.server.asking import ReplyStore, replies_to
 from reslens.tasks.server.server import (
     KEY_VARIABLE,
     REFUSED,
-    TOO_LONG,
+    UNANSWERED,
     ChatRequest,
+    Origin,
     Server,
     require_openai,
 )
@@ -48,7 +48,7 @@ _CLAUSE_END = re.compile(r"[.,;!\n—]| [-–(]")
 class Judge:
     server: Server
     rules: RuleGrader  # for `--extract`, and to tell which accepted answer a correct reply gave
-    database: Database | None = None  # where verdicts are kept
+    store: ReplyStore | None = None  # where verdicts are kept
     progress: Progress = field(default_factory=Progress)
 
     @staticmethod
@@ -57,7 +57,9 @@ class Judge:
         if not address or not model:
             raise InputError("--match judge needs --judge-model, and --judge-server or --server")
         require_openai("--match judge")
-        key_variables = (_JUDGE_KEY_VARIABLE, KEY_VARIABLE)
+        key_variables = [_JUDGE_KEY_VARIABLE]
+        if Origin.of(address) == Origin.of(options.server or address):  # or the key is another's
+            key_variables.append(KEY_VARIABLE)
         return Judge(Server(address, model, options.server_concurrency, key_variables), rules)
 
     @property
@@ -74,7 +76,7 @@ class Judge:
 
     def check(self) -> None:
         """A wrong address, key or name shows on a trial question, which is asked only once."""
-        replies_to([judge_request(_TRIAL)], self.server, self.database, Progress())
+        replies_to([judge_request(_TRIAL)], self.server, self.store, Progress())
 
     def grade(self, submissions: Sequence[Submission]) -> list[Grade]:
         grades = [Grade(False if submission.answers else None) for submission in submissions]
@@ -83,7 +85,8 @@ class Judge:
             part = (self.rules.part(submission.reply) or "").strip()
             if submission.answers and part:
                 requests[index] = judge_request(submission._replace(reply=part))
-        replies = replies_to(list(requests.values()), self.server, self.database, self.progress)
+        control = judge_request(_TRIAL).turns
+        replies = replies_to([*requests.values()], self.server, self.store, self.progress, control)
         for index, reply in zip(requests, replies, strict=True):
             correct, submission = read_verdict(reply), submissions[index]
             matched = self.rules.match(submission.reply, submission.answers) if correct else None
@@ -93,7 +96,7 @@ class Judge:
 
 def read_verdict(reply: ServerReply) -> bool | None:
     """Its first clause must be the verdict alone, and no later one the opposite."""
-    if reply.finish_reason in (REFUSED, TOO_LONG):
+    if reply.finish_reason in (REFUSED, UNANSWERED):
         return None
     text = reply.text.rpartition("</think>")[2].lower()
     clauses = _CLAUSE_END.split(_DECORATION.sub("", text).strip())

@@ -30,7 +30,8 @@ def diagnose(run: StoredRun) -> Diagnosis:
     n_cut_while_thinking = _count(cut_off["n_tokens"], 0)
     n_left_empty = n_empty - n_cut_while_thinking
     warnings = []
-    if n_cut_off > _MANY * len(replies) and not method_of(run.info).free_text:
+    is_notable = n_cut_off > _MANY * len(replies) or n_cut_while_thinking
+    if is_notable and not method_of(run.info).free_text:
         early = f", {n_cut_while_thinking:,} of them while thinking" if n_cut_while_thinking else ""
         warnings.append(
             f"{n_cut_off:,} of {len(replies):,} replies were cut off at "
@@ -68,8 +69,8 @@ def _server_warnings(run: StoredRun, replies: pa.Table) -> list[str]:
         judged = predictions.filter(pc.list_value_length(pc.field("answers")) > 0)
         if n_unread := judged["correct"].null_count:
             warnings.append(
-                f"{n_unread:,} of {len(judged):,} verdicts of the judge could not be read as yes "
-                "or no, so those answers are unlabelled."
+                f"{n_unread:,} of {len(judged):,} verdicts of the judge are missing, or could not "
+                "be read as yes or no, so those answers are unlabelled."
             )
     return warnings
 

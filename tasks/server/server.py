@@ -9,20 +9,33 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from reslens.core.errors import InputError
+from reslens.core.errors import InputError, ReslensError
 
 KEY_VARIABLE = "OPENAI_API_KEY"
 # A reply's `finish_reason`, beside "end" and "length".
 REFUSED = "refused"
-TOO_LONG = "too long"  # the prompt was, and the reply's text is the server's explanation
+UNANSWERED = "unanswered"  # the reply's text is the reason to skip its example
 _ENDPOINT = "/chat/completions"
+
+Conversation = Sequence[Mapping[str, Any]]  # its turns, as transformers' chat templates take them
 
 
 class ChatRequest(NamedTuple):
-    turns: Sequence[Mapping[str, Any]]  # as transformers' chat templates take them
+    turns: Conversation
     max_tokens: int
     temperature: float = 0.0
     sample: int | None = None  # tells apart the draws for one conversation, and is not sent
+    # Parameters that only some servers know. Each is left out where the server rejects it.
+    optional: Mapping[str, Any] = {}
+
+
+class FailedRequestError(Exception):
+    """The fault may be the prompt's or the server's. Only other prompts can tell."""
+
+    def __init__(self, reason: str, if_all_fail: ReslensError, is_invalid: bool = False) -> None:
+        super().__init__(reason)
+        self.if_all_fail = if_all_fail
+        self.is_invalid = is_invalid  # the server blames something in the request
 
 
 @dataclass(frozen=True)
@@ -45,12 +58,26 @@ class Server:
 
     @property
     def key_variable(self) -> str:
-        return next(filter(os.environ.get, self.key_variables), KEY_VARIABLE)
+        return next(filter(os.environ.get, self.key_variables), self.key_variables[-1])
 
     def hash_of(self, request: ChatRequest) -> str:
         """With the address, since two servers may give one name to different models."""
-        asked = json.dumps([self.base_url, self.model, request], sort_keys=True)
-        return hashlib.sha256(asked.encode()).hexdigest()[:32]
+        *required, optional = request
+        asked = [self.base_url, self.model, required, *sorted(optional.items())]
+        return hashlib.sha256(json.dumps(asked, sort_keys=True).encode()).hexdigest()[:32]
+
+
+class Origin(NamedTuple):
+    """What makes two addresses the same server."""
+
+    scheme: str
+    host: str | None
+    port: int
+
+    @staticmethod
+    def of(address: str) -> "Origin":
+        url = urlsplit(address)
+        return Origin(url.scheme, url.hostname, url.port or (443 if url.scheme == "https" else 80))
 
 
 def require_openai(flag: str) -> None:

@@ -6,6 +6,7 @@ import threading
 import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 
@@ -14,15 +15,20 @@ from reslens.core.option_parsing import parse_options
 from reslens.core.progress import Progress
 from reslens.storage.database import Database
 from reslens.storage.transfer import merge_runs
-from reslens.tasks.server.asking import replies_to
+from reslens.tasks.server.asking import ReplyStore, replies_to
 from reslens.tasks.server.server import ChatRequest, Server
 from tests.server.conftest import KEY, completion, failure
 from tests.stored import select
 
 
-def ask(url, questions, database=None, concurrency=2):
-    requests = [ChatRequest([{"role": "user", "content": text}], 9) for text in questions]
-    return replies_to(requests, Server(url, "writer", concurrency), database, Progress())
+def ask(url, questions, database=None, concurrency=2, **asked):
+    requests = [ChatRequest([{"role": "user", "content": text}], 9, **asked) for text in questions]
+    store = ReplyStore(database, "run") if database else None
+    return replies_to(requests, Server(url, "writer", concurrency), store, Progress())
+
+
+def question_of(body):
+    return body["messages"][-1]["content"]
 
 
 def echo(body):
@@ -62,9 +68,7 @@ def test_passing_faults_are_retried(faulty):
 
 def test_what_arrived_before_a_fault_is_not_asked_for_again(faulty, tmp_path):
     database = prepared(tmp_path / "r.duckdb")
-    server = faulty(
-        lambda body: failure(502) if body["messages"][0]["content"] == "c" else echo(body)
-    )
+    server = faulty(lambda body: failure(502) if len(server.bodies) > 2 else echo(body))
     with pytest.raises(ReslensError, match="keeps failing") as raised:
         ask(server.url, "abcde", database, concurrency=1)
     assert raised.value.exit_code == 1
@@ -119,9 +123,88 @@ def test_a_lasting_fault_stops_at_once_and_shows_no_key(
     caplog.set_level(logging.INFO)
     server = faulty(lambda body: response)
     with pytest.raises(ReslensError, match=message) as raised:
-        ask(server.url, "abcdefgh")
-    assert raised.value.exit_code == exit_code and set(server.questions) <= {"a", "b"}
+        ask(server.url, "abcdefghijklmnop")
+    assert raised.value.exit_code == exit_code and len(set(server.questions)) <= 5
     assert KEY[:8] not in "".join(traceback.format_exception(raised.value)) + caplog.text
+
+
+@pytest.mark.parametrize(
+    "response",
+    [
+        failure(400, "Could not finish the message because max_tokens was reached"),
+        failure(400, "The decoder prompt (length 9) is longer than the maximum model length"),
+        failure(429, "Request too large"),
+        failure(500, "Failed to parse input at pos 3"),
+        failure(403, "Words that no server has used yet"),
+    ],
+)
+@pytest.mark.parametrize(("bad", "concurrency"), [("a", 1), ("f", 8), ("abce", 2)])
+def test_a_prompt_that_fails_while_others_succeed_gets_the_servers_reason(
+    faulty, response, bad, concurrency
+):
+    server = faulty(lambda body: response if question_of(body) in bad else echo(body))
+    status, said = response[0], response[1]["error"]["message"]
+    unanswered = (f"the server fails on it: {said} ({status})", "unanswered")
+    expected = [unanswered if text in bad else (text.upper(), "end") for text in "abcdef"]
+    assert ask(server.url, "abcdef", concurrency=concurrency) == expected
+
+
+def test_a_bad_prompt_that_is_all_that_is_left_is_told_by_a_stored_one(faulty, tmp_path):
+    database = prepared(tmp_path / "r.duckdb")
+    server = faulty(lambda body: failure(400) if question_of(body) == "b" else echo(body))
+    for _ in range(2):
+        assert [reply[1] for reply in ask(server.url, "ab", database)] == ["end", "unanswered"]
+    server.respond = echo
+    assert ask(server.url, "b", database) == [("B", "end")]
+
+
+@pytest.mark.parametrize("n_failures", range(9, 30, 4))
+def test_an_outage_of_any_length_costs_no_prompt(faulty, n_failures):
+    server = faulty(
+        lambda body: failure(503) if 0 < len(server.bodies) - 1 <= n_failures else echo(body)
+    )
+    with suppress(ReslensError):
+        assert ask(server.url, "abcd", concurrency=1) == [(text, "end") for text in "ABCD"]
+
+
+def test_a_temperature_that_no_prompt_succeeds_at_stops_the_run(faulty):
+    server = faulty(lambda body: failure(400, "too hot") if body["temperature"] else echo(body))
+    turns = [[{"role": "user", "content": text}] for text in "abc"]
+    requests = [ChatRequest(asked, 9, temperature) for asked in turns for temperature in (0, 3)]
+    with pytest.raises(InputError, match="too hot"):
+        replies_to(requests, Server(server.url, "writer", 2), None, Progress())
+
+
+@pytest.mark.parametrize("unknown", [{"top_k"}, {"top_k", "min_p", "top_p"}, set()])
+def test_only_the_parameters_that_a_server_rejects_are_left_out(faulty, unknown):
+    optional = {"top_p": 1, "top_k": -1, "min_p": 0}
+
+    def respond(body):
+        if unknown & body.keys() or question_of(body) == "a":
+            return failure(422)
+        return completion(" ".join(sorted(optional.keys() & body.keys())))
+
+    server = faulty(respond)
+    bad, *replies = ask(server.url, "abcdefgh", optional=optional)
+    assert bad.finish_reason == "unanswered"
+    assert {reply.text for reply in replies} == {" ".join(sorted(optional.keys() - unknown))}
+    assert server.questions.count("h") == 1
+
+
+@pytest.mark.parametrize(("window", "kept"), [(2048, 2048), (4096, 2050), (300, 152)])
+def test_a_prompt_that_the_server_cuts_is_unanswered(faulty, window, kept):
+    """Ollama keeps all of its window, or half. Here a word has two tokens."""
+
+    def respond(body):
+        n_tokens = 2 * len(question_of(body).split())
+        status, content, headers = completion("yes")
+        usage = {"prompt_tokens": kept if n_tokens > window else n_tokens}
+        return status, content | {"usage": usage}, headers
+
+    lengths = [40, kept // 2 - 20, window // 2 - 10, window // 2 + 9, 3 * window]
+    replies = ask(faulty(respond).url, ["word " * length for length in lengths])
+    cut = (f"too long for the server: it read only {kept:,} tokens of the prompt", "unanswered")
+    assert replies == [("yes", "end")] * 3 + [cut] * 2
 
 
 def test_a_key_that_is_no_header_is_not_quoted(faulty, monkeypatch):

@@ -90,6 +90,21 @@ def test_a_judge_grades_a_run_and_a_stored_one(faulty, stand_in, tmp_path, monke
     assert correct == [False, False, True] and "judge_model" not in info.settings
 
 
+def test_a_key_goes_only_to_the_server_that_it_was_set_for(
+    faulty, stand_in, tmp_path, monkeypatch, undrawn
+):
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", f"authorization: Bearer {KEY}")
+    writer, umpire = (faulty(lambda body: completion("Yes")) for _ in range(2))
+    data = jsonl(tmp_path / "q.jsonl", [{"prompt": "what is it?", "answer": "city"}])
+    options = {"server": writer.url, "server_model": "writer", "match": "judge"}
+    db = tmp_path / "r.duckdb"
+    result = run_here(stand_in, data, db, judge_model="a", judge_server=umpire.url, **options)
+    assert umpire.keys == ["no-key"] * 2
+    monkeypatch.delenv("OPENAI_CUSTOM_HEADERS")
+    reslens.grade(result, match="judge", judge_model="c", judge_server=f"{writer.url}/other")
+    assert writer.keys == [KEY] * 2
+
+
 def test_a_wrong_key_stops_a_run_before_its_model_loads(faulty, stand_in, tmp_path, monkeypatch):
     monkeypatch.setattr(InProcess, "start", lambda *_: pytest.fail("the model was loaded"))
     server = faulty(lambda body: failure(401, KEY))

@@ -15,6 +15,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from reslens.core.errors import InputError
 from reslens.storage.database import Database
+from reslens.storage.replies import ServerReply, add_replies
 from reslens.storage.transfer import delete_run
 from reslens.tasks.data.example import examples_of
 from reslens.tasks.server.client import ChatClient
@@ -103,7 +104,6 @@ def test_a_server_writes_and_any_model_reads(
     assert column(first, scores) == [pytest.approx(row, abs=1e-4) for row in column(given, scores)]
 
     monkeypatch.setattr(ChatClient, "__init__", lambda *_: pytest.fail("the server was asked"))
-    delete_run(Database(db), first.run_id)
     second = run_here(stand_in, data, db, server_concurrency=1, **options)
     assert column(second, "emitted") == [(text,) for text in greedy]
     assert sorted(column(second, "example_id, sample, text", "samples")) == sorted(samples)
@@ -119,7 +119,7 @@ def test_a_real_servers_rejections_are_told_apart(served, stand_in, tmp_path, un
     if Version(transformers.__version__) < Version("5.27"):
         pytest.skip("this `transformers serve` rejects no prompt for its length")
     result = run_here(long_reader, data, db, max_new_tokens=2, **served)
-    assert result.summary["skip_reasons"] == {"too long for the server": 1}
+    assert result.summary["skip_reasons"] == {"the server fails on it": 1}
 
 
 @pytest.mark.slow
@@ -180,6 +180,7 @@ def test_refusals_and_thoughts_are_recorded_and_the_key_is_not(faulty, stand_in,
         "thinks": completion("a river", reasoning="a city?"),
         "cut": completion("a ci", "length"),
         "cut thinking": completion(None, "length", reasoning_content="a city, or"),
+        "hides thinking": completion(None, "length"),
         "declines": completion(None, refusal="I cannot."),
         "filtered": completion(None, "content_filter"),
         "rejected": failure(400, code="content_filter"),
@@ -193,26 +194,65 @@ def test_refusals_and_thoughts_are_recorded_and_the_key_is_not(faulty, stand_in,
         ("a city", None, "end", True),
         ("a river", "a city?", "end", False),
         ("a ci", None, "length", False),
-        ("", "a city, or", "length", False),
         ("I cannot.", None, "refused", False),
         ("", None, "refused", False),
         ("", None, "refused", False),
     ]
     warnings = " ".join(result.summary["warnings"])
-    for expected in ("2 of 7 replies were cut off", "refused 3 of 7", "Every sample repeats"):
+    for expected in ("1 of 6 replies were cut off", "refused 3 of 6", "Every sample repeats"):
         assert expected in warnings
     page = result.report.read_text("utf-8")
     assert f"the-writer, at {server.url}, wrote the replies, and stand-in read them" in page
     files = [path for path in result.db.parent.rglob("*") if path.is_file()]
     assert not any(KEY.encode() in path.read_bytes() for path in files)
-    assert column(result, "reason", "skipped") == [
-        ("too long for the server: Past the context length, [the key]",)
-    ]
+    cut, hidden, long = (reason for (reason,) in column(result, "reason", "skipped"))
+    assert cut == hidden and "still thinking, which needs --thinking" in cut
+    assert long == "the server fails on it: Past the context length, [the key] (400)"
 
     n_requests = len(server.bodies)
     caplog.clear()
     assert run_here(stand_in, data, result.db, **options).reused
     assert (len(server.bodies), caplog.text) == (n_requests, "")
+
+
+def test_thinking_is_the_users_choice_and_samples_are_not_truncated(
+    faulty, stand_in, tmp_path, undrawn
+):
+    def qwen_on_vllm(body):
+        thinks = body.get("chat_template_kwargs", {}).get("enable_thinking", True)
+        if thinks and body["messages"][0]["content"] == "q 0":
+            return completion(None, "length", reasoning="Well")
+        return completion("a city")
+
+    server, db = faulty(qwen_on_vllm), tmp_path / "r.duckdb"
+    rows = [{"prompt": f"q {n}", "answer": "city"} for n in range(11)]
+    options = {"server": server.url, "server_model": "qwen", "max_new_tokens": 9}
+    result = run_here(stand_in, rows, db, samples=1, **options)
+    assert column(result, "correct") == [(True,)] * 11
+    assert {body["reasoning_effort"] for body in server.bodies} == {"none"}
+    limits = {(b["top_p"], b["top_k"], b["min_p"]) for b in server.bodies if b["temperature"]}
+    assert limits == {(1, -1, 0)}
+
+
+def test_replies_are_deleted_with_the_last_run_that_uses_them(faulty, stand_in, tmp_path, undrawn):
+    server, database = faulty(lambda body: completion("yes")), Database(tmp_path / "r.duckdb")
+    options = {"server": server.url, "server_model": "writer"}
+    everything = run_here(stand_in, ROWS, database.path, **options)
+    first_row = run_here(stand_in, ROWS[:1], database.path, **options)
+    judged = run_here(stand_in, ROWS[:1], database.path, match="judge", judge_model="j", **options)
+    with database.writing() as connection:  # as format 3 stored them, without their uses
+        add_replies(connection, server.url, "writer", {"old": ServerReply("a", "end")})
+        add_replies(connection, server.url, "gone", {"unused": ServerReply("a", "end")})
+
+    def models_after_deleting(result):
+        delete_run(database, result.run_id)
+        return sorted(model for (model,) in select(result.db, "SELECT model FROM stored_replies"))
+
+    assert models_after_deleting(everything) == ["j", "j", "writer", "writer"]
+    assert models_after_deleting(judged) == ["writer", "writer"]
+    assert models_after_deleting(first_row) == []
+    server.respond = lambda body: completion("a city")
+    assert column(run_here(stand_in, ROWS, database.path, **options), "correct") == [(True,)] * 3
 
 
 def test_samples_are_weighed_by_the_reader_and_counted(faulty, stand_in, tmp_path, undrawn):

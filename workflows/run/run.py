@@ -101,7 +101,8 @@ def _complete(
 def _score_missing(
     job: Job, done: set[int], database: Database, executor: Executor, progress: Progress
 ) -> None:
-    grader = keeping_verdicts(job.grader, database, Progress())  # the examples' count shows enough
+    unshown = Progress()  # the examples' count shows enough
+    grader = keeping_verdicts(job.grader, database, unshown, job.info.run_id)
     check_grader(grader)
     # No card is held while a server writes.
     answered = with_server_replies(job, done, database, progress) if job.method.from_server else job

@@ -10,12 +10,23 @@ from reslens.storage.database import Database
 from reslens.storage.replies import ServerReply
 from reslens.tasks.data.example import Example, examples_of, examples_table
 from reslens.tasks.prompts.encoded import Encoded
+from reslens.tasks.prompts.reply_form import ReplyForm
 from reslens.tasks.prompts.turns import Turns
-from reslens.tasks.server.asking import replies_to
-from reslens.tasks.server.server import TOO_LONG, ChatRequest, Server
+from reslens.tasks.server.asking import ReplyStore, replies_to
+from reslens.tasks.server.server import REFUSED, UNANSWERED, ChatRequest, Server
 from reslens.workflows.job.job import Job
 
 _BATCH_ROWS = 256
+# vLLM, SGLang and llama.cpp know `chat_template_kwargs`, and Ollama and OpenAI `reasoning_effort`.
+_THINKING = {"chat_template_kwargs": {"enable_thinking": True}}
+_NO_THINKING = {"chat_template_kwargs": {"enable_thinking": False}, "reasoning_effort": "none"}
+# Servers take these from the model's generation_config.json, or have defaults of their own.
+_NO_PENALTY = {"repetition_penalty": 1}
+_UNTRUNCATED = {"top_p": 1, "top_k": -1, "min_p": 0}
+_STILL_THINKING = (
+    "the server's model was still thinking, which needs --thinking: the server does not let it be "
+    "turned off"
+)
 
 
 def with_server_replies(
@@ -28,12 +39,12 @@ def with_server_replies(
     requests = []
     for example in questions:
         requests += _requests(job.encoder.conversation(example), options)
-    replies = iter(replies_to(requests, server, database, progress))
+    replies = iter(replies_to(requests, server, ReplyStore(database, job.info.run_id), progress))
 
     examples = {example.example_id: example for example in examples_of(job.data.table)}
     for example in questions:
         reply, *samples = islice(replies, 1 + options.samples)
-        examples[example.example_id] = _answered(example, reply, samples)
+        examples[example.example_id] = _answered(example, reply, samples, options.thinking)
     return replace(job, data=replace(job.data, table=examples_table(examples.values())))
 
 
@@ -49,13 +60,27 @@ def _readable_examples(job: Job, done: Collection[int]) -> Iterator[Example]:
 def _requests(turns: Turns, options: Options) -> list[ChatRequest]:
     """The reply's, then one for each sample: many servers ignore a request for several."""
     assert options.max_new_tokens
-    reply = ChatRequest(turns, options.max_new_tokens)
-    sampled = reply._replace(temperature=float(options.sample_temperature))
+    optional = _NO_PENALTY | (_THINKING if options.thinking else _NO_THINKING)
+    reply = ChatRequest(turns, options.max_new_tokens, optional=optional)
+    temperature = float(options.sample_temperature)
+    sampled = reply._replace(temperature=temperature, optional=optional | _UNTRUNCATED)
     return [reply, *(sampled._replace(sample=number) for number in range(options.samples))]
 
 
-def _answered(example: Example, reply: ServerReply, samples: Sequence[ServerReply]) -> Example:
-    if reply.finish_reason == TOO_LONG:
-        return replace(example, skip_reason=f"too long for the server: {reply.text}")
-    texts = ["" if sample.finish_reason == TOO_LONG else sample.text for sample in samples]
+def _answered(
+    example: Example, reply: ServerReply, samples: Sequence[ServerReply], may_think: bool
+) -> Example:
+    if reply.finish_reason == UNANSWERED:
+        return replace(example, skip_reason=reply.text)
+    if not may_think and _ended_while_thinking(reply):
+        return replace(example, skip_reason=_STILL_THINKING)
+    texts = ["" if sample.finish_reason == UNANSWERED else sample.text for sample in samples]
     return replace(example, response=reply.text, finish_reason=reply.finish_reason, samples=texts)
+
+
+def _ended_while_thinking(reply: ServerReply) -> bool:
+    """A server that hides the thought sends nothing, and says that the tokens are used up."""
+    _, answer, thought = ReplyForm().split(reply.text)
+    if answer.strip() or reply.finish_reason == REFUSED:
+        return False
+    return bool(thought.strip()) or reply.finish_reason == "length"
