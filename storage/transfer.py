@@ -18,14 +18,6 @@ from reslens.storage.tables import DERIVED_TABLES, EXAMPLE_TABLES, SHARED_TABLES
 from reslens.storage.writes import forget_run
 
 _log = logging.getLogger(__name__)
-# Columns are only ever appended to a view, so an earlier format's export has this many of today's.
-_EARLIER_WIDTHS = {
-    "runs": [18, 19],
-    "predictions": [14, 21, 23],
-    "tokens": [12, 16],
-    "layers": [13],
-    "metrics": [11],
-}
 
 
 def export_runs(database: Database, runs: list[str], out: Path | None, form: str) -> dict[str, int]:
@@ -71,9 +63,7 @@ def _is_export(path: Path) -> bool:
         else:
             footer = pq.ParquetFile(file)
             names = footer.schema_arrow.names if "DuckDB" in footer.metadata.created_by else []
-    columns = list(view_columns(path.stem))
-    widths = [len(columns), *_EARLIER_WIDTHS.get(path.stem, [])]
-    return any(names == columns[:width] for width in widths)
+    return names == list(view_columns(path.stem))
 
 
 def _for_spreadsheets(column: str, kind: str) -> str:

@@ -55,9 +55,6 @@ def test_export_replaces_an_export_and_nothing_else(cli, database, form):
         select(DB, f"COPY (SELECT {own} FROM predictions) TO '{target}'")
         assert_refused(cli, words, f"{target} exists and is not an export")
     target.unlink()
-    format_1("old.duckdb")
-    for view in ("runs", "predictions", "layers", "tokens", "skipped", "metrics"):
-        select("old.duckdb", f"COPY (FROM {view}) TO '{view}.{form}'")  # as its release exported
     assert cli(*words).code == cli(*words).code == 0
     assert duckdb.sql(f"SELECT count(*) FROM '{target}'").fetchall() == [(40,)]
     target.symlink_to(target.rename("elsewhere"))
