@@ -15,9 +15,9 @@ OPENING = """\
 
 <!-- `make docs` writes this page from the declarations. -->
 
-Results go to standard output, and progress and warnings to standard error. A run may be named by
-the first characters of its id. The exit code is 0 when done, 1 on failure or when nothing could be
-scored, 2 for bad usage or input, and 130 after Ctrl-C.
+Results go to standard output, and progress and warnings to standard error. A RUN is a name,
+`latest`, or an id's first characters. The exit code is 0 when done, 1 on failure or when nothing
+could be scored, 2 for bad usage or input, and 130 after Ctrl-C.
 
 `RESLENS_CACHE` names where EPIE, fonts and facts about models are kept (`~/.cache/reslens`).
 `RESLENS_EPIE_DIR` names a checkout of EPIE, which saves its download.

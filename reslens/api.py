@@ -100,6 +100,7 @@ def grade(
     judge_server: str | None = None,
     server: str | None = None,
     server_concurrency: int | None = None,
+    name: str | None = None,
 ) -> RunResult:
     """What `reslens grade` does. `labels` is a file or a table, with `example_id` and `label`."""
     from reslens.workflows.stored.regrade import regrade
@@ -113,8 +114,9 @@ def grade(
         judge_server=judge_server,
         server=server,
         server_concurrency=server_concurrency,
+        name=name,
     )
-    return regrade(*_stored(run, db), options, labels)
+    return regrade(*_stored(run, db), options, labels).named(options.name)
 
 
 def evaluate(

@@ -30,7 +30,7 @@ _UNREADABLE_SETTINGS = (
     "developer_turn",
     "samples_prompt",
 )
-_HASH_CHARACTERS = 8  # that are shown
+_HASH_CHARACTERS, _SETTING_CHARACTERS = 8, 60  # that are shown
 
 
 def done_query(catalog: str = "results") -> str:
@@ -88,6 +88,16 @@ def distinctions(runs: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
                 own[content] = run[content][:_HASH_CHARACTERS]
         found.append(own)
     return found
+
+
+def settings_in_words(settings: Mapping[str, Any]) -> str:
+    """On one line, with long values cut."""
+    phrases = []
+    for name, value in settings.items():
+        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        ellipsis = "…" if len(text) > _SETTING_CHARACTERS else ""
+        phrases.append(f"{name} {text[:_SETTING_CHARACTERS]}{ellipsis}")
+    return ", ".join(phrases)
 
 
 def _default(setting: str) -> Any:

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from reslens.cli.signature import By, Db, Json
+from reslens.cli.signature import By, Db, Json, Run
 from reslens.core.errors import InputError
 from reslens.core.escaping import visible
 from reslens.core.terminal import say, say_json, say_table, short_path
@@ -21,7 +21,7 @@ Against = Annotated[
 
 
 def evaluate(
-    run: Annotated[str, Argument(help="A run's id, or its first characters.")],
+    run: Run,
     scores: Annotated[
         Path | None,
         Option(metavar="FILE", help="example_id and a column for each score; higher is less sure."),

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin
 
-from typer import Option
+from typer import Argument, Option
 
 from reslens.core.option_parsing import keywords, parse_options
 from reslens.core.options import DECLARED, Group, flag, names_of
@@ -17,6 +17,7 @@ from reslens.tasks.grading.rules import MATCH_RULES
 
 Command = Callable[..., None]
 
+Run = Annotated[str, Argument(help="A run's name, its id or the id's beginning, or `latest`.")]
 Db = Annotated[
     Path | None,
     Option(metavar="FILE", help="The database. Default: $RESLENS_DB, or results/results.duckdb."),

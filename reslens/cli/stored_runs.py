@@ -16,14 +16,12 @@ from reslens.core.options import Grading, Options, names_of
 from reslens.core.progress import showing_progress
 from reslens.core.terminal import say, say_json, say_table, short_path
 
-Run = Annotated[str, Argument(help="A run's id, or its first characters.")]
-
 
 def runs(db: o.Db = None, json: o.Json = False) -> None:
-    """List the runs in the database."""
+    """List the runs in the database, with the settings in which they differ."""
     from reslens.storage.database import Database
     from reslens.storage.run_summary import RunSummary
-    from reslens.storage.runs import list_runs
+    from reslens.storage.runs import distinctions, list_runs, settings_in_words
 
     with Database(db).reading() as connection:
         entries = list_runs(connection)
@@ -31,20 +29,22 @@ def runs(db: o.Db = None, json: o.Json = False) -> None:
         say_json(entries)
         return
 
-    def row(entry: dict[str, Any]) -> list[Any]:
+    def row(entry: dict[str, Any], settings: dict[str, Any]) -> list[Any]:
         summary = RunSummary.from_json(entry["summary"])
         signal, ranked = summary.headline
         figures = summary.accuracy, ranked.auc
         return [
-            *(entry[name] for name in ("run_id", "model", "dataset", "status")),
+            *(entry[name] or "" for name in ("run_id", "name", "model", "dataset", "status")),
             f"{entry['done']:,}/{entry['examples']:,}",
             *("" if figure is None else f"{figure:.4f}" for figure in figures),
             "" if ranked.auc is None else signal,
             f"{entry['started_at']:%Y-%m-%d %H:%M}",
+            settings_in_words(settings),
         ]
 
-    names = ["run", "model", "dataset", "status", "examples", "accuracy", "AUC", "by"]
-    say_table([*names, "started (UTC)"], [row(entry) for entry in entries])
+    names = ["run", "name", "model", "dataset", "status", "examples", "accuracy", "AUC", "by"]
+    rows = list(map(row, entries, distinctions(entries)))
+    say_table([*names, "started (UTC)", "settings that differ"], rows)
 
 
 def report(
@@ -62,7 +62,7 @@ def report(
 
 
 def calibrate(
-    run: Annotated[list[str], Argument(help="One run's id, or those of several of one model.")],
+    run: Annotated[list[str], Argument(help="One run, or several of one model.")],
     out: Annotated[Path, Option(metavar="FILE", help="Where to save the detector, as JSON.")],
     max_error: Annotated[
         float | None,
@@ -157,7 +157,7 @@ def merge(
 
 
 def delete(
-    run: Run,
+    run: o.Run,
     yes: Annotated[bool, Option("--yes", "-y", help="Do not ask.")] = False,
     db: o.Db = None,
     json: o.Json = False,
@@ -181,9 +181,9 @@ def delete(
     say_json({"deleted": run_id}) if json else say(f"Deleted run {run_id}.")
 
 
-@with_options(*names_of(Grading), "label_means", "server", "server_concurrency")
+@with_options(*names_of(Grading), "label_means", "server", "server_concurrency", "name")
 def grade(
-    run: Annotated[str, Argument(help="A run's id, or its first characters.")],
+    run: o.Run,
     options: Options,
     labels: Annotated[
         Path | None, Option(metavar="FILE", help="Grade by this table of example_id and label.")
@@ -197,7 +197,7 @@ def grade(
     from reslens.workflows.stored.regrade import regrade
 
     with showing_progress(wanted=bool(options.judge_model)) as progress:
-        result = regrade(Database(db), run, options, labels, progress)
+        result = regrade(Database(db), run, options, labels, progress).named(options.name)
     show_results([result], json, is_sweep=False)
     if result.summary["agreement"] and not json:
         say(visible(labelled(_agreement_lines(result.summary["agreement"]))))

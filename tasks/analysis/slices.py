@@ -39,7 +39,9 @@ MAX_VALUES = 200  # the commonest get rows of their own; all count within values
 FOLDS, DRAWS = 5, 3
 
 
-def column_values(info: RunInfo, predictions: pa.Table, by: Sequence[str]) -> tuple[str, list[str]]:
+def column_values(
+    info: RunInfo, predictions: pa.Table, by: Sequence[str], option: str = "--by"
+) -> tuple[str, list[str]]:
     """The name as the data spells it, and a text for each row of `predictions`.
 
     Each of `by` is a column, a path into one such as `meta.source`, or several with commas between
@@ -51,8 +53,8 @@ def column_values(info: RunInfo, predictions: pa.Table, by: Sequence[str]) -> tu
     columns = [*extra_names, *stored]
     names, cells_by_column = [], []
     try:
-        for name in _single_names(",".join(by), columns):
-            path = named_path(columns, name, "--by")
+        for name in _single_names(",".join(by), columns, option):
+            path = named_path(columns, name, option)
             if path.column in stored:
                 cells = predictions[stored[path.column]].to_pylist()
             else:
@@ -84,6 +86,7 @@ def _stored_columns(info: RunInfo, own: Sequence[str]) -> dict[str, str]:
             candidates[name] = _STORED_AS[role[1]]
     for name, column in (*_STORED_AS.items(), *zip(_ALSO_STORED, _ALSO_STORED, strict=True)):
         candidates.setdefault(name, column)
+    candidates.setdefault("question", "prompt")  # as it was called, if no option had to name it
     taken = {fold(name) for name in own}
     stored = {}
     for name, column in candidates.items():
@@ -93,12 +96,12 @@ def _stored_columns(info: RunInfo, own: Sequence[str]) -> dict[str, str]:
     return stored
 
 
-def _single_names(joined: str, columns: Sequence[str]) -> list[str]:
+def _single_names(joined: str, columns: Sequence[str], option: str) -> list[str]:
     is_one_name = fold(joined) in map(fold, columns)
     names = [joined] if is_one_name else [name.strip() for name in joined.split(",")]
     for name in names:
         if name.isdecimal() and name not in columns:  # the data's order of columns is not stored
-            raise ColumnError(f"--by takes a column's name; the columns are {listing(columns)}")
+            raise ColumnError(f"{option} takes a column's name; the columns are {listing(columns)}")
     return list(dict.fromkeys(names))
 
 

@@ -8,6 +8,7 @@ from urllib.parse import quote
 
 import pyarrow as pa
 
+from reslens.storage import runs as stored_runs
 from reslens.storage.records import RunInfo
 from reslens.storage.run_summary import RunSummary
 from reslens.tasks.report.wording import counted, last_part, setting, short_names
@@ -23,19 +24,6 @@ _STEP = re.compile(
     re.IGNORECASE,
 )
 
-# Hashes and internal records, which would tell a reader nothing.
-_UNREADABLE_SETTINGS = (
-    "shots_from",
-    "template_columns",
-    "template_parts",
-    "judge_prompt",
-    "corrections",
-    "answer_start",
-    "thought_marks",
-    "given_thoughts",
-    "developer_turn",
-    "samples_prompt",
-)
 _MAX_LABEL_SETTINGS = 30  # characters
 _END_OF_HEADER = re.compile(rb'(<nav aria-label="Comparisons">.*?</nav>)?</header>')
 
@@ -191,18 +179,7 @@ def run_labels(runs: Sequence[Compared], always_model: bool = False) -> list[str
 
 
 def differing_settings(runs: Sequence[Compared]) -> list[str]:
-    all_settings: dict[str, object] = {}
-    for run in runs:
-        all_settings |= dict(run.info.settings)
-    differing = []
-    for name in all_settings:
-        has_readable_twin = f"{name}_name" in all_settings  # a file's name says more than its hash
-        if has_readable_twin or name in _UNREADABLE_SETTINGS:
-            continue
-        values = [run.info.settings.get(name) for run in runs]
-        if any(value != values[0] for value in values):
-            differing.append(name)
-    return differing
+    return stored_runs.differing_settings([run.info.settings for run in runs])
 
 
 def _told_apart(

@@ -4,15 +4,14 @@ import os
 from typing import NamedTuple
 
 from reslens.core.escaping import markdown_table, markdown_text
+from reslens.storage.runs import settings_in_words
 from reslens.tasks.analysis.run_diff import Diff, DiffedExample, DiffedRun, count_partings
 from reslens.tasks.report.wording import (
     MISSING,
     counted,
-    excerpt,
     interval,
     number,
     percent,
-    setting,
 )
 
 _VERDICTS = {1: "better", 0: "not clearly better or worse", -1: "worse"}
@@ -79,8 +78,9 @@ def facts(diff: Diff) -> dict[str, str]:
 
 
 def _described(run: DiffedRun) -> str:
-    settings = [f"{name} {excerpt(setting(value), 60)}" for name, value in run.settings.items()]
-    text = ", ".join([f"{run.model} on {run.dataset}", *settings])
+    text = f"{run.model} on {run.dataset}"
+    if run.settings:
+        text += f", {settings_in_words(run.settings)}"
     return f"{run.name}: {text} (run {run.run_id})" if run.name else f"{text} (run {run.run_id})"
 
 

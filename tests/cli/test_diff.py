@@ -233,7 +233,7 @@ def test_it_says_what_it_could_not_match_and_why(db):
     [
         (["first", "reworded"], "share no example"),
         (["first", "repeats", "--on", "prompt"], "no value of --on prompt occurs once"),
-        (["first", "second", "--on", "topic"], "no column 'topic'"),
+        (["first", "second", "--on", "topic"], "no column 'topic' for --on"),
         (["first", "third"], "not in the database"),
         (["first", "second", "--format", "csv"], "neither text nor markdown"),
     ],

@@ -8,6 +8,7 @@ from reslens.core.terminal import note
 from reslens.storage import writes
 from reslens.storage.database import Database, run_lock
 from reslens.storage.records import ShardRows, StoredRun
+from reslens.storage.runs import names_in
 from reslens.tasks.models.model_files import locate_model
 from reslens.tasks.report.aggregation import aggregate
 from reslens.workflows.job.in_process import InProcess, Watcher
@@ -37,8 +38,10 @@ def generate_and_store(
         run = executor.generate(job, watcher)
         paths = tuple(sorted(executor.replica.engine.paths))
         with database.writing() as connection:
+            name = options.name or names_in(connection).get(info.run_id)
             writes.forget_run(connection, info.run_id)
             writes.begin_run(connection, info)
             writes.append_shards(connection, info.run_id, [ShardRows(run.rows, paths)])
         summary = store_aggregate(database, info.run_id, aggregate(run))
-    return RunResult.of(info, "complete", database, summary=summary, report=page), run
+    result = RunResult.of(info, "complete", database, summary=summary, report=page)
+    return result.named(name), run

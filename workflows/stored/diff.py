@@ -74,7 +74,7 @@ def _match(connection: Connection, pair: RunPair, a: RunInfo, b: RunInfo, on: st
     keyed = []
     for info in (a, b):
         predictions = read_columns(connection, info.run_id, "predictions", *_MATCHABLE)
-        column, texts = column_values(info, predictions, [on])
+        column, texts = column_values(info, predictions, [on], "--on")
         values = pa.array([None if text == EMPTY else text for text in texts], pa.string())
         keyed.append(pa.table({"example_id": predictions["example_id"], "value": values}))
     pair.match_by_values(*keyed)

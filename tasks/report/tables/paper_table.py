@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from reslens.core.escaping import visible
+from reslens.core.escaping import markdown_table, markdown_text, visible
 from reslens.tasks.analysis.slices import Slicing
 from reslens.tasks.report.compared_runs import Compared, run_labels, with_checkpoints
 from reslens.tasks.report.tables.csv_tables import runs_csv, slices_csv
@@ -21,8 +21,6 @@ from reslens.tasks.stats.estimates import Estimate, end_text, interval_text
 
 TABLE_FORMATS = ("markdown", "latex", "csv")
 _MAX_SLICE_COLUMNS = 6  # more go on in another table
-# Inside a word, an underscore is no emphasis.
-_MARKDOWN_SIGN = re.compile(r"[\\`*\[\]<>|~&$]|(?<![^\W_])_|_(?![^\W_])")
 _BOLD_MEANS = "In bold: the best, and those whose paired 95% interval from it holds 0."
 
 MAX_NAME = 200  # characters; TeX cannot measure a much wider box
@@ -162,15 +160,6 @@ def _digits(value: float, form: _Format, sign: str = "") -> str:
     return f"{value:{sign}z.3f}".replace("-", form.minus)
 
 
-def _markdown_text(text: str) -> str:
-    return _MARKDOWN_SIGN.sub(lambda sign: "\\" + sign[0], text)
-
-
-def _markdown_table(cells: _Cells) -> str:
-    rows = (cells.header, ["---"] * len(cells.header), *cells.body, *cells.footer)
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
-
-
 def _latex_table(cells: _Cells) -> str:
     def lines_of(rows: list[list[str]]) -> list[str]:
         return [" & ".join(row) + r" \\" for row in rows]
@@ -219,12 +208,12 @@ def _escape(character: str) -> str:
 
 _FORMATS = {
     "markdown": _Format(
-        escape=_markdown_text,
+        escape=markdown_text,
         dash="–",
         minus="-",
         bold=lambda text: f"**{text}**",
-        table=_markdown_table,
-        remark=lambda text: _markdown_text(visible(text)),
+        table=lambda cells: markdown_table(cells.header, [*cells.body, *cells.footer]),
+        remark=markdown_text,
     ),
     "latex": _Format(
         escape=latex_text,
