@@ -42,7 +42,11 @@ from reslens.tasks.signals.hidden_states import with_states_column
 from reslens.workflows.job.in_process import InProcess
 from reslens.workflows.job.job import Data, Job
 from reslens.workflows.job.job_data import example_of, given_data, load_data, one_prompt
-from reslens.workflows.job.option_defaults import refuse_flags_in_free_text, with_options_of
+from reslens.workflows.job.option_defaults import (
+    refuse_flags_in_free_text,
+    under_rule_of,
+    with_options_of,
+)
 from reslens.workflows.job.preparation import detector_for
 
 if TYPE_CHECKING:
@@ -215,7 +219,7 @@ class Lens:
                 choices_column=None if choices is None else "choices",
             )
         if loaded_detector and loaded_detector.of_sentences:
-            data = replace(data, by_sentence=True)
+            data = replace(under_rule_of(loaded_detector, data), by_sentence=True)
         job = self._executor.job("score", data, chosen)
         # A reply's work is counted at its limit, which would leave too few to write together.
         shard_tokens = _BATCH_TOKENS * job.positions

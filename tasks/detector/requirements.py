@@ -6,6 +6,7 @@ from typing import Any
 from reslens.core.errors import InputError
 from reslens.core.options import DECLARED
 from reslens.tasks.detector.scorer import NEEDS_STATES
+from reslens.tasks.sentences.alignment import SENTENCE_RULE
 
 # By set of features, the settings of the pass that gives it.
 SETTINGS_OF_PASSES = {
@@ -42,6 +43,11 @@ def settings_in_use(settings: Mapping[str, Any], reads: Collection[str]) -> dict
         unused -= set(SETTINGS_OF_PASSES["entailment"])
     in_use = {name: value for name, value in settings.items() if name not in unused}
     return in_use if "trajectory" in reads else in_use | {"lens_layers": "final"}
+
+
+def sentence_rule_of(settings: Mapping[str, Any]) -> int:
+    """The version of the rule under which a run with these settings made its sentences."""
+    return SENTENCE_RULE if f"sentences {SENTENCE_RULE}" in str(settings.get("rules")) else 1
 
 
 def options_of(settings: Mapping[str, Any], model_revision: str) -> dict[str, Any]:

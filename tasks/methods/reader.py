@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reslens.tasks.forward.spans import Span
-from reslens.tasks.models.entailment import Entailed, TextPair
+from reslens.tasks.models.entailment import EntailmentModel
 from reslens.tasks.models.model_files import ModelFiles
 from reslens.tasks.prompts.encoded import Tokens
 from reslens.tasks.prompts.reply_form import ReplyForm
@@ -156,5 +156,5 @@ class Reader(Protocol):
     def embeddings(self, token_ids: Sequence[int]) -> NDArray[np.float16]:
         """The input embeddings: (token, width)."""
 
-    def entails(self, model: ModelFiles, pairs: Sequence[TextPair]) -> list[Entailed]:
-        """Ask an entailment model, which stays loaded beside the language model."""
+    def entailment_model(self, files: ModelFiles) -> EntailmentModel:
+        """It stays loaded beside the language model."""

@@ -6,7 +6,6 @@ from reslens.tasks.passes.further_pass import Pass, Setup
 from reslens.tasks.passes.p_true import PTrue
 from reslens.tasks.passes.rauq import Rauq
 from reslens.tasks.passes.samples import Samples
-from reslens.tasks.passes.sentence_entailment import Entailment
 from reslens.tasks.passes.sentences import Sentences
 from reslens.tasks.passes.states import HiddenStates, SentenceStates
 
@@ -20,7 +19,6 @@ PASSES: tuple[type[Pass], ...] = (
     Sentences,
     Attention,
     SentenceStates,
-    Entailment,
 )
 
 

@@ -10,7 +10,7 @@ from reslens.storage.records import SENTENCE_ATTENTION, column_of
 from reslens.tasks.methods.answer import Answer
 from reslens.tasks.methods.reader import Reader
 from reslens.tasks.passes.further_pass import Pass, PassResult, Setup
-from reslens.tasks.passes.sentences import sentences_of
+from reslens.tasks.passes.sentences import SentencePass
 from reslens.tasks.prompts.encoded import PassCost
 
 _UNREADABLE = (
@@ -42,7 +42,7 @@ class WithoutContext(Pass):
         )
 
 
-class Attention(Pass):
+class Attention(SentencePass):
     @classmethod
     def wanted(cls, setup: Setup) -> bool:
         return setup.has_contexts and setup.by_sentence
@@ -57,7 +57,7 @@ class Attention(Pass):
             return PassResult(warnings=Counter({_UNREADABLE: len(answers)}))
         example_ids, numbers, means = [], [], []
         for answer, shares in zip(answers, by_token, strict=True):
-            for number, sentence in enumerate(sentences_of(reader, answer)):
+            for number, sentence in enumerate(self.sentences_of(reader, answer)):
                 example_ids.append(answer.example_id)
                 numbers.append(number)
                 means.append(shares[sentence.first_position :][: sentence.n_tokens].mean(0))

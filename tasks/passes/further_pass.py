@@ -27,6 +27,7 @@ class Setup:
     facts: ModelFacts
     has_contexts: bool
     by_sentence: bool  # whether its answers are split into sentences
+    sentence_rule: int
 
 
 @dataclass(frozen=True)
@@ -36,9 +37,7 @@ class PassResult:
     tables: Mapping[str, pa.Table] = field(default_factory=dict)  # by their names in `Rows`
     # Columns of `predictions`, each with a value for every answer.
     columns: Mapping[str, Sequence[Any]] = field(default_factory=dict)
-    # Likewise for `tokens`, and for the `sentences` that an earlier pass has stored.
-    token_columns: Mapping[str, ArrayLike] = field(default_factory=dict)
-    sentence_columns: Mapping[str, ArrayLike] = field(default_factory=dict)
+    token_columns: Mapping[str, ArrayLike] = field(default_factory=dict)  # likewise for `tokens`
     # Counts are summed over the run, and each sentence is then shown once, with {count} filled in.
     warnings: Counter[str] = field(default_factory=Counter)
 

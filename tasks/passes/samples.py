@@ -131,7 +131,7 @@ class _Entailment:
         """Whether each means the same as `text`, and the mean probability of the two ways."""
         forth = [TextPair(f"{self._lead} {text}", f"{self._lead} {other}") for other in others]
         back = [TextPair(pair.hypothesis, pair.premise) for pair in forth]
-        results = self._reader.entails(self._model, forth + back)
+        results = self._reader.entailment_model(self._model)(forth + back)
         compared = []
         for one_way, other_way in zip(results[: len(forth)], results[len(forth) :], strict=True):
             self.n_truncated += one_way.truncated

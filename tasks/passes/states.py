@@ -13,7 +13,7 @@ from reslens.tasks.forward.spans import Span
 from reslens.tasks.methods.answer import Answer
 from reslens.tasks.methods.reader import Reader
 from reslens.tasks.passes.further_pass import Pass, PassResult, Setup
-from reslens.tasks.passes.sentences import sentences_of
+from reslens.tasks.passes.sentences import SentencePass
 from reslens.tasks.prompts.encoded import PassCost
 
 _DEPTHS = (1 / 3, 2 / 3, 11 / 12)
@@ -80,7 +80,7 @@ class HiddenStates(Pass):
 
 
 @dataclass(frozen=True)
-class SentenceStates(Pass):
+class SentenceStates(SentencePass):
     option = "probe"
 
     layers: Sequence[int]
@@ -92,7 +92,7 @@ class SentenceStates(Pass):
 
     @classmethod
     def prepare(cls, setup: Setup) -> Self:
-        return cls(probe_layers(setup), setup.facts.width)
+        return cls(probe_layers(setup), setup.facts.width, rule=setup.sentence_rule)
 
     @property
     def cost(self) -> PassCost:
@@ -103,7 +103,7 @@ class SentenceStates(Pass):
         example_ids, numbers, spans = [], [], []
         for answer in answers:
             before, token_ids = answer.with_context.prompt_ids, answer.trace.token_ids
-            for number, sentence in enumerate(sentences_of(reader, answer)):
+            for number, sentence in enumerate(self.sentences_of(reader, answer)):
                 example_ids.append(answer.example_id)
                 numbers.append(number)
                 so_far = token_ids[: sentence.first_position + sentence.n_tokens]

@@ -23,7 +23,7 @@ from reslens.tasks.methods.reader import (
     Trace,
     Written,
 )
-from reslens.tasks.models.entailment import Entailed, EntailmentModel, TextPair
+from reslens.tasks.models.entailment import EntailmentModel
 from reslens.tasks.models.model_files import ModelFiles
 from reslens.tasks.prompts.encoded import Tokens
 from reslens.tasks.prompts.token_text import TokenText
@@ -194,8 +194,8 @@ class ModelReader:
         stack = self._engine.stack
         return _half_precision(stack.model.get_input_embeddings()(stack.tensor(token_ids)))
 
-    def entails(self, model: ModelFiles, pairs: Sequence[TextPair]) -> list[Entailed]:
-        return self._equipment.entailment_model(model)(pairs)
+    def entailment_model(self, files: ModelFiles) -> EntailmentModel:
+        return self._equipment.entailment_model(files)
 
     def _vectors(self, spans: Sequence[Span]) -> Iterator[tuple[int, Tensor]]:
         """A span's index, with the (layer, width) at each of its positions in turn."""

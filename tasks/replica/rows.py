@@ -53,8 +53,6 @@ def shard_rows(
         warnings += result.warnings
         if result.token_columns:
             tables["tokens"] = with_columns(tables["tokens"], **result.token_columns)
-        if result.sentence_columns:
-            tables["sentences"] = with_columns(tables["sentences"], **result.sentence_columns)
         for column, values in result.columns.items():
             for answer, value in zip(with_tokens, values, strict=True):
                 predictions[answer.example_id][column] = value

@@ -6,7 +6,12 @@ from difflib import SequenceMatcher
 from itertools import accumulate, groupby, pairwise
 from typing import NamedTuple
 
+from reslens.tasks.sentences.markdown import split_answer
 from reslens.tasks.sentences.splitting import TextSpan, split_sentences
+
+# The version of the rule that splits answers and judges their sentences. Rule 1 knows neither
+# citation marks nor claims. It stays, since the detectors that were fitted under it rest on it.
+SENTENCE_RULE = 2
 
 
 class Sentence(NamedTuple):
@@ -40,12 +45,15 @@ def _matched_bounds(bounds: list[int], spelled: str, text: str) -> list[int]:
     return matched
 
 
-def sentences_with_tokens(pieces: Sequence[str], text: str) -> list[Sentence]:
+def sentences_with_tokens(
+    pieces: Sequence[str], text: str, rule: int = SENTENCE_RULE
+) -> list[Sentence]:
     """Every token has one sentence, and white space goes with the sentence before it.
 
     A sentence in which no token ends is joined to the next.
     """
-    spans = split_sentences(text) or [TextSpan(0, len(text))]
+    split = split_answer if rule == SENTENCE_RULE else split_sentences
+    spans = split(text) or [TextSpan(0, len(text))]
     starts = [span.start for span in spans]
     # A token that holds only a character's first bytes is empty, and goes with that character.
     ends = [max(token.end, token.start + 1) for token in token_spans(pieces, text)]

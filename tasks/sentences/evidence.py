@@ -3,15 +3,29 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 from itertools import pairwise
+from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
+from reslens.tasks.sentences.markdown import with_named_columns
 from reslens.tasks.sentences.splitting import TextSpan, split_sentences
 from reslens.tasks.sentences.words import content_stems, without_item_number, words_of
 
 MAX_PART_CHARACTERS = 500  # three of them and a claim fit an entailment model's 512 tokens
 PREMISE_PARTS = 3
+WINDOW_BYTES = 1_400  # about 300 tokens, in any script
+MAX_CONTEXT_CHARACTERS = 1_000_000
 _LOST_SPACE = re.compile(r"(?<=\w[a-z\d)][.!?])(?=[A-Z][a-z]*[ ,])")  # common in text from the web
+
+
+class Evidence(NamedTuple):
+    text: str
+    start: int  # in the context, in code points
+    end: int
 
 
 class ContextParts:
@@ -26,10 +40,18 @@ class ContextParts:
             for stem in stems:
                 self._parts_with[stem].append(part)
 
-    def evidence(self, sentence: str) -> TextSpan | None:
-        """The part that shares most with a sentence. None if no part shares a content word."""
-        cover = self._cover(_claim_stems(sentence))
-        return self.spans[cover[0]] if cover else None
+    def passage(self, closest: Sequence[int]) -> Evidence | None:
+        """The first of these parts, together with the others that stand next to it."""
+        if not closest:
+            return None
+        first = last = closest[0]
+        for part in closest[1:]:
+            low, high = min(first, part), max(last, part)
+            is_short = self.spans[high].end - self.spans[low].start <= MAX_PART_CHARACTERS
+            if is_short and high - low == last - first + 1:
+                first, last = low, high
+        span = TextSpan(self.spans[first].start, self.spans[last].end)
+        return Evidence(self._text(span), *span)
 
     def premise(self, sentence: str) -> str:
         """The parts that together cover most of a sentence's words, in the context's order.
@@ -40,10 +62,53 @@ class ContextParts:
         spans = [self.spans[part] for part in sorted(cover)] or self.spans[:PREMISE_PARTS]
         return " ".join(self._text(span) for span in spans)
 
+    def closest(self, claim: str) -> list[int]:
+        """The few parts that together cover most of a claim's words, the best first."""
+        return self._cover(_claim_stems(claim))
+
+    def window(self, claim: str, question: str = "", n_bytes: int = WINDOW_BYTES) -> list[int]:
+        """The closest parts, and then as many as fit of the others, the most relevant first.
+
+        A part is relevant by the rare words that it shares with the claim, and less so by those
+        of the question and by its neighbours: they tell what its pronouns stand for.
+        """
+        own = self._relevance(claim) + self._relevance(question) / 4
+        padded = np.pad(own, 1)
+        relevance = own + np.maximum(padded[:-2] / 3, padded[2:] / 2)
+        by_relevance = np.argsort(-relevance, kind="stable")[:n_bytes].tolist()
+        window = []
+        for part in dict.fromkeys([*self.closest(claim), *by_relevance]):
+            size = len(self._readable[part].encode()) + 1
+            if size <= n_bytes or not window:
+                window.append(part)
+                n_bytes -= size
+        return window
+
+    def joined(self, parts: Sequence[int]) -> str:
+        """In the context's order, and with its line breaks."""
+        in_order = sorted(parts)
+        pieces = [self._readable[part] for part in in_order[:1]]
+        for before, part in pairwise(in_order):
+            gap = self._context.find("\n", self.spans[before].end, self.spans[part].start)
+            pieces += ["\n" if gap >= 0 else " ", self._readable[part]]
+        return "".join(pieces)
+
     def coverage(self, stems: set[str]) -> tuple[int, int]:
         """How many of these stems are in the evidence, and how many in the premise."""
         shared = [self._stems[part] & stems for part in self._cover(stems)]
         return (len(shared[0]), len(set().union(*shared))) if shared else (0, 0)
+
+    @cached_property
+    def _readable(self) -> list[str]:
+        """Each part by itself, where a table's row needs its header."""
+        return with_named_columns(self._context, self.spans)
+
+    def _relevance(self, text: str) -> NDArray[np.float64]:
+        relevance = np.zeros(len(self.spans))
+        for stem in sorted(_claim_stems(text) & self._parts_with.keys()):
+            parts = self._parts_with[stem]
+            relevance[parts] += math.log(1 + len(self.spans) / len(parts))
+        return relevance
 
     def _cover(self, stems: set[str]) -> list[int]:
         """Each part in turn is the one that adds most. A word counts more, the rarer it is."""

@@ -193,9 +193,10 @@ def test_a_sentences_state_is_the_mean_over_its_tokens_also_without_a_context():
 
 @torch.no_grad()
 def test_each_sentence_is_put_to_the_entailment_model_with_its_part_of_the_context(classifier):
-    rows = [("The cat sat. A dog ran.", "who?", "The dog ran. The cat sat on it.")]
+    rows = [("The cat sat. A dog ran.", "tell me", "The dog ran. The cat sat on it.")]
     stored = rows_of(tiny_model("llama"), rows, entailment_model=str(classifier.folder))
-    pairs = [("A dog ran.", "The dog ran."), ("The cat sat.", "The cat sat on it.")]
+    # Neither sentence's closest part settles it, so the whole of this short context decides.
+    pairs = [(rows[0][0], claim) for claim in ("The dog ran.", "The cat sat on it.")]
     expected = []
     for premise, claim in pairs:
         logits = classifier.model(

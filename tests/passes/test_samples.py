@@ -25,7 +25,7 @@ from tests.tiny import save_tiny
 def clustered(entails, text, samples):
     drawn = [Completion((1,), sample) for sample in samples]
     answer = Answer(Encoded(Example(example_id=0, prompt="q"), (0,)), None, text, samples=drawn)
-    reader = SimpleNamespace(entails=lambda _, pairs: entails(pairs))
+    reader = SimpleNamespace(entailment_model=lambda _: entails)
     result = Samples(method(match="text"), "a model").run(reader, [answer])
     return result.tables["samples"].to_pylist()
 

@@ -15,8 +15,9 @@ PASSAGES = (
 
 
 def evidence(context, sentence):
-    span = ContextParts(context).evidence(sentence)
-    return span and context[span.start : span.end]
+    parts = ContextParts(context)
+    found = parts.passage(parts.closest(sentence)[:1])
+    return found and context[found.start : found.end]
 
 
 def test_new_words_pairs_numbers_and_names_are_counted():

@@ -34,6 +34,7 @@ def stored(tmp_path_factory):
     options = COLUMNS | {"template": TEMPLATE, "unlabelled": True, "lens_layers": "final"}
     run_here(fitted().model, ROWS, db, detector=fitted().detector, **options)
     columns = "start_char, end_char, text, error_probability, flagged, evidence"
+    columns += ", evidence_start_char, evidence_end_char, status, claim"
     return (
         query(db, "SELECT error_probability, flagged FROM predictions ORDER BY example_id"),
         query(db, f"SELECT {columns} FROM sentences ORDER BY example_id, sentence"),

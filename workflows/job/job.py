@@ -35,6 +35,7 @@ from reslens.tasks.models.facts import ModelFacts
 from reslens.tasks.models.model_files import ModelFiles
 from reslens.tasks.passes.further_pass import Pass
 from reslens.tasks.prompts.encoding import PromptEncoder
+from reslens.tasks.sentences.alignment import SENTENCE_RULE
 from reslens.workflows.job.run_id import rule_settings, run_identity
 
 # Options that name a file. Its content is part of a run's id, and its name is only recorded.
@@ -69,6 +70,7 @@ class Data:
     single_token: bool = False  # whether it calls for the poster's filter
     typed_prompt: str | None = None  # where there is one prompt, and no data set
     by_sentence: bool = False  # whether its answers are split into sentences, however short
+    sentence_rule: int = SENTENCE_RULE  # or the one that a detector was fitted under
     source_columns: Sequence[str] = ()  # all of them, for errors
 
     @property

@@ -17,6 +17,7 @@ from reslens.core.options import (
     flag,
 )
 from reslens.tasks.detector.detector import Detector, DetectorLike
+from reslens.tasks.detector.requirements import sentence_rule_of
 from reslens.tasks.methods.all_methods import choose_method
 from reslens.tasks.methods.method import METHOD_OPTIONS, Method
 from reslens.tasks.prompts.template import Template
@@ -108,6 +109,13 @@ def with_options_of(
     if given.grader:  # it takes the place of a rule
         values.pop("match", None)
     return replace(given, **values | given.changed(*values))
+
+
+def under_rule_of(detector: Detector | None, data: Data) -> Data:
+    """So that the answers are split and judged as those were that the detector was fitted to."""
+    if detector is None or detector.of_sentences is None:
+        return data
+    return replace(data, sentence_rule=sentence_rule_of(detector.settings))
 
 
 def refuse_flags_in_free_text(detector: DetectorLike) -> None:

@@ -57,7 +57,15 @@ def make_job(kind: str, model: Model, data: Data, given: Options, dataset: Any =
     method = encoder.informing(method)
     by_sentence = method.splits_answers(data.table)
     passes = prepare_passes(
-        Setup(options, method, encoder, model.facts, data.has_contexts, by_sentence)
+        Setup(
+            options,
+            method,
+            encoder,
+            model.facts,
+            data.has_contexts,
+            by_sentence,
+            data.sentence_rule,
+        )
     )
     encoder = encoder.leaving_room_for([further.cost for further in passes])
     if given.max_new_tokens and method.new_tokens:

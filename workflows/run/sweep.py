@@ -11,13 +11,13 @@ from reslens.core.options import DefaultModel, Options
 from reslens.core.progress import Progress
 from reslens.storage.database import Database
 from reslens.storage.reads import read_entry
-from reslens.tasks.detector.detector import DetectorLike, as_detector
+from reslens.tasks.detector.detector import Detector, DetectorLike, as_detector
 from reslens.tasks.models.facts import model_facts, sharding_tokenizer
 from reslens.tasks.models.model_files import locate_model
 from reslens.workflows.cluster.executor import OnRay
 from reslens.workflows.job.job import Data, Job, Model
 from reslens.workflows.job.job_data import load_data
-from reslens.workflows.job.option_defaults import is_chat, with_options_of
+from reslens.workflows.job.option_defaults import is_chat, under_rule_of, with_options_of
 from reslens.workflows.job.preparation import detector_for, lens_for, make_job
 from reslens.workflows.job.run_result import RunResult, columns_in_words
 from reslens.workflows.run.dry_run import plan
@@ -38,7 +38,8 @@ class Sweep:
 
 def check_jobs(sweep: Sweep) -> list[Job]:
     """A job for each pair, as far as it can be known without the hardware."""
-    sweep = _as_its_detector_is_used(sweep)
+    detector = as_detector(sweep.detector)
+    sweep = _as_used_by(detector, sweep) if detector else sweep
     if not sweep.models or not sweep.datasets:
         raise InputError("give at least one model and one data set")
     options = sweep.options
@@ -56,17 +57,17 @@ def check_jobs(sweep: Sweep) -> list[Job]:
         lens = lens_for(options, files, facts)
         model = Model(files, facts, sharding_tokenizer(files, facts, chat), lens)
         for dataset, data in zip(sweep.datasets, all_data, strict=True):
-            job = make_job(sweep.kind, model, data, options, dataset)
+            job = make_job(sweep.kind, model, under_rule_of(detector, data), options, dataset)
             jobs.append(replace(job, detector_file=detector_file))
     return jobs
 
 
-def _as_its_detector_is_used(sweep: Sweep) -> Sweep:
-    """Where no model is given, a detector brings its own, and its settings."""
-    has_no_model = any(isinstance(model, DefaultModel) for model in sweep.models)
-    detector = as_detector(sweep.detector) if has_no_model else None
-    if detector is None:
-        return sweep
+def _as_used_by(detector: Detector, sweep: Sweep) -> Sweep:
+    """A detector brings its entailment model. Where no model is given, it brings all its own."""
+    if not any(isinstance(model, DefaultModel) for model in sweep.models):
+        return replace(
+            sweep, options=with_options_of(detector, sweep.options, ["entailment_model"])
+        )
     options = with_options_of(detector, sweep.options)
     return replace(sweep, models=[detector.model], options=options)
 

@@ -1,28 +1,24 @@
 """Checking answers with a detector, in this process: what `verify` and `serve` run on."""
 
 import json
-import warnings
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import pyarrow as pa
+
 from reslens.core.errors import InputError
 from reslens.core.option_parsing import parse_options, taking
 from reslens.core.options import VERIFIER_OPTIONS, Options
-from reslens.storage.records import Rows
 from reslens.tasks.data.contexts import context_text
 from reslens.tasks.data.example import Example
 from reslens.tasks.data.values import CellError, tidy
 from reslens.tasks.detector.detector import READY_DETECTOR, Detector, DetectorLike
-from reslens.tasks.models.model_files import locate_model
-from reslens.tasks.prompts.template import Template
-from reslens.workflows.job.in_process import InProcess
-from reslens.workflows.job.job import Data
+from reslens.tasks.sentences.claims import Status, status_of
 from reslens.workflows.job.job_data import given_data
 from reslens.workflows.job.option_defaults import with_options_of
-from reslens.workflows.job.preparation import detector_for
-
-_BATCH_TOKENS = 8192
+from reslens.workflows.service.answer_rows import ModelRows, other_columns
 
 Row = Mapping[str, Any]  # `response`, `context`, `question`, and any column that a template names
 
@@ -34,7 +30,11 @@ class CheckedSentence:
     text: str
     error_probability: float
     flagged: bool | None  # None if the detector has no threshold
-    evidence: str | None  # the part of the context that shares most of its words
+    evidence: str | None  # the part of the context that bears most on it
+    evidence_start: int | None = None  # in the context as one text, in code points
+    evidence_end: int | None = None
+    status: Status | None = None  # None without a context, or for a claim without a flag
+    claim: str | None = None  # what was judged: without markup, and empty if it claims nothing
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,7 @@ class Verification:
     error_probability: float  # that some part of the answer is wrong
     flagged: bool | None
     sentences: list[CheckedSentence]  # empty if the detector scores only whole answers
+    thinking: str | None = None  # a thought that opens the response, which is not checked
 
 
 class Verifier:
@@ -52,12 +53,9 @@ class Verifier:
 
     @taking(VERIFIER_OPTIONS)
     def __init__(self, detector: DetectorLike = None, **options: Any) -> None:
-        fitted = load_detector(detector)
-        chosen = verifying_options(fitted, parse_options(VERIFIER_OPTIONS, **options))
-        files = locate_model(fitted.model, chosen.revision, chosen.trust_remote_code)
-        self._executor = InProcess.load(files, chosen)
-        self._job = self._executor.job("score", _outline(fitted), chosen)
-        self.detector = detector_for(self._job, fitted, warnings.warn) or fitted
+        self.detector = load_detector(detector)
+        chosen = verifying_options(self.detector, parse_options(VERIFIER_OPTIONS, **options))
+        self._rows_of = ModelRows(self.detector, chosen)
 
     def verify(
         self, response: str, context: Any = None, question: str | None = None, **columns: Any
@@ -95,38 +93,47 @@ class Verifier:
         return [outcomes[number] for number in range(len(rows))]
 
     def _check(self, examples: Sequence[Example]) -> list[Verification | InputError]:
-        data = replace(self._job.data, table=given_data(examples).table)
-        rows = self._executor.collect(replace(self._job, data=data), warnings.warn)
-        outcomes: dict[int, Verification | InputError] = {}
-        for skipped in rows.skipped.to_pylist():
-            outcomes[skipped["example_id"]] = InputError(skipped["reason"])
-        if len(rows.predictions):
-            outcomes |= self._verifications(rows, examples)
+        rows = self._rows_of(examples)
+        detections = self.detector.detect(rows)
+        outcomes: dict[int, Verification | InputError] = {
+            skipped["example_id"]: InputError(skipped["reason"])
+            for skipped in rows.skipped.to_pylist()
+        }
+        answers = rows.predictions.select(["example_id", "emitted", "thinking"]).to_pylist()
+        by_id = {answer["example_id"]: answer for answer in answers}
+        sentences = _sentences_by_answer(rows.sentences, detections.sentences)
+        for detection in detections.answers.to_pylist():
+            answer = by_id[example_id := detection["example_id"]]
+            n_before = examples[example_id].offset_of(answer["emitted"])
+            checked = [_checked(sentence, n_before) for sentence in sentences[example_id]]
+            outcomes[example_id] = Verification(
+                detection["error_probability"], detection["flagged"], checked, answer["thinking"]
+            )
         return [outcomes[example_id] for example_id in range(len(examples))]
 
-    def _verifications(self, rows: Rows, examples: Sequence[Example]) -> dict[int, Verification]:
-        detections = self.detector.detect(rows)
-        verifications = {
-            answer["example_id"]: Verification(answer["error_probability"], answer["flagged"], [])
-            for answer in detections.answers.to_pylist()
-        }
-        answers = rows.predictions.select(["example_id", "emitted"]).to_pylist()
-        emitted = {answer["example_id"]: answer["emitted"] for answer in answers}
-        stored = {(row["example_id"], row["sentence"]): row for row in rows.sentences.to_pylist()}
-        for detection in detections.sentences.to_pylist():
-            example_id = detection["example_id"]
-            sentence = stored[example_id, detection["sentence"]]
-            n_before = examples[example_id].offset_of(emitted[example_id])
-            checked = CheckedSentence(
-                start=n_before + sentence["start_char"],
-                end=n_before + sentence["end_char"],
-                text=sentence["text"],
-                error_probability=detection["error_probability"],
-                flagged=detection["flagged"],
-                evidence=sentence["evidence"],
-            )
-            verifications[example_id].sentences.append(checked)
-        return verifications
+
+def _sentences_by_answer(sentences: pa.Table, detections: pa.Table) -> dict[int, list[Row]]:
+    stored = {(row["example_id"], row["sentence"]): row for row in sentences.to_pylist()}
+    by_answer = defaultdict(list)
+    for row in detections.to_pylist():
+        by_answer[row["example_id"]].append(stored[row["example_id"], row["sentence"]] | row)
+    return by_answer
+
+
+def _checked(sentence: Row, n_before: int) -> CheckedSentence:
+    """`n_before` characters of the response come before its answer."""
+    return CheckedSentence(
+        start=n_before + sentence["start_char"],
+        end=n_before + sentence["end_char"],
+        text=sentence["text"],
+        error_probability=sentence["error_probability"],
+        flagged=sentence["flagged"],
+        evidence=sentence["evidence"],
+        evidence_start=sentence["evidence_start_char"],
+        evidence_end=sentence["evidence_end_char"],
+        status=status_of(sentence["claim"], sentence["contradiction"], sentence["flagged"]),
+        claim=sentence["claim"],
+    )
 
 
 def load_detector(detector: DetectorLike) -> Detector:
@@ -141,7 +148,6 @@ def verifying_options(detector: Detector, given: Options) -> Options:
         unlabelled=True,
         response_column="response",
         context_column="context" if detector.needs_context else None,
-        shard_tokens=_BATCH_TOKENS,
     )
 
 
@@ -158,7 +164,7 @@ def example_to_verify(detector: Detector, row: Row) -> Example:
         raise InputError("the detector checks an answer against its context; give one")
     if not detector.needs_context and context:
         raise InputError("the detector was fitted to answers without a context; give none")
-    columns = _other_columns(detector)
+    columns = other_columns(detector)
     if missing := [name for name in columns if name not in row]:
         raise InputError(f"the detector's template needs {missing[0]!r}")
     try:
@@ -174,27 +180,3 @@ def example_to_verify(detector: Detector, row: Row) -> Example:
         raise InputError(str(error)) from None
     given_data([example])  # refuses what is no valid Unicode
     return example
-
-
-def _roles(detector: Detector) -> dict[str, str]:
-    """The columns that a request always has, by the names that the template knows them by."""
-    roles = {"prompt": "prompt", "response": "response"}
-    if detector.needs_context:
-        roles["context"] = "context"
-    names = detector.settings.get("template_columns") or {}
-    return {role: names.get(role, default) for role, default in roles.items()}
-
-
-def _other_columns(detector: Detector) -> list[str]:
-    template = Template.of(detector.settings.get("template") or "", _roles(detector), ())
-    return template.unknown_columns()
-
-
-def _outline(detector: Detector) -> Data:
-    """The columns of all requests, without a row. The job is made from it once."""
-    return replace(
-        given_data([]),
-        columns=_roles(detector),
-        extra_columns=_other_columns(detector),
-        by_sentence=detector.of_sentences is not None,
-    )
