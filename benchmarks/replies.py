@@ -26,6 +26,8 @@ from transformers import (
 from reslens.core.options import Options
 from reslens.core.progress import Progress
 from reslens.storage.database import Database
+from reslens.storage.reads import read_run
+from reslens.storage.records import StoredRun
 from reslens.tasks.data.example import Example
 from reslens.tasks.models.model_files import locate_model
 from reslens.workflows.job.in_process import InProcess
@@ -48,7 +50,8 @@ COUNTRIES = (
     "Kenya Mexico Morocco Nepal Nigeria Norway Peru Poland Portugal Spain Sweden Thailand Turkey "
     "Uganda Vietnam"
 )
-KINDS = ("reslens", "final", "generate", "generate_batch")
+LENS_LAYERS = {"reslens": "all", "four": "8,16,24,30", "final": "final"}
+KINDS = (*LENS_LAYERS, "generate", "generate_batch")
 Replies = list[list[int]]  # each question's tokens, with the one that ends them
 
 
@@ -63,20 +66,28 @@ def questions(count: int) -> list[str]:
     return asked[:count]
 
 
-def by_reslens(executor: InProcess, asked: Sequence[str], lens_layers: Any) -> Replies:
+def generated(executor: InProcess, asked: Sequence[str], options: Options) -> StoredRun:
     """A whole run in this process: it ends with its database and its report written."""
     data = given_data([Example(example_id=0, prompt=question) for question in asked])
-    options = Options(chat=True, max_new_tokens=MAX_TOKENS, lens_layers=lens_layers)
-    replies: Replies = [[] for _ in asked]
+    job = executor.job("generate", data, options)
     with tempfile.TemporaryDirectory() as folder:
         database = Database(Path(folder) / "replies.duckdb")
         database.prepare()
-        run_job(executor.job("generate", data, options), database, executor, None, Progress())
+        run_job(job, database, executor, None, Progress())
         with database.reading() as connection:
-            query = "SELECT example_id, token_id FROM tokens ORDER BY example_id, position"
-            for example_id, token in connection.execute(query).fetchall():
-                replies[example_id].append(token)
+            return read_run(connection, job.info)
+
+
+def replies_of(run: StoredRun) -> Replies:
+    replies: Replies = [[] for _ in range(run.info.examples)]
+    for token in run.rows.tokens.select(["example_id", "token_id"]).to_pylist():
+        replies[token["example_id"]].append(token["token_id"])
     return replies
+
+
+def by_reslens(executor: InProcess, asked: Sequence[str], lens_layers: str) -> Replies:
+    options = Options(chat=True, max_new_tokens=MAX_TOKENS, lens_layers=lens_layers)
+    return replies_of(generated(executor, asked, options))
 
 
 def by_generate(model: Any, prompts: list[list[int]], batch_size: int) -> Replies:
@@ -113,10 +124,9 @@ def contenders(arguments: argparse.Namespace) -> Iterator[tuple[str, Callable[[]
     asked = questions(arguments.questions)
     executor = InProcess.load(locate_model(MODEL), Options(device="cpu"))
     by_reslens(executor, [QUESTIONS[0].format("Peru")] * 2, "all")
-    if "reslens" in arguments.only:
-        yield "reslens", partial(by_reslens, executor, asked, "all")
-    if "final" in arguments.only:
-        yield "reslens, final layer", partial(by_reslens, executor, asked, "final")
+    for kind, layers in LENS_LAYERS.items():
+        if kind in arguments.only:
+            yield f"reslens, {layers}", partial(by_reslens, executor, asked, layers)
 
     tokenizer = AutoTokenizer.from_pretrained(MODEL)
     model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
@@ -156,9 +166,10 @@ def main() -> None:
             flush=True,
         )
     theirs = [taken for name, taken in seconds.items() if name.startswith("generate")]
-    if theirs and "reslens" in seconds:
-        ratio = seconds["reslens"] / min(theirs)
-        print(f"{ratio:.2f} times the CPU time of the best: {'met' if ratio <= 1 else 'MISSED'}")
+    for name, taken in seconds.items():
+        if theirs and name.startswith("reslens"):
+            ratio = taken / min(theirs)
+            print(f"{name}: {ratio:.2f} times their best: {'met' if ratio <= 1 else 'MISSED'}")
 
 
 if __name__ == "__main__":
