@@ -141,9 +141,10 @@ def view_columns(name: str) -> dict[str, tuple[str, str]]:
 
 
 def _view_statements() -> Iterator[str]:
-    for name in VIEWS:
+    for name, view in VIEWS.items():
         values = (f'{value} AS "{column}"' for column, (value, _) in view_columns(name).items())
-        source = f"stored_{name} stored_row {_JOINS.get(name, '')}"
+        rows = f"({view.query})" if view.query else f"stored_{name}"
+        source = f"{rows} stored_row {_JOINS.get(name, '')}"
         yield f"CREATE OR REPLACE VIEW {name} AS SELECT {', '.join(values)} FROM {source}"
 
 

@@ -6,6 +6,8 @@ one in a migration. Nothing here imports Arrow, so `reslens sql` starts at once.
 
 from dataclasses import dataclass, field
 
+from reslens.storage import exit_rules
+
 Columns = dict[str, tuple[str, str]]  # name -> SQL type, comment
 HALVES = "USMALLINT[]"  # DuckDB has no 16-bit float, so a vector is stored as its numbers' bits
 ALTERNATIVES = "STRUCT(token VARCHAR, probability FLOAT)[]"
@@ -19,6 +21,7 @@ class Table:
     key: tuple[str, ...]  # orders the rows of one run
     columns: Columns
     joined: Columns = field(default_factory=dict)  # what its view takes from another table
+    query: str | None = None  # gives the rows of a view that has no table of its own
 
 
 _EXAMPLE: Columns = {"example_id": ("BIGINT", "Counts the source's non-empty data rows from 0.")}
@@ -213,7 +216,7 @@ TABLES = {
             "n_tokens": ("INTEGER", "The number of tokens in that sum."),
             "chosen": ("BOOLEAN", "Whether the model picks it."),
             "expected": ("BOOLEAN", "Whether it is the right one."),
-            "layer_probabilities": ("FLOAT[]", "Its probability at each layer, from layer 0 on."),
+            "layer_probabilities": ("FLOAT[]", "Its probability at each layer that was read."),
         },
     ),
     "scores": Table(
@@ -345,7 +348,23 @@ SHARED_TABLES = {
         },
     ),
 }
+_EARLY_EXIT = Table(
+    "One row for each rule and threshold at which tokens could have left the model early.",
+    ("rule", "threshold"),
+    {
+        "rule": (
+            "VARCHAR",
+            "layer; or confidence, at the first layer after 0 that is sure enough.",
+        ),
+        "threshold": ("DOUBLE", "That layer, or the least top_probability."),
+        "layers_saved": ("DOUBLE", "The share of the blocks that would not have run."),
+        "same_token": ("DOUBLE", "The share of tokens whose top token there is the final layer's."),
+        "accuracy": ("DOUBLE", "With those top tokens as answers; NULL unless of the next token."),
+    },
+    query=exit_rules.QUERY,
+)
 VIEWS = {name: table for name, table in TABLES.items() if table.comment}
+VIEWS["early_exit"] = _EARLY_EXIT
 # What scoring yields for an example, and what is computed from a whole run.
 EXAMPLE_TABLES = (
     "predictions",

@@ -36,6 +36,7 @@ PROMISED = {
     "slices": "run_id by_column scope value signal auc auc_low auc_high explained",
     "sentences": "run_id example_id sentence start_char end_char text correct error_probability "
     "flagged evidence",
+    "early_exit": "run_id rule threshold layers_saved same_token accuracy",
     "sentence_attention": "run_id example_id sentence shares",
     "sentence_states": "run_id example_id sentence layer state",
     "sentence_scores": "run_id example_id sentence signal value",
