@@ -234,8 +234,11 @@ class OwnSignals(Group):
 
 
 class Scoring(Signals, Labelling, Grading, Writing):
-    lens_layers: Literal["all", "final"] = option(
-        "all", None, "`final` leaves out the lens's inner layers, which long answers pay most for."
+    lens_layers: str = option(
+        "all",
+        "all|final|4,8,12",
+        "The layers that the lens reads, which long answers pay most for. The last is always read.",
+        partial(_layer_list, "--lens-layers", ("all", "final")),
     )
     single_token: bool = option(False, None, "Skip answers of more than one token.")
     choice_score: Literal["sum", "per-character", "per-token"] = option(

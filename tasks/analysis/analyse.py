@@ -167,8 +167,7 @@ _RESULTS = {True: "held", False: "did not hold", None: "was not put to the test"
 
 def _bands(cross_entropy: Floats, units: Units) -> Bands:
     """`cross_entropy` is (unit, layer)."""
-    stored_layers = slice(None) if units.traces.inner_layers else slice(-1, None)
-    has_values = np.isfinite(cross_entropy[:, stored_layers]).all(axis=1)
+    has_values = np.isfinite(cross_entropy[:, units.traces.layers_read]).all(axis=1)
 
     def quartiles(of_class: Bools) -> Quartiles | None:
         values = cross_entropy[of_class & has_values]

@@ -43,7 +43,8 @@ class Assessor:
         by_layer = [column for column, measure in MEASURES.items() if measure.meaning]
         for column in by_layer:
             if traces.has(f"layers.{column}"):
-                for layer, score in enumerate(traces.mean(traces.by_layer(column)).T):
+                at_layers = traces.mean(traces.at_layers_read(column)).T
+                for layer, score in zip(traces.layers_read, at_layers, strict=True):
                     rows.append(self.row(column, score, layer))
             elif column in scores:
                 rows.append(self.row(column, scores[column], traces.n_layers))

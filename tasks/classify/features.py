@@ -117,9 +117,9 @@ def _every_layer(traces: Traces) -> Features:
     for column, measure in MEASURES.items():
         if not traces.has(f"layers.{column}"):
             continue
+        layers = np.intersect1d(traces.layers_read, np.arange(traces.n_layers + 1)[measure.read_at])
         # These span orders of magnitude, and a linear model would fit their tails alone.
-        values = traces.mean(np.log1p(traces.by_layer(column)[:, measure.read_at]))  # (unit, layer)
-        layers = range(traces.n_layers + 1)[measure.read_at]
+        values = traces.mean(np.log1p(traces.by_layer(column)[:, layers]))  # (unit, layer)
         for layer, at_layer in zip(layers, values.T, strict=True):
             features[f"{column}@{layer}"] = _as_feature(at_layer)
     return features

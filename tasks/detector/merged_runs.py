@@ -28,7 +28,7 @@ def merged(runs: Sequence[StoredRun]) -> StoredRun:
         _check_alike(first, other)
     rows = Rows.concat([_renumbered(run.rows, index) for index, run in enumerate(runs)])
     settings = dict(first.info.settings)
-    if any(run.info.settings.lens_layers == "final" for run in runs):
+    if any(run.info.settings.lens_layers != first.info.settings.lens_layers for run in others):
         rows = replace(rows, layers=rows.layers.filter(pc.field("layer") == first.info.n_layers))
     for feature_set, names in SETTINGS_OF_PASSES.items():
         deciding = ["entailment_model"] if feature_set == "entailment" else names

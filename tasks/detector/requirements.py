@@ -78,8 +78,15 @@ def check_passes(
             raise InputError(
                 f"the detector reads the states of --probe-at {place!s:.20}; give that"
             )
-    if "trajectory" in reads and used_with.get("lens_layers") == "final":
-        raise InputError("the detector reads every layer; leave out --lens-layers final")
+    layers, layers_now = made_with.get("lens_layers"), used_with.get("lens_layers")
+    if "trajectory" in reads and layers != layers_now:
+        if layers is None:
+            raise InputError(
+                f"the detector reads every layer; leave out --lens-layers {layers_now}"
+            )
+        raise InputError(
+            f"the detector reads the layers of `run --lens-layers {layers!s:.200}`; give that"
+        )
     if "samples" in reads and not used_with.get("samples"):
         raise InputError(
             f"the detector reads samples; add --samples {made_with.get('samples')!s:.9}"

@@ -65,6 +65,7 @@ class StoredToken:
     text: str
     cross_entropy: float
     alternatives: list[AlternativeToken]
+    layers: list[int]  # that were read, and that the next four are of
     by_layer: NDArray[np.float64]  # cross-entropy
     expected_by_layer: NDArray[np.float64]  # NaN where there is no expected token
     ranks: list[int]
@@ -140,7 +141,8 @@ def read_tokens(
         return table.sort_by([(key, "ascending") for key in keys])
 
     layers = wanted_rows(run.rows.layers, "layer")
-    depth = len(layers["layer"].unique()) or 1  # under --lens-layers final, only the last
+    layers_read = layers["layer"].unique().to_pylist()
+    depth = len(layers_read) or 1
 
     def by_token_and_layer(column: str) -> NDArray[np.float64]:
         return np.asarray(layers[column].to_numpy(), np.float64).reshape(-1, depth)
@@ -160,6 +162,7 @@ def read_tokens(
             text=row["token"],
             cross_entropy=row["cross_entropy"],
             alternatives=[AlternativeToken(**stored) for stored in row["alternatives"] or []],
+            layers=layers_read,
             by_layer=emitted[index],
             expected_by_layer=expected[index],
             ranks=ranks[layer_rows],

@@ -73,27 +73,28 @@ def signal(
 
 @signal("the first layer from which the emitted token stays on top", "layers.rank", "trajectory")
 def settling_depth(traces: Traces) -> Floats:
-    """Past the last layer if it ends below."""
-    below = traces.by_layer("rank") > 1
-    next_layer = np.arange(1.0, traces.n_layers + 2)
-    return traces.mean(np.where(below, next_layer, 0).max(axis=1))
+    """Of the layers that were read. Past the last layer if it ends below."""
+    below = traces.at_layers_read("rank") > 1
+    next_layer = np.append(traces.layers_read[1:], traces.n_layers + 1.0)
+    return traces.mean(np.where(below, next_layer, traces.layers_read[0]).max(axis=1))
 
 
 @signal("the area under cross-entropy against depth", "layers.cross_entropy", "trajectory")
 def cross_entropy_area(traces: Traces) -> Floats:
-    area = np.trapezoid(traces.by_layer("cross_entropy"), dx=1 / traces.n_layers)
+    area = np.trapezoid(
+        traces.at_layers_read("cross_entropy"), np.divide(traces.layers_read, traces.n_layers)
+    )
     return traces.mean(np.asarray(area))
 
 
 @signal("how often the top token changes between layers", "layers.top_token_id", "trajectory")
 def top_token_changes(traces: Traces) -> Floats:
-    changed = np.diff(traces.by_layer("top_token_id")) != 0
+    changed = np.diff(traces.at_layers_read("top_token_id")) != 0
     return traces.mean(changed.sum(axis=1, dtype=np.float64))
 
 
 @signal("how short the steps between layers are", "layers.step_size", "trajectory")
 def negative_step_size(traces: Traces) -> Floats:
-    """Chain-of-Embedding (arXiv 2410.13640) expects longer steps on the way to a correct answer."""
     return -_relative_step(traces, "step_size")
 
 
@@ -103,8 +104,8 @@ def step_angle(traces: Traces) -> Floats:
 
 
 def _relative_step(traces: Traces, column: str) -> Floats:
-    """The mean step from layer to layer, as a share of the step from the first to the last."""
-    step = traces.by_layer(column)[:, 1:].mean(axis=1)
+    """Each token's mean step into a layer, as a share of its step from layer 0 to the last."""
+    step = traces.at_layers_read(column)[:, int(traces.layers_read[0] == 0) :].mean(axis=1)
     total = traces.by_token(f"total_{column}")
     return traces.mean(np.divide(step, total, out=np.zeros_like(step), where=total > 0))
 

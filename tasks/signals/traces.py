@@ -23,13 +23,13 @@ class Traces:
 
     rows: Rows  # with tokens and layers sorted
     n_layers: int
+    layers_read: tuple[int, ...]  # by the lens; they ascend to `n_layers`
     starts: Ints  # (unit,) the index of its first token
     prediction_rows: Ints  # (unit,) its answer's row in `Rows.predictions`
     prompt_tokens: Ints  # (unit,) how many tokens come before it
     # Whether only the samples' counts tell anything. Given its own thought any sample is nearly
     # certain, and a server's was not drawn from the model that weighs it.
     counts_samples: bool = False
-    inner_layers: bool = True  # false if `layers` holds the final one alone
     # Where the units are sentences, (unit,) its row of `Rows.sentences`. An answer without any
     # counts as one sentence, and has null.
     sentences: pa.Table | None = None
@@ -39,8 +39,8 @@ class Traces:
         """One unit for each answer that has tokens."""
         tokens = _sorted(rows.tokens, "example_id", "position")
         layers = _sorted(rows.layers, "example_id", "position", "layer")
-        inner_layers = pc.min(layers["layer"]).as_py() != n_layers
-        if layers.num_rows != tokens.num_rows * (n_layers + 1 if inner_layers else 1):
+        read = tuple(sorted(layers["layer"].unique().to_pylist()) or range(n_layers + 1))
+        if layers.num_rows != tokens.num_rows * len(read) or read[-1] != n_layers:
             raise ValueError(
                 f"{layers.num_rows} layer rows for {tokens.num_rows} tokens of {n_layers} blocks"
             )
@@ -53,9 +53,7 @@ class Traces:
         prompt_tokens = rows.predictions["prompt_tokens"].to_numpy()[prediction_rows]
         samples = rows.samples.filter(np.isin(rows.samples["example_id"].to_numpy(), example_ids))
         rows = replace(rows, tokens=tokens, layers=layers, samples=samples)
-        return Traces(
-            rows, n_layers, starts, prediction_rows, prompt_tokens, inner_layers=inner_layers
-        )
+        return Traces(rows, n_layers, read, starts, prediction_rows, prompt_tokens)
 
     @staticmethod
     def of_run(info: RunInfo, rows: Rows) -> "Traces":
@@ -93,6 +91,11 @@ class Traces:
 
     def __len__(self) -> int:
         return len(self.starts)
+
+    @property
+    def inner_layers(self) -> bool:
+        """Whether the lens read any layer but the last."""
+        return len(self.layers_read) > 1
 
     @property
     def lengths(self) -> Ints:
@@ -142,7 +145,7 @@ class Traces:
         return [tuple(token_ids[start:end]) for start, end in zip(self.starts, ends, strict=True)]
 
     def has(self, table_and_column: str) -> bool:
-        """Whether the run stored "table.column", and of `layers` at every layer.
+        """Whether the run stored "table.column", and of `layers` at more than the last.
 
         A run from before a measure existed did not.
         """
@@ -153,10 +156,6 @@ class Traces:
             return False
         column = getattr(self.rows, table)[name]
         return bool(column.null_count < len(column))
-
-    @property
-    def layers_read(self) -> tuple[int, ...]:
-        return tuple(range(self.n_layers + 1)) if self.inner_layers else (self.n_layers,)
 
     def by_answer(self, column: str) -> Floats:
         """(unit,) from its answer's row of `predictions`, with NaN for null."""
@@ -171,19 +170,24 @@ class Traces:
         """(token,), with NaN for null."""
         return np.asarray(self.rows.tokens[column].to_numpy(), np.float64)
 
-    def by_layer(self, column: str) -> Floats:
-        """(token, layer), with NaN for null."""
+    def at_layers_read(self, column: str) -> Floats:
+        """(token, one of `layers_read`), with NaN for null."""
         values = np.asarray(self.rows.layers[column].to_numpy(), np.float64)
-        if self.inner_layers:
-            return values.reshape(-1, self.n_layers + 1)
-        return np.pad(values[:, None], ((0, 0), (self.n_layers, 0)), constant_values=np.nan)
+        return values.reshape(-1, len(self.layers_read))
+
+    def by_layer(self, column: str) -> Floats:
+        """(token, layer) from layer 0 on, with NaN for null and for a layer that was not read."""
+        read = self.at_layers_read(column)
+        if len(self.layers_read) > self.n_layers:
+            return read
+        values = np.full((len(read), self.n_layers + 1), np.nan)
+        values[:, self.layers_read] = read
+        return values
 
     def at_final_layer(self, column: str) -> Floats:
         """(token,), with NaN for null."""
-        values = self.rows.layers[column].to_numpy()
-        if self.inner_layers:
-            values = values[self.n_layers :: self.n_layers + 1]
-        return np.array(values, np.float64)
+        values, depth = self.rows.layers[column].to_numpy(), len(self.layers_read)
+        return np.array(values[depth - 1 :: depth], np.float64)
 
     def by_sentence(self, column: str) -> Floats:
         """(sentence,) from its row of `sentences`, with NaN for null."""

@@ -76,7 +76,8 @@ def test_new_rules_make_a_new_run_and_leave_the_old_one(tmp_path, caplog):
         assert getattr(new.rows, name) == getattr(before.rows, name)
     for row, was in zip(new.rows.layers.to_pylist(), before.rows.layers.to_pylist(), strict=True):
         has_another_answer = row["example_id"] % 4 == 2
-        assert row == was | ({"expected_cross_entropy": None} if has_another_answer else {})
+        stale = {"expected_cross_entropy": None, "expected_rank": None}
+        assert row == was | (stale if has_another_answer else {})
 
     again = grade(database, match="number")
     assert (again.run_id, again.reused, again.summary["auc"]) == (

@@ -45,6 +45,7 @@ def settle(kind: str, given: Options, model: Model, data: Data) -> tuple[type[Me
         values["judge_server"] = given.judge_server or given.server
     if given.changed("probe_layers", "probe_at"):
         values["probe"] = True
+    values["lens_layers"] = _lens_layers(given, model)
     if data.single_token and not given.unlabelled:
         values["single_token"] = True
     if given.samples_text and given.seed is None:
@@ -64,6 +65,22 @@ def settle(kind: str, given: Options, model: Model, data: Data) -> tuple[type[Me
 
 def is_chat(options: Options, data: Data) -> bool:
     return options.chat or bool(options.system) or options.thinking or data.holds("messages")
+
+
+def _lens_layers(options: Options, model: Model) -> str:
+    """In one spelling, so that the same layers give the same run id."""
+    if options.lens_layers in ("all", "final"):
+        return options.lens_layers
+    n_layers = model.facts.n_layers
+    layers = options.layers_read(n_layers)
+    if layers[-1] > n_layers:
+        raise InputError(
+            f"--lens-layers {layers[-1]}: the layers of {model.files.name} are 0 (the embedding) "
+            f"to {n_layers}"
+        )
+    if len(layers) == 1:
+        return "final"
+    return "all" if len(layers) > n_layers else ",".join(map(str, layers))
 
 
 def _check(options: Options, model: Model, data: Data) -> None:

@@ -163,15 +163,16 @@ def _warn_of_cut_replies(old: StoredRun, rules: RuleGrader, flags: list[str]) ->
 
 
 def _with_expected(rows: Rows, expected: pa.Array) -> Rows:
-    """Only the model could tell the cross-entropy of another expected answer, so it goes."""
+    """Only the model could measure another expected answer, so those measures go."""
     predictions, layers = rows.predictions, rows.layers
     changed = predictions["example_id"].filter(pc.not_equal(predictions["expected"], expected))
     is_stale = pc.is_in(layers["example_id"], changed)
-    cross_entropy = pc.if_else(is_stale, None, layers["expected_cross_entropy"])
+    names = ("expected_cross_entropy", "expected_rank")
+    measures = {name: pc.if_else(is_stale, None, layers[name]) for name in names}
     return replace(
         rows,
         predictions=with_columns(predictions, expected=expected),
-        layers=with_columns(layers, expected_cross_entropy=cross_entropy),
+        layers=with_columns(layers, **measures),
     )
 
 

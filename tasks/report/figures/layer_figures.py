@@ -89,10 +89,11 @@ def _highest_quartile(bands: Bands) -> float:
 
 def _draw_bands(axes: Axes, bands: Bands) -> None:
     for style, band in _bands_by_class(bands).items():
-        layers = np.arange(len(band.median))
-        axes.fill_between(layers, band.low, band.high, color=style.colour, alpha=0.16, lw=0)
+        layers = np.flatnonzero(np.isfinite(band.median))  # those that were read
+        low, median, high = band.low[layers], band.median[layers], band.high[layers]
+        axes.fill_between(layers, low, high, color=style.colour, alpha=0.16, lw=0)
         name = f"{style.name} ({band.count:,})"
-        axes.plot(layers, band.median, style.dashes, color=style.colour, label=name)
+        axes.plot(layers, median, style.dashes, color=style.colour, label=name)
     axes.legend(loc="best", title="Median and quartiles", title_fontsize=7, fontsize=7)
 
 

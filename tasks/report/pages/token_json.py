@@ -17,7 +17,8 @@ _SMALLEST_PROBABILITY = 1e-4  # shown as "<0.1%", where 0 would be shown as 0.0%
 class TokenJson(TypedDict):
     """A token's text is given as its index in `TokenPacker.words`."""
 
-    # For each layer, or for the final one alone.
+    layers: NotRequired[list[int]]  # those that were read, if they are some and not all
+    # For each layer that was read.
     nats: list[float | None]  # None is infinite
     top: list[int]
     rank: list[int]
@@ -62,6 +63,8 @@ class TokenPacker:
                 for text, probability in token.alternatives
             ],
         )
+        if 1 < len(token.layers) <= token.layers[-1]:
+            packed["layers"] = token.layers
         if not math.isnan(token.expected_by_layer[-1]):
             packed["expected"] = _rounded(token.expected_by_layer.tolist())
         if token.error_probability is not None:

@@ -3,11 +3,11 @@
 const CHART = { width: 406, height: 128, left: 36, right: 10, top: 8, bottom: 18 };
 const MAX_LAYER_TICKS = 12;
 
-// Each of `lines` is {name, values, colour, dashes}, with a value for each layer.
+// Each of `lines` is {name, values, colour, dashes}, with a value for each of `layers`.
 // `scale` maps a value to a height from 0 to 1. `markedLayer` gets a vertical line.
-function lineChart({ label, lines, ticks, scale, tickText = String, markedLayer = null }) {
+function lineChart({ label, lines, layers, ticks, scale, tickText = String, markedLayer = null }) {
   const { width, height, left, right, top, bottom } = CHART;
-  const lastLayer = Math.max(lines[0].values.length - 1, 1);
+  const lastLayer = Math.max(layers.at(-1), 1);
   const x = (layer) => left + ((width - left - right) * layer) / lastLayer;
   const y = (value) => height - bottom - (height - top - bottom) * scale(value);
   const chart = svg("svg", { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": label });
@@ -29,7 +29,7 @@ function lineChart({ label, lines, ticks, scale, tickText = String, markedLayer 
   const legend = html("div");
   for (const { name, values, colour, dashes } of lines) {
     const pen = { fill: "none", stroke: colour, "stroke-width": 1.8, "stroke-linejoin": "round", "stroke-dasharray": dashes };
-    const points = values.map((value, layer) => `${x(layer)},${y(value)}`).join(" ");
+    const points = values.map((value, place) => `${x(layers[place])},${y(value)}`).join(" ");
     chart.append(svg("polyline", { points, ...pen }));
     const swatch = svg("svg", { width: 22, height: 8 }, svg("line", { x2: 22, y1: 4, y2: 4, ...pen }));
     legend.append(html("span", {}, swatch, ` ${name}`));

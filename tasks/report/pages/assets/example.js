@@ -41,16 +41,16 @@ function choiceName(choice) {
   return name;
 }
 
-// The choice that the final layer favours, and the layer from which it leads the others.
+// The choice that the final layer favours, and the place among the layers from which it leads.
 function findLead(choices) {
   const lastLayer = choices[0].layers.length - 1;
   const highestAt = (layer) => Math.max(...choices.map((choice) => choice.layers[layer]));
   const leader = choices.find((choice) => choice.layers[lastLayer] === highestAt(lastLayer));
   const leadsAt = (layer) => choices.every((choice) => choice === leader || choice.layers[layer] < leader.layers[layer]);
-  return { leader, layer: firstLayerOfLead(lastLayer, leadsAt) };
+  return { leader, place: firstLayerOfLead(lastLayer, leadsAt) };
 }
 
-function choiceChart(label, choices, markedLayer) {
+function choiceChart(label, choices, layers, markedLayer) {
   const lines = choices.map((choice, index) => ({
     name: shortened(choiceName(choice), 60),
     values: choice.layers,
@@ -60,20 +60,21 @@ function choiceChart(label, choices, markedLayer) {
   const highest = Math.max(...choices.flatMap((choice) => choice.layers));
   const top = [0.002, 0.01, 0.1, 0.2, 0.5].find((limit) => highest <= limit) ?? 1;
   const tickText = (share) => `${100 * share}%`;
-  return lineChart({ label, lines, ticks: [0, top / 2, top], scale: (share) => share / top, tickText, markedLayer });
+  return lineChart({ label, lines, layers, ticks: [0, top / 2, top], scale: (share) => share / top, tickText, markedLayer });
 }
 
-// `layersElement` shows the chosen choice's token, layer by layer.
-function describeChoices(choices, layersElement) {
+// `layersElement` shows the chosen choice's `token`, layer by layer.
+function describeChoices(choices, token, layersElement) {
   const rows = choices.map((choice) => [foldedText(choiceName(choice)), natsText(choice.nats), choice.tokens]);
   const nodes = [subheading("The choices"), smallTable("choices", ["Choice", "Cross-entropy, summed", "Tokens"], rows)];
   if (!choices.every((choice) => choice.layers)) return nodes;
 
   const title = "Each choice's probability by layer";
-  const { leader, layer } = findLead(choices);
-  nodes.push(subheading(title), choiceChart(title, choices, layer));
+  const { leader, place } = findLead(choices);
+  const layer = layersRead(token)[place] ?? null;
+  nodes.push(subheading(title), choiceChart(title, choices, layersRead(token), layer));
   if (layer !== null) {
-    const link = button("rl-jump", () => goToLayer(layersElement, layer), `layer ${layer}`);
+    const link = button("rl-jump", () => goToLayer(layersElement, place), `layer ${layer}`);
     nodes.push(html("p", { class: "lead" }, `“${answerText(leader.text)}” leads the other choices from `, link, " on."));
   }
   return nodes;
@@ -145,7 +146,7 @@ function describeExample(example, words) {
   if (example.cutOff) nodes.push(html("p", { class: "warning" }, "The reply was cut off by --max-new-tokens."));
   if (example.refused) nodes.push(html("p", { class: "warning" }, "The server refused this prompt."));
   if (example.detector) nodes.push(html("p", {}, detectorText(example.detector)));
-  if (example.choices) nodes.push(...describeChoices(example.choices, layersElement));
+  if (example.choices) nodes.push(...describeChoices(example.choices, example.pieces[0]?.tokens[0], layersElement));
   if (example.samples) nodes.push(...describeSamples(example.samples));
   nodes.push(layersElement);
   return { nodes, tokenElements, layersElement };

@@ -34,6 +34,11 @@ function leastCertainButtons(pieces, words, tokenElements) {
   return html("p", { class: "rl-least-certain" }, "Least certain: ", ...buttons);
 }
 
+// The layers that the token's lists are of. A "place" counts within them.
+function layersRead(token) {
+  return token.layers ?? [...token.nats.keys()];
+}
+
 function layerChart(token, markedLayer) {
   const lines = [{ name: "this token", values: token.nats, colour: "#1c2127", dashes: "none" }];
   if (token.expected) lines.push({ name: "the expected token", values: token.expected, colour: "#0072b2", dashes: "5 3" });
@@ -41,6 +46,7 @@ function layerChart(token, markedLayer) {
   return lineChart({
     label: "Cross-entropy by layer",
     lines,
+    layers: layersRead(token),
     ticks: [0, 1, 3, 10, 30, 100, 300].filter((tick) => tick <= highest),
     scale: (nats) => Math.asinh(nats ?? highest) / Math.asinh(highest),
     markedLayer,
@@ -48,25 +54,26 @@ function layerChart(token, markedLayer) {
 }
 
 function layerCells(token, words) {
-  const cells = token.nats.map((nats, layer) =>
+  const layers = layersRead(token);
+  const cells = token.nats.map((nats, place) =>
     html(
       "div",
-      { class: token.rank[layer] === 1 ? "rl-layer rl-on-top" : "rl-layer", style: shade(nats) },
-      html("span", {}, `L${layer}`),
+      { class: token.rank[place] === 1 ? "rl-layer rl-on-top" : "rl-layer", style: shade(nats) },
+      html("span", {}, `L${layers[place]}`),
       html("span", { class: "rl-nats" }, natsText(nats)),
-      html("span", { class: "rl-word" }, withVisibleSpaces(words[token.top[layer]])),
-      html("span", { class: "rl-rank" }, `rank ${thousands(token.rank[layer])}`),
+      html("span", { class: "rl-word" }, withVisibleSpaces(words[token.top[place]])),
+      html("span", { class: "rl-rank" }, `rank ${thousands(token.rank[place])}`),
     ),
   );
   return html("div", { class: "rl-layers" }, ...cells);
 }
 
 // Marks a layer among the first cells that `container` shows, and goes there.
-function goToLayer(container, layer) {
+function goToLayer(container, place) {
   const cells = [...container.querySelector(".rl-layers").children];
-  cells.forEach((cell, index) => cell.setAttribute("aria-current", index === layer));
-  cells[layer].tabIndex = -1;
-  cells[layer].focus();
+  cells.forEach((cell, index) => cell.setAttribute("aria-current", index === place));
+  cells[place].tabIndex = -1;
+  cells[place].focus();
 }
 
 function alternatives(token, words) {
@@ -82,12 +89,13 @@ function describeToken(token, words) {
   const section = html("div");
   if (token.detector) section.append(html("p", {}, detectorText(token.detector)));
   const hasInnerLayers = token.rank.length > 1;
-  const settlingLayer = firstLayerOfLead(token.rank.length - 1, (layer) => token.rank[layer] === 1);
+  const settlingPlace = firstLayerOfLead(token.rank.length - 1, (place) => token.rank[place] === 1);
+  const settlingLayer = layersRead(token)[settlingPlace] ?? null;
   if (settlingLayer === null || !hasInnerLayers) {
     section.append(html("p", { class: "rl-settling" }, `It has rank ${thousands(token.rank.at(-1))} at the final layer.`));
   } else {
-    const link = button("rl-jump", () => goToLayer(section, settlingLayer), `layer ${settlingLayer}`);
-    section.append(html("p", { class: "rl-settling" }, "It is the top token from ", link, " on."));
+    const link = button("rl-jump", () => goToLayer(section, settlingPlace), `layer ${settlingLayer}`);
+    section.append(html("p", { class: "rl-settling" }, "It is the top token from ", link, token.layers ? " on, of the layers that were read." : " on."));
   }
   if (token.alternatives.length) {
     section.append(subheading("What the final layer weighed (␣ is a space)"), alternatives(token, words));
