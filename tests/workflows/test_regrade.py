@@ -109,7 +109,9 @@ def test_the_two_gradings_are_compared(tmp_path, undrawn, capsys):
     assert agreement["disagreements_sql"] in printed
 
 
-def test_an_id_changes_only_where_the_grades_do(tmp_path, undrawn, monkeypatch, caplog):
+def test_an_id_changes_with_the_rules_version_and_with_the_grades(
+    tmp_path, undrawn, monkeypatch, caplog
+):
     database = stored(tmp_path)
 
     def grade_by(**changes):
@@ -117,10 +119,12 @@ def test_an_id_changes_only_where_the_grades_do(tmp_path, undrawn, monkeypatch, 
         return grade(database, match="number")
 
     first = grade_by(version=1)
-    same = grade_by(version=8)
+    same = grade_by(version=1)
     assert (same.run_id, same.reused) == (first.run_id, True)
-    other = grade_by(version=9, matches=lambda reply, answer: True)
-    assert other.run_id != first.run_id and "today's differ" in caplog.text
+    revised = grade_by(version=8)
+    assert revised.run_id != first.run_id and not revised.reused
+    other = grade_by(matches=lambda reply, answer: True)
+    assert other.run_id not in (first.run_id, revised.run_id) and "today's differ" in caplog.text
     assert column(database, other, "correct") == [True] * 40
     assert column(database, first, "correct") == [False, True, True, False] * 10
     assert grade_by().run_id == other.run_id

@@ -30,14 +30,12 @@ from reslens.tasks.grading.rules import RuleGrader
 from reslens.tasks.grading.stage import with_columns
 from reslens.tasks.grading.submission import Submission
 from reslens.tasks.methods.all_methods import method_of
+from reslens.tasks.passes.samples import CLUSTERING_VERSION
 from reslens.tasks.report.aggregation import aggregate
-from reslens.workflows.job.job import run_identity
+from reslens.workflows.job.run_id import rule_settings, run_identity
 from reslens.workflows.job.run_result import RunResult
 from reslens.workflows.stored.reports import claim_report, load_run, store_aggregate
 
-# A run's id names the rules as they were first released, so that it outlives a version that
-# changes none of its grades. `_with_free_id` sees to a version that does.
-_RULES_IN_IDS = {"exact": "exact 2", "text": "text 2", "number": "number 1", "math": "math 1"}
 _JUDGE_SETTINGS = ("judge_model", "judge_server", "judge_prompt")
 _log = logging.getLogger(__name__)
 
@@ -131,10 +129,11 @@ def _by_grader(
     rows = _with_grades(rows, [grade.correct for grade in grades])
     # One-token samples were compared with the first token, and not with `emitted`.
     keeps_clusters = old.info.settings.entailment_model or not method_of(old.info).whole_answers
+    decisive: dict[str, Any] = {"match": match, "extract": options.extract, **grader.identities}
     if len(rows.samples) and not keeps_clusters and not plugin:
         rows = replace(rows, samples=_clustered_again(rows, rules))
+        decisive |= rule_settings(CLUSTERING_VERSION)
 
-    decisive = {"match": match, "extract": options.extract, **grader.identities}
     for name in ("extract", "judge_model", "judge_server"):
         if decisive.get(name):
             flags += [flag(name), str(decisive[name])]
@@ -219,18 +218,25 @@ def _by_labels(old: StoredRun, given: Any, options: Options) -> StoredRun:
 
 
 def _derived(
-    old: StoredRun, rows: Rows, grading: str, flags: list[str], decisive: dict[str, str | None]
+    old: StoredRun, rows: Rows, grading: str, flags: list[str], decisive: dict[str, Any]
 ) -> StoredRun:
     """It keeps what does not depend on the grades: the user's scores, and its detector's."""
-    superseded = {"unlabelled", "labels", "grader", "grader_name", *_JUDGE_SETTINGS, *decisive}
+    superseded = {
+        "unlabelled",
+        "rules",
+        "labels",
+        "grader",
+        "grader_name",
+        *_JUDGE_SETTINGS,
+        *decisive,
+    }
     settings = {name: value for name, value in old.info.settings.items() if name not in superseded}
     settings |= {name: value for name, value in decisive.items() if value}
     # The method is named, since `match` no longer tells how the answers were read.
     settings |= {"method": method_of(old.info).name, "graded_from": old.info.run_id}
-    name_in_id = _RULES_IN_IDS.get(grading.partition(" ")[0], grading)
     info = replace(
         old.info,
-        run_id=run_identity(old.info.run_id, name_in_id, decisive),
+        run_id=run_identity(old.info.run_id, grading, decisive),
         settings=RunSettings.of(settings),
         command=shlex.join(["reslens", "grade", old.info.run_id, *flags]),
         grading=grading,
@@ -245,7 +251,7 @@ def _derived(
 
 
 def _with_free_id(database: Database, run: StoredRun) -> StoredRun:
-    """A stored run keeps its rows, so other grades than it has under this id get another id."""
+    """A user's grader may grade otherwise under the same id, and a stored run keeps its rows."""
     run_id = run.info.run_id
     with database.reading(patience=None) as connection:
         entry = read_entry(connection, run_id) or {}
