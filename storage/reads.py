@@ -47,13 +47,6 @@ def count_skipped(connection: Connection, run_id: str, reasons: Sequence[str]) -
     return len(skipped_examples(connection, run_id, reasons))
 
 
-def tokens_without_embedding(connection: Connection, run_id: str) -> list[int]:
-    """As in a run that was begun in format 1."""
-    query = """SELECT token_id FROM stored_tokens WHERE run_id = $1
-               EXCEPT SELECT token_id FROM stored_embeddings WHERE run_id = $1 ORDER BY 1"""
-    return [row[0] for row in connection.execute(query, [run_id]).fetchall()]
-
-
 def read_columns(connection: Connection, run_id: str, name: str, *columns: str) -> pa.Table:
     """Some of a table's plain columns, in its key's order."""
     rows = connection.sql(f"FROM stored_{name} WHERE run_id = {literal(run_id)}")

@@ -145,10 +145,6 @@ def _add_embeddings(connection: Connection, run_id: str, embeddings: pa.Table) -
     _insert(connection, run_id, "embeddings", embeddings.take(first_rows[is_new]))
 
 
-def set_grading(connection: Connection, run_id: str, grading: str | None) -> None:
-    connection.execute("UPDATE stored_runs SET grading = ? WHERE run_id = ?", [grading, run_id])
-
-
 def set_command(connection: Connection, run_id: str, command: str) -> None:
     connection.execute("UPDATE stored_runs SET command = ? WHERE run_id = ?", [command, run_id])
 

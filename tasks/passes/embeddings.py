@@ -16,10 +16,6 @@ class Embeddings(Pass):
         return True
 
     def run(self, reader: Reader, answers: Sequence[Answer]) -> PassResult:
-        emitted = {token for answer in answers for token in answer.trace.token_ids}
-        return PassResult({"embeddings": embeddings_table(reader, sorted(emitted))})
-
-
-def embeddings_table(reader: Reader, token_ids: Sequence[int]) -> pa.Table:
-    vectors = column_of(reader.embeddings(token_ids))
-    return pa.table([pa.array(token_ids, pa.int32()), vectors], schema=EMBEDDINGS)
+        emitted = sorted({token for answer in answers for token in answer.trace.token_ids})
+        columns = [pa.array(emitted, pa.int32()), column_of(reader.embeddings(emitted))]
+        return PassResult({"embeddings": pa.table(columns, schema=EMBEDDINGS)})

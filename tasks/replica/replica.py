@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
-import pyarrow as pa
 import torch
 
 from reslens.storage.records import Rows
@@ -17,7 +16,6 @@ from reslens.tasks.lens.engine import Engine
 from reslens.tasks.lens.readout import overflow_message
 from reslens.tasks.methods.method import Method
 from reslens.tasks.models.devices import is_out_of_memory
-from reslens.tasks.passes.embeddings import embeddings_table
 from reslens.tasks.passes.further_pass import Pass
 from reslens.tasks.prompts.sharding import OUT_OF_MEMORY, Shard
 from reslens.tasks.prompts.token_text import TokenText
@@ -61,10 +59,6 @@ class Replica:
         for row in range(len(missing)):
             parts.append(self.score(missing.take([row]), method, passes))
         return UngradedShard.concat(parts)
-
-    def embeddings(self, token_ids: Sequence[int]) -> pa.Table:
-        with self.evaluating():
-            return embeddings_table(ModelReader(self._equipment), token_ids)
 
     def forget_preamble(self) -> None:
         with self._lock:

@@ -14,7 +14,7 @@ from reslens import InputError, ReslensError
 from reslens.storage import database as database_module
 from reslens.storage import schema, writes
 from reslens.storage.database import Database, database_path
-from reslens.storage.reads import count_skipped, read_run, read_table, tokens_without_embedding
+from reslens.storage.reads import count_skipped, read_run, read_table
 from reslens.storage.records import SKIPPED, STATES, ShardRows, column_of, matrix_of, table_of
 from reslens.storage.tables import TABLES, VIEWS
 from reslens.storage.writes import Writer
@@ -87,13 +87,11 @@ def test_every_half_precision_number_is_itself_in_sql_and_in_python(path):
 
 
 def test_each_emitted_token_has_one_embedding_whichever_shards_bring_it(path):
-    run_id, emitted = RUN.info.run_id, RUN.rows.embeddings["token_id"].to_pylist()
+    run_id = RUN.info.run_id
     bare = replace(RUN, rows=replace(RUN.rows, embeddings=RUN.rows.embeddings[:2]))
     with store(path, bare).writing() as connection:
-        assert tokens_without_embedding(connection, run_id) == emitted[2:]
         writes.append_shards(connection, run_id, [part(RUN, []), part(RUN, [])])
         assert read_table(connection, run_id, "embeddings") == RUN.rows.embeddings
-        assert tokens_without_embedding(connection, run_id) == []
 
 
 def test_examples_whose_skips_are_forgotten_can_be_scored_again(path):
