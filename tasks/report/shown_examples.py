@@ -60,7 +60,7 @@ class AlternativeToken(NamedTuple):
 
 @dataclass(frozen=True)
 class StoredToken:
-    """One row of `tokens`, with its rows of `layers` and what a detector said of it."""
+    """One row of `tokens`, with its rows of `layers`."""
 
     text: str
     cross_entropy: float
@@ -70,8 +70,6 @@ class StoredToken:
     expected_by_layer: NDArray[np.float64]  # NaN where there is no expected token
     ranks: list[int]
     top_tokens: list[str]
-    error_probability: float | None
-    flagged: bool | None
 
 
 @dataclass(frozen=True)
@@ -94,10 +92,6 @@ class Piece:
     @property
     def by_layer(self) -> NDArray[np.float64]:
         return np.asarray(sum(token.by_layer for token in self.tokens))
-
-    @property
-    def flagged(self) -> bool:
-        return any(token.flagged for token in self.tokens)
 
 
 @dataclass(frozen=True)
@@ -151,13 +145,9 @@ def read_tokens(
     expected = by_token_and_layer("expected_cross_entropy")
     ranks = layers["rank"].to_pylist()
     top_tokens = layers["top_token"].to_pylist()
-    detections = {
-        (row["example_id"], row["position"]): row for row in wanted_rows(run.detections).to_pylist()
-    }
     tokens = defaultdict(list)
     for index, row in enumerate(wanted_rows(run.rows.tokens).to_pylist()):
         layer_rows = slice(index * depth, (index + 1) * depth)
-        detection = detections.get((row["example_id"], row["position"]), {})
         token = StoredToken(
             text=row["token"],
             cross_entropy=row["cross_entropy"],
@@ -167,8 +157,6 @@ def read_tokens(
             expected_by_layer=expected[index],
             ranks=ranks[layer_rows],
             top_tokens=top_tokens[layer_rows],
-            error_probability=detection.get("error_probability"),
-            flagged=detection.get("flagged"),
         )
         tokens[row["example_id"]].append(token)
     return tokens

@@ -114,34 +114,10 @@ def test_awkward_text_stays_text_on_the_page_and_in_a_notebook(visit):
         assert page.evaluate("window.ran") is None
 
 
-def test_flagged_tokens_are_marked(visit):
+def test_the_flags_that_a_stored_generation_has_are_not_shown():
     run = with_detections(story(), (0, 0, 0.1, False), (0, 1, 0.2, False), (0, 2, 0.9, True))
-    assert "between 20.0% and 90.0%" in " ".join(generation_fragment(run).split())
-    page = visit(generation_page(with_detector(run, threshold=0.25, max_error=0.1), {}))
-    for says in ("threshold of 25.0%", "no guarantee"):
-        expect(page.locator(".rl-detector")).to_contain_text(says)
-    flagged = page.locator(".rl-token[title$=flagged]")
-    expect(flagged).to_have_text(["time"])
-    flagged.hover()
-    expect(page.locator(".rl-panel")).to_contain_text("90.0% probability of error, flagged")
-
-
-def test_a_detector_is_described_by_what_it_was_fitted_to_and_what_it_reads(visit):
-    # The darkest token has the lowest probability of error, and nothing is flagged.
-    run = with_detections(story(), (0, 0, 0.9, None), (0, 1, 0.2, None), (0, 2, 0.1, None))
-    features = ["final_entropy", "rank@2", "step_angle", "prompt_shortness", "mine"]
-    source = {"run_id": "f00d", "dataset": "logs.csv", "method": "given", "features": features}
-    run = with_detector(run, threshold=None, caveats=["it was made with <other> answers"], **source)
-    for content in (generation_page(run, {}), notebook(run)):
-        page = visit(content)
-        detector = page.locator(".rl-detector")
-        expect(detector).to_contain_text(
-            "fitted to answers that were given to the model, and not written by it, in a labelled "
-            "run on logs.csv (f00d). It reads how sure the final layer is, how the prediction "
-            "changes from layer to layer, the prompt's length, and mine."
-        )
-        expect(detector.locator(".rl-warning")).to_have_text("It was made with <other> answers.")
-        assert "flag" not in page.inner_text("body").lower()
+    flagged = with_detector(run, threshold=0.25, max_error=0.1)
+    assert shaded_texts(flagged) == shaded_texts(story())
 
 
 def test_the_least_certain_tokens_are_named_and_one_click_away(visit):

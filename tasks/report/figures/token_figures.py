@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from reslens.tasks.report.figures import fonts
 from reslens.tasks.report.figures.canvas import heading, place
-from reslens.tasks.report.palette import BANDS, GRID, INK, MUTED, shade
+from reslens.tasks.report.palette import BANDS, GRID, MUTED, shade
 from reslens.tasks.report.shown_examples import Piece
 from reslens.tasks.report.wording import token_label
 
@@ -64,16 +64,12 @@ def token_bars(pieces: Sequence[Piece], title: str, subtitle: str) -> Figure:
     axes.text(-0.36, height / 2, caption, rotation=90, ha="center", va="center")
 
     outlines = []
-    flag_xs, flag_ys = [], []
     for piece, text, (line, centre) in zip(pieces, labels, places, strict=True):
         bottom = floors[line]
         top = bottom + tallest_bar * min(piece.cross_entropy, top_nats) / top_nats
         left, right = centre - bar_width / 2, centre + bar_width / 2
         outlines.append([(left, bottom), (left, top), (right, top), (right, bottom)])
         axes.text(centre, bottom - font_size / 65, text, size=font_size, ha="center")
-        if piece.flagged:
-            flag_xs.append(centre)
-            flag_ys.append(top + 0.04)
     colours = [shade(piece.cross_entropy)[0] for piece in pieces]
     axes.add_collection(
         PolyCollection(outlines, facecolors=colours, edgecolors=MUTED, lw=0.35, clip_on=False)
@@ -81,8 +77,6 @@ def token_bars(pieces: Sequence[Piece], title: str, subtitle: str) -> Figure:
 
     keys: list[Artist] = [Patch(visible=False, label="Probability:")]
     keys += [Patch(fc=band.background, ec=MUTED, lw=0.35, label=band.label) for band in BANDS]
-    if flag_xs:
-        keys += axes.plot(flag_xs, flag_ys, "v", color=INK, ms=3, clip_on=False, label="flagged")
     figure.legend(handles=keys, loc="lower center", ncols=8, handlelength=1, columnspacing=1.2)
     return figure
 

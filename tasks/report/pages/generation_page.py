@@ -11,7 +11,6 @@ from markupsafe import Markup
 from reslens.core.escaping import visible
 from reslens.storage.records import StoredRun
 from reslens.tasks.methods.all_methods import method_of
-from reslens.tasks.report.pages.detector_facts import detector_facts
 from reslens.tasks.report.pages.document import embed, fill, fragment, page
 from reslens.tasks.report.pages.token_json import (
     MAX_BYTES,
@@ -51,7 +50,6 @@ def generation_page(run: StoredRun, figures: Mapping[str, bytes]) -> bytes:
         n_tokens=len(cross_entropy),
         mean_cross_entropy=pc.mean(cross_entropy).as_py(),
         n_unsure=pc.sum(pc.greater(cross_entropy, -math.log(_UNSURE))).as_py(),
-        n_flagged=pc.sum(run.detections["flagged"]).as_py(),
         skipped=run.rows.skipped,
     )
 
@@ -89,7 +87,6 @@ def _html_of(run: StoredRun, texts: Sequence[GeneratedText]) -> Markup:
         n_texts=len(run.rows.predictions),
         max_characters=MAX_CHARACTERS,
         span_of=_span_of,
-        detector=detector_facts(run, run.detections),
         data=embed({"texts": packed, "words": packer.words}),
     )
     return Markup(html)
@@ -99,7 +96,4 @@ def _span_of(piece: Piece) -> TokenSpan:
     background, foreground = shade(piece.cross_entropy)
     style = f"background:{background};color:{foreground}"
     title = f"{percent(math.exp(-piece.cross_entropy))}, {nats(piece.cross_entropy)} nats"
-    if piece.flagged:
-        style += ";text-decoration:underline wavy"
-        title += ", flagged"
     return TokenSpan(visible(piece.text, keep="\n\t").replace("\n", "↵\n"), style, title)

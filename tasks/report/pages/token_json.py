@@ -25,7 +25,6 @@ class TokenJson(TypedDict):
     expected: NotRequired[list[float | None]]  # the expected token's nats
 
     alternatives: list[tuple[int, float]]  # with their probabilities
-    detector: NotRequired[tuple[float, bool | None]]  # the probability of error, and the flag
 
 
 class PieceJson(TypedDict):
@@ -67,8 +66,6 @@ class TokenPacker:
             packed["layers"] = token.layers
         if not math.isnan(token.expected_by_layer[-1]):
             packed["expected"] = _rounded(token.expected_by_layer.tolist())
-        if token.error_probability is not None:
-            packed["detector"] = (token.error_probability, token.flagged)
         return packed
 
 

@@ -10,12 +10,6 @@ function pieceNats(piece) {
   return sum;
 }
 
-function detectorText([probability, flagged]) {
-  const text = `Detector: ${percent(probability)} probability of error`;
-  if (flagged === null) return `${text}.`;
-  return `${text}, ${flagged ? "flagged" : "not flagged"}.`;
-}
-
 function shadeLegend() {
   const keys = BANDS.flatMap((band) => [" ", html("span", { style: bandStyle(band) }, band.label)]);
   return html("p", { class: "rl-legend" }, "Probability:", ...keys);
@@ -87,7 +81,6 @@ function alternatives(token, words) {
 
 function describeToken(token, words) {
   const section = html("div");
-  if (token.detector) section.append(html("p", {}, detectorText(token.detector)));
   const hasInnerLayers = token.rank.length > 1;
   const settlingPlace = firstLayerOfLead(token.rank.length - 1, (place) => token.rank[place] === 1);
   const settlingLayer = layersRead(token)[settlingPlace] ?? null;
