@@ -114,6 +114,8 @@ class Detector:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Detector":
+        """The text "ready" is the detector that comes with reslens, and "./ready" a file."""
+        path = READY_DETECTOR if path == "ready" else path
         file = DetectorFile.read(Path(path))
         return cls(
             **{name: getattr(file, name) for name in _FACTS},
