@@ -84,6 +84,7 @@ class Settling:
     difference: float  # wrong less correct
     low: float | None
     high: float | None
+    direction: Literal["later", "earlier"] | None  # of wrong answers, if the interval shows one
     layers: tuple[int, ...]  # that were read
     text: str
     verdict: Verdict  # the control with the settling depth against the control
@@ -161,6 +162,7 @@ class Findings(Areas):
     accuracy: float | None = None
     auc_note: str | None = None  # why the AUC is null
     interval_note: str | None = None  # why an AUC's interval is null, or not to be trusted
+    spacing_note: str | None = None  # on answers that are wrong by a space alone
     classifier_aucs: dict[str, float] = field(default_factory=dict)
     verdicts: dict[str, Verdict] = field(default_factory=dict)  # by classifier, against `control`
     # `trajectory` against `baseline`, which proves less.

@@ -6,7 +6,7 @@ import itertools
 import json as jsonlib
 import math
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from types import SimpleNamespace
 from typing import Annotated, Any
@@ -55,8 +55,18 @@ def sql(
         say("".join(plan for _, plan in shown))
     else:
         say_table(names, shown[:_TABLE_ROWS])
+        _explain_spacing(names, shown[:_TABLE_ROWS])
         if len(shown) > _TABLE_ROWS:
             note(f"only the first {_TABLE_ROWS:,} rows are shown; --format csv gives all")
+
+
+def _explain_spacing(names: list[str], rows: Iterable[Sequence[Any]]) -> None:
+    """`expected` is stored without the space before it, so a wrong answer can read the same."""
+    for row in (dict(zip(names, values, strict=True)) for values in rows):
+        word = row.get("expected")
+        if row.get("correct") is False and isinstance(word, str) and word == row.get("emitted"):
+            note(f"“{word:.60}” is not “␣{word:.60}”: --match exact counts the space before a word")
+            return
 
 
 def _as_csv(names: list[str], rows: Iterable[list[Any]]) -> Iterator[str]:

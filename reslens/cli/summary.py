@@ -99,6 +99,8 @@ def _detector_lines(summary: RunSummary) -> dict[str, str]:
 
 def _finding_lines(summary: RunSummary) -> dict[str, str]:
     lines = {"accuracy": f"{summary.accuracy:.3f} ({summary.n_correct:,} correct)"}
+    if summary.spacing_note:
+        lines["accuracy"] = _wrapped(visible(f"{lines['accuracy']}. {summary.spacing_note}"))
     if summary.auc is None:
         lines["AUC"] = _wrapped(f"none. {summary.auc_note}")
     else:

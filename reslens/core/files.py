@@ -24,6 +24,7 @@ _RUN_FIGURE_STEMS = (
     "token_layers",
     "sentence_roc",
     "probe_by_layer",
+    "settling",
 )
 RUN_FIGURES = [f"{stem}.{form}" for stem in _RUN_FIGURE_STEMS for form in ("png", "pdf")]
 LENS_MARK = "reslens_lens"  # the key of a lens file's metadata that holds its format

@@ -1,6 +1,7 @@
 """The poster's hypothesis: whether wrong answers take more layers to settle than correct ones."""
 
 from collections.abc import Iterator
+from typing import Literal
 
 from reslens.storage.run_summary import Settling, Verdict
 from reslens.tasks.analysis.feature_gain import Terms, outcome_of
@@ -34,26 +35,31 @@ def settling_of(answers: Units, depth: Floats, verdict: Verdict) -> Settling | N
         difference=delay.value,
         low=delay.low,
         high=delay.high,
+        direction=_direction(delay),
         layers=traces.layers_read,
         text=" ".join(sentences),
         verdict=verdict,
     )
 
 
-def _describe_delay(delay: Estimate) -> str:
+def _direction(delay: Estimate) -> Literal["later", "earlier"] | None:
     """Judged as printed, so that the words never claim what the digits do not show."""
-    value, low, high = delay
+    if delay.low is not None and round(delay.low, 2) > 0:
+        return "later"
+    return "earlier" if delay.high is not None and round(delay.high, 2) < 0 else None
+
+
+def _describe_delay(delay: Estimate) -> str:
+    (value, low, high), direction = delay, _direction(delay)
     if low is None or high is None:
-        return f"Wrong answers differ from correct ones by {value:+z.2f} layers in when they settle"
-    if round(low, 2) > 0:
-        direction = "later"
-    elif round(high, 2) < 0:
-        direction, value, low, high = "earlier", -value, -high, -low
-    else:
+        return f"The settling depth of wrong answers less that of correct ones is {value:+z.2f}"
+    if direction is None:
         return (
             "No evidence that wrong answers settle later or earlier than correct ones: the "
             f"difference is {value:+z.2f} layers (95% interval {interval_text(low, high, '+', 2)})"
         )
+    if direction == "earlier":
+        value, low, high = -value, -high, -low
     return (
         f"Wrong answers settle {value:.2f} layers {direction} than correct ones "
         f"(95% interval {interval_text(low, high, places=2)})"

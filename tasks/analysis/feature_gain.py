@@ -77,7 +77,7 @@ def obstacle(units: Units, contrast: Contrast) -> Verdict | None:
         return Verdict(
             "no_control",
             f"No verdict on the {subject}: the control needs the embeddings of the emitted tokens, "
-            "which this run did not store. Run its command again to add them.",
+            "which this run did not store. Run its command again into another --db.",
         )
     return None
 

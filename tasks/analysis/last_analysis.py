@@ -1,15 +1,14 @@
 """What a stored run holds of its last analysis. A driver can import this without scikit-learn."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import replace
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from reslens.storage.records import RunInfo, StoredRun
-from reslens.storage.run_summary import Evaluation, RunSummary
+from reslens.storage.records import StoredRun
+from reslens.storage.run_summary import Evaluation
 from reslens.tasks.analysis.results import MEANINGS
 from reslens.tasks.signals.traces import Traces
 from reslens.tasks.stats.arrays import Floats
@@ -72,11 +71,3 @@ def without_user_scores(run: StoredRun, names: Collection[str]) -> StoredRun:
     others = run.scores.filter(~pc.field("signal").isin(pa.array(names, pa.string())))
     kept = {name: one for name, one in run.summary.evaluated.items() if name not in names}
     return replace(run, scores=others, summary=replace(run.summary, evaluated=kept))
-
-
-def outdated(info: RunInfo, summary: Mapping[str, Any]) -> list[str]:
-    if RunSummary.from_json(summary).is_current:
-        return []
-    return [
-        f"an earlier version analysed run {info.run_id}; `reslens report` shows today's results"
-    ]

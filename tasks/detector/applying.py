@@ -33,7 +33,7 @@ def with_detections(run: StoredRun, detector: Detector) -> StoredRun:
         threshold=detector.threshold,
         flagged=pc.sum(detections.answers["flagged"]).as_py(),
     )
-    summary = replace(run.summary, detectors=known, detector_source=source_of(detector, run.info))
+    summary = replace(run.summary, detectors=known, detector_source=_source_of(detector, run.info))
     sentence_scores = _with_signal(sentence_scores, "detector", detections.sentences)
     if summary.detector_signals:
         scores = _with_signal(scores, f"detector:{name}", detections.answers)
@@ -59,7 +59,7 @@ def detectors_by_sentence(run: StoredRun) -> SentenceResults:
     )
 
 
-def source_of(detector: Detector, info: RunInfo) -> DetectorSource:
+def _source_of(detector: Detector, info: RunInfo) -> DetectorSource:
     return DetectorSource(
         run_id=detector.run_id,
         dataset=detector.dataset,
@@ -72,11 +72,6 @@ def source_of(detector: Detector, info: RunInfo) -> DetectorSource:
         recall=detector.recall,
         caveats=tuple(detector.caveats(info)),
     )
-
-
-def detected_by(detector: Detector, run: StoredRun) -> StoredRun:
-    """A generation with what its report must know of the detector."""
-    return replace(run, summary=replace(run.summary, detector_source=source_of(detector, run.info)))
 
 
 def _unnamed(run: StoredRun) -> dict[str, AppliedDetector]:

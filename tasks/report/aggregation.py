@@ -1,13 +1,13 @@
 """A run's last step: tables in, metrics and files out. It never sees the database."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
 from reslens.storage.records import METRICS, SCORES, SentenceResults, StoredRun
 from reslens.storage.run_summary import RunSummary
-from reslens.tasks.detector.applying import detected_by, with_detections
+from reslens.tasks.detector.applying import with_detections
 from reslens.tasks.detector.detector import Detector
 from reslens.tasks.methods.all_methods import method_of
 
@@ -34,8 +34,6 @@ def aggregate(run: StoredRun, detector: Detector | None = None) -> Aggregated:
     from reslens.tasks.report.report_files import generation_report, run_report
 
     if method_of(run.info).free_text:
-        if detector and len(run.rows.predictions):
-            run = detected_by(detector, replace(run, detections=detector.score_tokens(run.rows)))
         return Aggregated(outline(run), run.detections, generation_report(run))
     if detector and len(run.rows.predictions):
         run = with_detections(run, detector)

@@ -22,6 +22,7 @@ from reslens.tasks.report.figures.layer_figures import (
     has_layer_probes,
     probe_by_layer,
 )
+from reslens.tasks.report.figures.settling_figures import settling_by_run, settling_depths
 from reslens.tasks.report.figures.signal_figures import diagnostics, roc_curve, sentence_roc
 from reslens.tasks.report.figures.token_figures import heat_map, token_bars
 from reslens.tasks.report.pages.comparison_page import comparison_page
@@ -54,6 +55,8 @@ def run_report(
     }
     if analysis.inner_layers:
         figures |= render("cross_entropy_by_layer", cross_entropy_by_layer, analysis)
+    if settling := analysis.summary.settling:
+        figures |= render("settling", settling_depths, analysis, settling)
     if analysis.sentences and analysis.sentences.roc:
         figures |= render("sentence_roc", sentence_roc, analysis.sentences, analysis.n_layers)
     if has_layer_probes(analysis):
@@ -70,9 +73,11 @@ def generation_report(run: StoredRun) -> dict[str, bytes]:
 
 
 def comparison_report(runs: Sequence[Compared]) -> dict[str, bytes]:
-    """A table, a figure and a page of several runs."""
+    """A table, figures and a page of several runs."""
     runs = [replace(run, info=for_sharing(run.info)) for run in with_checkpoints(runs)]
     figures = render("comparison", comparison, runs)
+    if any(run.summary.settling for run in runs):
+        figures |= render("settling", settling_by_run, runs)
     return {PAGE: comparison_page(runs, figures), "comparison.csv": comparison_csv(runs), **figures}
 
 

@@ -22,11 +22,11 @@ _NOTE_LENGTH = 40  # about that of an excerpt's note, so that cutting never make
 _MAX_SETTING = 20_000  # characters
 
 
-def number(value: float | None, sign: str = "") -> str:
-    """To three places. With `sign="+"`, a positive number has its sign too."""
+def number(value: float | None, sign: str = "", places: int = 3) -> str:
+    """With `sign="+"`, a positive number has its sign too."""
     if value is None:
         return MISSING
-    return f"{value:{sign}z.3f}"
+    return f"{value:{sign}z.{places}f}"
 
 
 def percent(share: float | None) -> str:
@@ -45,10 +45,10 @@ def nats(value: float) -> str:
     return f"{max(value, 0):z.2f}"
 
 
-def interval(low: float | None, high: float | None, sign: str = "") -> str:
+def interval(low: float | None, high: float | None, sign: str = "", places: int = 3) -> str:
     if low is None or high is None:
         return MISSING
-    return interval_text(low, high, sign)
+    return interval_text(low, high, sign, places)
 
 
 def with_interval(

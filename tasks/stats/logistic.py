@@ -60,7 +60,7 @@ def _fit_to_rows(inputs: Floats, wrong: Bools) -> tuple[Floats, float]:
     """The weights, under a prior of variance 1, and the intercept, by Newton's method.
 
     This is scikit-learn's LogisticRegression, whose checks take several times as long as the
-    hundreds of small fits of a run.
+    hundreds of small fits of a cross-validation.
     """
     inputs = np.column_stack([inputs, np.ones(len(inputs))])
     precision = np.append(np.ones(inputs.shape[1] - 1), 0)  # the intercept has no prior

@@ -51,6 +51,8 @@ def test_the_verdicts_and_the_detectors_record_are_stated(visit, rich):
     expect(page.locator("#probe-verdict")).to_have_text(summary["probe_verdict"])
     expect(page.locator("#method")).to_contain_text("repeated with 6 random splits")
     merits = page.locator(".figures-of-merit b").all_text_contents()
+    expect(page.locator("#settling")).to_have_text(summary["settling"]["text"])
+    assert merits.pop(2) == f"{summary['settling']['difference']:+z.2f}"
     assert merits[2:] == [f"{summary['gain']:+z.3f}", f"{summary['probe_gain']:+z.3f}", "16"]
     assert merits[2] in summary["verdict"] and merits[3] in summary["probe_verdict"]
     expect(page.locator("#detector")).to_contain_text("threshold of 79.5%")
@@ -60,6 +62,13 @@ def test_the_verdicts_and_the_detectors_record_are_stated(visit, rich):
     page.select_option("#score", "detector")
     expect(page.locator("#threshold-value")).to_have_text("79.5%")
     expect(page.locator("#kept")).to_contain_text("64 of 80 kept")
+
+
+def test_the_examples_sort_by_their_settling_depth(visit, rich):
+    _, analysis, content = rich
+    page = visit(content, "#sort=settles&order=descending")
+    deepest = sorted(analysis.examples.scores["settling_depth"], reverse=True)[:15]
+    assert list(map(float, column(page, 8))) == pytest.approx(deepest, abs=0.051)
 
 
 @pytest.mark.parametrize("chat", [False, True])

@@ -62,7 +62,13 @@ def test_a_pages_numbers_equal_the_databases(visit, tmp_path):
 
     ((accuracy,),) = select(path, "SELECT avg(correct::INT) FROM predictions")
     ((gain,),) = select(path, "SELECT (summary->>'gain')::DOUBLE FROM runs")
-    merits = [f"{accuracy:.1%}", expected_rows["cross_entropy"][0], f"{gain:+z.3f}"]
+    ((delay,),) = select(
+        path,
+        """SELECT avg(value) FILTER (NOT correct) - avg(value) FILTER (correct)
+           FROM scores JOIN predictions USING (example_id) WHERE signal = 'settling_depth' """,
+    )
+    auc = expected_rows["cross_entropy"][0]
+    merits = [f"{accuracy:.1%}", auc, f"{delay:+z.2f}", f"{gain:+z.3f}"]
     assert shown(".figures-of-merit b") == merits
 
     answers = select(path, "SELECT cross_entropy, correct FROM predictions ORDER BY example_id")

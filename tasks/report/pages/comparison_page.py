@@ -33,6 +33,7 @@ def comparison_page(runs: Sequence[Compared], figures: Mapping[str, bytes]) -> b
         places = {run.info.run_id: place for place, run in enumerate(in_order)}
         entries.sort(key=lambda entry: places.get(entry.run.info.run_id, len(places)))
     verdicts = [run.summary.layers for run in runs if run.summary.layers]
+    directions = [run.summary.settling.direction for run in runs if run.summary.settling]
     with_auc = [entry for entry in entries if entry.run.summary.auc is not None]
     return page(
         "comparison.html",
@@ -41,6 +42,9 @@ def comparison_page(runs: Sequence[Compared], figures: Mapping[str, bytes]) -> b
         by_auc=sorted(with_auc, key=lambda entry: entry.run.summary.auc or 0),
         n_gains=sum(verdict.outcome == "gain" for verdict in verdicts),
         n_verdicts=sum(verdict.gain is not None for verdict in verdicts),
+        settled=[entry for entry in entries if entry.run.summary.settling],
+        n_later=directions.count("later"),
+        n_earlier=directions.count("earlier"),
         n_models=count_models(runs),
         n_datasets=len({run.data_identity for run in runs}),
         differing_settings=differing_settings(runs),

@@ -9,6 +9,7 @@ from typing import Any, NotRequired, TypedDict
 import pyarrow as pa
 
 from reslens.storage.records import StoredRun
+from reslens.tasks.analysis.audit import wrong_by_a_space
 from reslens.tasks.analysis.last_analysis import answer_detections
 from reslens.tasks.report.pages.token_json import MAX_CHARACTERS, PieceJson, TokenPacker
 from reslens.tasks.report.shown_examples import (
@@ -62,6 +63,7 @@ class ExampleJson(TypedDict):
     correct: bool | None
     scores: list[float]  # for each slider; unrounded, so that the filters agree with its counts
     pieces: list[PieceJson]
+    settles: NotRequired[float]  # the mean settling depth of its tokens
     turns: NotRequired[list[tuple[str, str]]]  # role and content
     inTemplate: NotRequired[str]  # the prompt
     thinking: NotRequired[str]
@@ -85,6 +87,8 @@ def pack_examples(
     choices = rows_by_example(run.rows.choices, example_ids)
     samples = rows_by_example(run.rows.samples, example_ids)
 
+    by_a_space = set(wrong_by_a_space(run)["example_id"].to_pylist())
+
     examples = []
     for row in of_examples(run.rows.predictions, example_ids).sort_by("example_id").to_pylist():
         example_id = row["example_id"]
@@ -106,7 +110,7 @@ def pack_examples(
             example["inTemplate"] = excerpt(turns[-1]["content"], limits.characters)
         if row["thinking"]:
             example["thinking"] = excerpt(row["thinking"], limits.characters)
-        if _is_wrong_by_a_space(row, run.info.grading):
+        if example_id in by_a_space:
             example["wrongBySpace"] = True
         if row["finish_reason"] == "length":
             example["cutOff"] = True
@@ -129,14 +133,6 @@ def rows_by_example(table: pa.Table, ids: Sequence[int]) -> defaultdict[int, lis
     for row in of_examples(table, ids).to_pylist():
         rows[row["example_id"]].append(row)
     return rows
-
-
-def _is_wrong_by_a_space(prediction: StoredRow, grading: str | None) -> bool:
-    """Exact matching wants the space before a word too, which `expected` is stored without."""
-    is_exact = (grading or "").partition(" ")[0] == "exact"
-    if not is_exact or prediction["correct"] is not False or prediction["expected"] is None:
-        return False
-    return bool(prediction["emitted"].strip() == prediction["expected"].strip())
 
 
 def _turns(turns: list[tuple[str, str]], limits: TextLimits) -> list[tuple[str, str]]:

@@ -146,6 +146,9 @@ def list_examples(run: StoredRun, analysis: Analysis) -> Listing:
         sample = _choose_sample(analysis, doubt, count)
         packer = TokenPacker()
         examples = pack_examples(run, _scores_by_id(analysis, scores, sample), limits, packer)
+        if (depths := analysis.examples.scores.get("settling_depth")) is not None:
+            for example, depth in zip(examples, depths[sample.indices].tolist(), strict=True):
+                example["settles"] = round(depth, 3)
         words = packer.words
         data = embed(
             {"sliders": sliders, "byDetector": by_detector, "examples": examples, "words": words}

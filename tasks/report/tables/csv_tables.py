@@ -17,16 +17,19 @@ _SUMMARY_COLUMNS = (
     *("unlabelled", "prr", "control_auc", "control_trajectory_auc"),
     *("probe_auc", "probe_gain", "probe_gain_low", "probe_gain_high", "probe_outcome"),
 )
+_SETTLING_COLUMNS = ("correct", "wrong", "difference", "low", "high")
 
 
 def comparison_csv(runs: Sequence[Compared]) -> bytes:
     """A row for each run. The columns of its summary are named as in `runs.summary`."""
-    rows: list[Sequence[object]] = [[*_INFO_COLUMNS, *_SUMMARY_COLUMNS, "step"]]
+    of_settling = [f"settling_{key}" for key in _SETTLING_COLUMNS]
+    rows: list[Sequence[object]] = [[*_INFO_COLUMNS, *_SUMMARY_COLUMNS, "step", *of_settling]]
     for run in runs:
         summary = run.summary.as_json()
         values = [getattr(run.info, column) for column in _INFO_COLUMNS]
         values += [summary[column] for column in _SUMMARY_COLUMNS]
-        rows.append([*values, run.checkpoint.step if run.checkpoint else None])
+        values.append(run.checkpoint.step if run.checkpoint else None)
+        rows.append(values + [(summary["settling"] or {}).get(key) for key in _SETTLING_COLUMNS])
     return f"{_written(rows)}\n".encode()
 
 

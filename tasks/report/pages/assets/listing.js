@@ -92,6 +92,7 @@ function detectionOf(example) {
 function compareExamples(a, b) {
   if (view.sort === "id") return a.id - b.id;
   if (view.sort === "score") return scoreOf(a) - scoreOf(b);
+  if (view.sort === "settles") return a.settles - b.settles;
   if (view.sort === "detector") return (detectionOf(a).probability ?? -1) - (detectionOf(b).probability ?? -1);
   return ALPHABET.compare(a[view.sort].trim(), b[view.sort].trim());
 }
@@ -125,6 +126,7 @@ function rowOf(example, isChosen) {
     scoreCell,
     columns.includes("detector") ? detectorCell(example) : null,
     isKept(example) ? html("td", { class: "number is-kept" }, "yes") : html("td", { class: "number not-kept" }, "no"),
+    columns.includes("settles") ? html("td", { class: "number" }, Number(fixed(example.settles, 1))) : null,
   );
 
   function select() {
