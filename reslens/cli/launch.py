@@ -23,7 +23,7 @@ from reslens.core.terminal import note
 _DEFAULT_MODEL = f"the detector's, or {DEFAULT_MODEL}"
 
 
-@with_options(*RUN_OPTIONS, "name")
+@with_options(*RUN_OPTIONS)
 def run(
     options: Options,
     model: Annotated[
@@ -51,7 +51,7 @@ def run(
     _sweep("score", models, datasets, options, db, detector, dry_run, json)
 
 
-@with_options(*GENERATE_OPTIONS, "name")
+@with_options(*GENERATE_OPTIONS)
 def generate(
     options: Options,
     prompt: Annotated[str | None, Argument(help="Or give --dataset.", show_default=False)] = None,
@@ -101,7 +101,6 @@ def _sweep(
     json: bool,
 ) -> None:
     from reslens.cli.summary import show_results
-    from reslens.workflows.job.run_result import names_in_sweep
     from reslens.workflows.run.sweep import Sweep, run_sweep
 
     try:
@@ -111,8 +110,6 @@ def _sweep(
     except KeyboardInterrupt:
         note("interrupted; the same command goes on from here")
         raise typer.Exit(130) from None
-    names = names_in_sweep(options.name, [(result.model, result.dataset) for result in results])
-    results = [result.named(name) for result, name in zip(results, names, strict=True)]
     show_results(results, json, is_sweep=len(models) * len(datasets) > 1)
     if any(result.error or result.summary.get("scored") == 0 for result in results):
         raise typer.Exit(1)

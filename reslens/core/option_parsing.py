@@ -26,7 +26,7 @@ def parse_options(allowed: Iterable[str] = DECLARED, /, **given: Any) -> Options
     if unknown:
         raise InputError(f"there is no option {min(unknown)!r}; there are {', '.join(allowed)}")
     checked = {
-        name: _checked(name, value)
+        name: checked_option(name, value)
         for name, value in given.items()
         if value is not None and value is not DECLARED[name].default
     }
@@ -58,7 +58,7 @@ def _check_servers(options: Options) -> None:
         raise InputError("--server-concurrency goes with --server or --judge-server")
 
 
-def _checked(name: str, given: Any) -> Any:
+def checked_option(name: str, given: Any) -> Any:
     import pydantic  # too slow for --help
 
     declared = DECLARED[name]

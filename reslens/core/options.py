@@ -416,8 +416,11 @@ RUN_OPTIONS = names_of(
     OwnSignals,
     DataOptions,
     Resources,
+    Naming,
 )
-GENERATE_OPTIONS = names_of(Sampling, ModelOptions, LensOption, Prompting, PromptSource, Resources)
+GENERATE_OPTIONS = names_of(
+    Sampling, ModelOptions, LensOption, Prompting, PromptSource, Resources, Naming
+)
 FIT_OPTIONS = names_of(
     Fitting, "text_column", "dataset_config", "split", "sheet", "encoding", ModelOptions, Resources
 )

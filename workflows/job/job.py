@@ -14,6 +14,7 @@ from typing import Any
 import pyarrow as pa
 
 from reslens.core.options import (
+    DECLARED,
     DataOptions,
     LensOption,
     ModelOptions,
@@ -164,13 +165,15 @@ class Job(Workload):
             notes["template_columns"] = in_template
         return notes
 
-    def _command(self) -> list[str]:
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """By option, the plain values that repeat the run."""
         files, data = self.model.files, self.data
-        words = ["reslens", self.method.command, "--model", files.name]
+        arguments: dict[str, Any] = {"model": files.name}
         if data.typed_prompt is None:
-            words += ["--dataset", data.name]
+            arguments["dataset"] = data.name
         if files.revision and not files.is_folder:
-            words += ["--revision", files.revision]
+            arguments["revision"] = files.revision
         reading = "limit" if data.name in BUILT_IN else DataOptions
         groups = (ModelOptions, LensOption, reading, Settings, Shots, OwnSignals)
         chosen = self.options.changed(*groups)
@@ -178,11 +181,16 @@ class Job(Workload):
         if self.options.grader:  # it takes the place of `--match`, which keeps its default
             chosen.pop("match", None)
         for name, value in chosen.items():
-            words += _typed_option(name, value)
-        if self.detector_file:
-            words += ["--detector", self.detector_file]
-        if data.typed_prompt is not None:
-            words += ["--", data.typed_prompt]
+            is_plain = name == "signal" or isinstance(value, int | float)
+            arguments[name] = value if is_plain else _typed(value)
+        return arguments | ({"detector": self.detector_file} if self.detector_file else {})
+
+    def _command(self) -> list[str]:
+        words = ["reslens", self.method.command]
+        for name, value in self.arguments.items():
+            words += _typed_option(name, value) if name in DECLARED else [f"--{name}", value]
+        if self.data.typed_prompt is not None:
+            words += ["--", self.data.typed_prompt]
         return words
 
 

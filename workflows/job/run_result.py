@@ -1,6 +1,6 @@
 """What a run returns."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,6 @@ from reslens.storage.database import Database
 from reslens.storage.query import view_of_run
 from reslens.storage.records import RunInfo
 from reslens.storage.runs import name_run
-from reslens.tasks.report.wording import last_part
 
 
 @dataclass(frozen=True)
@@ -34,25 +33,12 @@ class RunResult:
         return RunResult(info.run_id, info.model, info.dataset, status, database.path, **more)
 
     def named(self, name: str | None) -> "RunResult":
-        """With this name, or else the one that it has. A run takes a name once it is complete."""
-        if self.status != "complete":
-            return self
+        """Give the stored run this name. Without one, it keeps any that it has."""
         return replace(self, name=name_run(Database(self.db), self.run_id, name))
 
     def table(self, view: str) -> pa.Table:
         """This run's rows of a view, such as "predictions" or "layers"."""
         return view_of_run(Database(self.db), view, self.run_id)
-
-
-def names_in_sweep(name: str | None, runs: Sequence[tuple[str, str]]) -> list[str | None]:
-    """For each model and data set: NAME/MODEL/DATASET with the parts that vary, or NAME/1."""
-    if name is None or len(runs) == 1:
-        return [name] * len(runs)
-    varying = [parts for parts in zip(*runs, strict=True) if len(set(parts)) > 1]
-    endings = ["/".join(map(last_part, parts)) for parts in zip(*varying, strict=True)]
-    if len(set(endings)) < len(runs):
-        endings = [str(number + 1) for number in range(len(runs))]
-    return [f"{name}/{ending}" for ending in endings]
 
 
 def columns_in_words(columns: Mapping[str, str]) -> str:

@@ -14,6 +14,7 @@ from reslens.storage.reads import read_entry
 from reslens.tasks.detector.detector import Detector, DetectorLike, as_detector
 from reslens.tasks.models.facts import model_facts, sharding_tokenizer
 from reslens.tasks.models.model_files import locate_model
+from reslens.tasks.report.wording import last_part
 from reslens.workflows.cluster.executor import OnRay
 from reslens.workflows.job.job import Data, Job, Model
 from reslens.workflows.job.job_data import load_data
@@ -94,10 +95,13 @@ def run_sweep(
         for line in dict.fromkeys(_what_was_read(job.data) for job in jobs if job.data.columns):
             progress.tell(line)
         results = []
-        for job, detector in zip(jobs, detectors, strict=True):
+        for job, detector, name in zip(
+            jobs, detectors, _names(sweep.options.name, jobs), strict=True
+        ):
             has_room = not executor.placement(job).problem
             try:
-                results.append(run_job(job, database, executor, detector, progress, has_room))
+                result = run_job(job, database, executor, detector, progress, has_room)
+                results.append(result.named(name))
             except Exception as error:
                 if len(jobs) == 1:
                     raise
@@ -109,6 +113,18 @@ def run_sweep(
     progress.stage("drawing the comparison")
     comparison = compare_runs(database, complete)
     return [replace(result, comparison=comparison) for result in results]
+
+
+def _names(name: str | None, jobs: list[Job]) -> list[str | None]:
+    """Several runs are NAME/MODEL/DATASET, with the parts that vary, or else NAME/1 and so on."""
+    if name is None or len(jobs) == 1:
+        return [name] * len(jobs)
+    models, datasets = [job.info.model for job in jobs], [job.info.dataset for job in jobs]
+    varying = [parts for parts in (models, datasets) if len(set(parts)) > 1]
+    endings = ["/".join(map(last_part, parts)) for parts in zip(*varying, strict=True)]
+    if len(set(endings)) < len(jobs):
+        endings = [str(number + 1) for number in range(len(jobs))]
+    return [f"{name}/{ending}" for ending in endings]
 
 
 def _failure(job: Job, error: Exception, database: Database) -> RunResult:
