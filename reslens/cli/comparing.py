@@ -88,7 +88,7 @@ def table(
     signals: Annotated[
         list[str] | None, Option(metavar="A,B", help="The rows, in this order. Default: all.")
     ] = None,
-    metric: Annotated[str, Option(metavar="auc|auprc|aurc|prr")] = "auc",
+    metric: Annotated[str, Option(metavar="auc|auprc|aurc|prr|gain")] = "auc",
     against: Against = None,
     by: By = None,
     db: Db = None,
@@ -96,19 +96,26 @@ def table(
     """Print each signal's AUC in each run, with intervals, as a table for a paper.
 
     In bold are the best of a column, and those that a paired test cannot tell from it.
+    --metric gain gives each signal's verdict: the AUC that it adds to the control.
     """
     from reslens.storage.database import Database
-    from reslens.tasks.analysis.paired_signals import METRICS
     from reslens.tasks.report.tables.paper_table import TABLE_FORMATS, paper_table
-    from reslens.tasks.report.tables.table_columns import TableContents
-    from reslens.workflows.stored.table import runs_with_metrics
+    from reslens.tasks.report.tables.table_columns import GAIN, TABLE_METRICS, TableContents
+    from reslens.workflows.stored.table import runs_with_metrics, with_gains
 
     if format not in TABLE_FORMATS:
         raise InputError(f"--format {format} is not one of {', '.join(TABLE_FORMATS)}")
-    if metric.lower() not in METRICS:
-        raise InputError(f"--metric {metric} is not one of {', '.join(METRICS)}")
-    runs = runs_with_metrics(Database(db), run or [], by or (), needs_scores=against is not None)
-    text = paper_table(runs, format, TableContents(signals or (), metric.lower(), against))
+    database, contents = Database(db), TableContents(signals or (), metric.lower(), against)
+    if contents.metric not in TABLE_METRICS:
+        raise InputError(f"--metric {metric} is not one of {', '.join(TABLE_METRICS)}")
+    shows_gains = contents.metric == GAIN
+    if shows_gains and (by or against):
+        raise InputError("--metric gain is of whole runs against control; drop --by and --against")
+    runs = runs_with_metrics(database, run or [], by or (), shows_gains or against is not None)
+    if shows_gains:
+        shown = contents.among(runs).signals
+        runs = [with_gains(database, one, shown) for one in runs]
+    text = paper_table(runs, format, contents)
     sys.stdout.buffer.write(f"{text}\n".encode())  # a file's content: UTF-8 in any locale
 
 

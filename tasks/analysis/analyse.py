@@ -1,6 +1,6 @@
 """From a stored run to its statistics. The same rows always give the same numbers."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -11,12 +11,12 @@ import pyarrow.compute as pc
 from reslens.storage.records import StoredRun
 from reslens.storage.run_summary import (
     ANALYSIS_VERSION,
-    Audit,
     DetectorSource,
     Promise,
     RunSummary,
     Settling,
 )
+from reslens.tasks.analysis.audit import audit, describe_spacing
 from reslens.tasks.analysis.convergence import settling_of
 from reslens.tasks.analysis.feature_gain import UNLABELLED
 from reslens.tasks.analysis.last_analysis import (
@@ -39,6 +39,7 @@ from reslens.tasks.signals.signals import signals_of
 from reslens.tasks.signals.traces import Traces
 from reslens.tasks.stats.arrays import Bools, Floats
 
+_RESULTS = {True: "held", False: "did not hold", None: "was not put to the test"}
 _MADE_ANEW = (
     "an earlier version analysed this run, so its classifiers were fitted anew, and may differ "
     "from those stored then"
@@ -124,6 +125,7 @@ def _with_findings(
         accuracy=n_correct / (n_correct + n_wrong) if n_correct + n_wrong else None,
         **MetricsRow.find(metrics, "cross_entropy", run.info.n_layers).areas(),
         auc_note=_why_no_auc(answers),
+        spacing_note=describe_spacing(run),
         classifier_aucs={name: auc for name, auc in aucs.items() if auc is not None},
         verdicts=judgement.of_answers.verdicts,
         baseline_gain=gain,
@@ -162,9 +164,6 @@ def _expected_cross_entropy(traces: Traces) -> Floats:
     return traces.by_layer("expected_cross_entropy")[traces.starts]
 
 
-_RESULTS = {True: "held", False: "did not hold", None: "was not put to the test"}
-
-
 def _bands(cross_entropy: Floats, units: Units) -> Bands:
     """`cross_entropy` is (unit, layer)."""
     has_values = np.isfinite(cross_entropy[:, units.traces.layers_read]).all(axis=1)
@@ -193,28 +192,6 @@ def _why_no_auc(units: Units) -> str | None:
         return None
     kind = "wrong" if wrong.any() else "correct"
     return f"Every answer is {kind}, and an AUC needs both correct and wrong ones."
-
-
-def audit(predictions: pa.Table) -> Audit:
-    prompts = predictions["prompt"].to_pylist()
-    occurrences = Counter(prompts)
-    is_repeated = pa.array([occurrences[prompt] > 1 for prompt in prompts], pa.bool_())
-    repeated = predictions.select(["prompt", "answers", "group_id"]).filter(is_repeated)
-    # By prompt.
-    accepted: dict[str, list[set[str]]] = defaultdict(list)
-    groups: dict[str, set[str]] = defaultdict(set)
-    for row in repeated.to_pylist():
-        groups[row["prompt"]].add(row["group_id"])
-        if row["answers"]:
-            accepted[row["prompt"]].append({answer.strip() for answer in row["answers"]})
-    group_sizes = Counter(predictions["group_id"].to_pylist())
-    return Audit(
-        duplicate_prompts=len(prompts) - len(occurrences),
-        conflicting_prompts=sum(not set.intersection(*answers) for answers in accepted.values()),
-        groups=len(group_sizes),
-        largest_group=max(group_sizes.values(), default=0),
-        prompts_across_groups=sum(len(names) > 1 for names in groups.values()),
-    )
 
 
 def promise_kept(

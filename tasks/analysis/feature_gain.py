@@ -1,6 +1,7 @@
 """Whether some features add anything to a classifier, in numbers and in plain words."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,7 +11,7 @@ from reslens.storage.run_summary import Outcome, Verdict
 from reslens.tasks.classify.units import Units
 from reslens.tasks.stats.arrays import Bools, Floats
 from reslens.tasks.stats.bootstrap import CONFIDENCE, Bootstrap, groups_per_class
-from reslens.tasks.stats.estimates import interval_text
+from reslens.tasks.stats.estimates import Estimate, interval_text
 from reslens.tasks.stats.ranking import Ranking
 
 # For each class.
@@ -173,6 +174,29 @@ def _worded(
         f"a difference of {gain:+z.3f} (95% interval {interval_text(low, high, '+')})."
     )
     return Verdict(outcome, text, auc_without, auc_with, gain, low, high, fold_draws)
+
+
+def among_many(verdicts: Mapping[str, Verdict], units: Units) -> dict[str, Verdict]:
+    """With intervals that hold all at once. An outcome stays only if the wider one shows it.
+
+    A widened verdict has no text, which would give the narrower interval.
+    """
+    gains = {
+        name: Estimate(verdict.gain, verdict.gain_low, verdict.gain_high)
+        for name, verdict in verdicts.items()
+        if verdict.gain is not None
+    }
+    if not gains:
+        return dict(verdicts)
+    bootstrap = Bootstrap(units.wrong[units.labelled], units.groups[units.labelled])
+    widened = dict(verdicts)
+    for name, gain in gains.items():
+        _, low, high = wider = bootstrap.among_many(gain, len(gains))
+        outcome = verdicts[name].outcome if wider.excludes_zero else "no_evidence"
+        widened[name] = replace(
+            verdicts[name], outcome=outcome, text="", gain_low=low, gain_high=high
+        )
+    return widened
 
 
 def _tokens_decide_the_label(units: Units) -> bool:

@@ -4,7 +4,7 @@ A run keeps the verdicts that it was stored with, so a page drawn later says wha
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -19,6 +19,7 @@ from reslens.tasks.analysis.feature_gain import (
     SETTLING,
     STATES,
     Contrast,
+    among_many,
     judge,
     lack_of_labels,
     obstacle,
@@ -29,6 +30,7 @@ from reslens.tasks.analysis.results import MetricsRow
 from reslens.tasks.classify.classifiers import CLASSIFIERS, CONTROL, Classifier
 from reslens.tasks.classify.cross_validation import Probabilities, cross_validate_with_sentences
 from reslens.tasks.classify.units import Units
+from reslens.tasks.signals.traces import Traces
 from reslens.tasks.stats.arrays import Floats
 from reslens.tasks.stats.estimates import Estimate
 from reslens.tasks.stats.ranking import Ranking
@@ -181,6 +183,20 @@ def against_control(answers: Units, scores: Mapping[str, Floats]) -> dict[str, V
     tested = {contrasts[name].richer: score for name, score in scores.items()}
     draws, _ = _fit(answers, {"control": CLASSIFIERS["control"]}, tested)
     return {name: verdict_from(draws, answers, one) for name, one in contrasts.items()}
+
+
+def judge_signals(run: StoredRun, names: Collection[str]) -> dict[str, Verdict]:
+    """What each of a run's stored signals adds to the control, allowing for how many are tested.
+
+    A classifier has seen other answers' labels, so it is no feature. One that extends the control
+    has the verdict that the run was stored with, and any other has none.
+    """
+    answers = Units.of_answers(Traces.of_run(run.info, run.rows))
+    scores = stored_scores(run, answers.traces)
+    plain = {name: scores[name] for name in names if name in scores and name not in CLASSIFIERS}
+    verdicts = against_control(answers, plain)
+    verdicts |= {name: run.summary.verdicts[name] for name in names if name in run.summary.verdicts}
+    return among_many(verdicts, answers)
 
 
 def _normal_scores(score: Floats) -> Floats:

@@ -1,14 +1,14 @@
 """The classifiers, each named by the sets of features that it reads."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
 class Classifier:
     """It learns first how far to trust the `tested` sets, and can switch them off."""
 
-    meaning: str
+    meaning: str = field(compare=False)
     trusted: tuple[str, ...]
     tested: tuple[str, ...] = ()
 

@@ -91,10 +91,11 @@ def train(
         sample = _Sample.of(units, training, rng)
         needed = {name for classifier in classifiers.values() for name in classifier.feature_sets}
         feature_sets, learned = _with_learned_features(units, training, sample.inner_folds, needed)
-        return {
-            name: sample.fit(classifier, feature_sets, learned, held_out)
-            for name, classifier in classifiers.items()
+        fits = {
+            classifier: sample.fit(classifier, feature_sets, learned, held_out)
+            for classifier in set(classifiers.values())
         }
+        return {name: fits[classifier] for name, classifier in classifiers.items()}
 
 
 def _train_on_sentences(

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal
 from urllib.parse import quote
 
@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from reslens.storage import runs as stored_runs
 from reslens.storage.records import RunInfo
-from reslens.storage.run_summary import RunSummary
+from reslens.storage.run_summary import RunSummary, Verdict
 from reslens.tasks.report.wording import counted, last_part, setting, short_names
 from reslens.tasks.stats.estimates import Estimate
 
@@ -77,6 +77,7 @@ class Compared:
     checkpoint: Checkpoint | None = None  # from `with_checkpoints`
     answers: "LabelledScores | None" = None  # for paired tests
     slicing: "Slicing | None" = None  # with `--by`
+    gains: dict[str, Verdict] = field(default_factory=dict)  # by signal, with `--metric gain`
 
     def estimate(self, measure: Headline) -> Estimate | None:
         summary, layers = self.summary, self.summary.layers

@@ -93,6 +93,19 @@ class Bootstrap:
         low, high = np.quantile(resampled, [tail, 1 - tail])
         return float(low), float(high)
 
+    def among_many(self, estimate: Estimate, n_estimates: int) -> Estimate:
+        """Widened by Bonferroni's rule, so that 95% of the time that many intervals all hold.
+
+        The resamples are too few for such far percentiles, so margins grow as Student's t does.
+        """
+        value, low, high = estimate
+        if low is None or high is None:
+            return estimate
+        tails = (1 - CONFIDENCE) / 2 / np.array([1, n_estimates])
+        usual, wider = special.stdtrit(self.sample_size - 1, tails)
+        factor = float(wider / usual)
+        return Estimate(value, value - factor * (value - low), value + factor * (high - value))
+
     def note(self) -> str | None:
         """Why there is no interval, or why it is not to be trusted."""
         if not self.has_interval:

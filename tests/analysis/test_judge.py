@@ -10,15 +10,22 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
+from scipy.stats import t
 from sklearn.metrics import roc_auc_score
 
 from reslens.core.errors import InputError
+from reslens.storage.run_summary import Verdict
 from reslens.tasks.analysis.analyse import analyse
+from reslens.tasks.analysis.feature_gain import among_many
+from reslens.tasks.classify.units import Units
 from reslens.tasks.report.aggregation import aggregate
 from reslens.tasks.report.tables.paper_table import paper_table
+from reslens.tasks.report.tables.table_columns import TableContents
+from reslens.tasks.report.wording import interval
+from reslens.tasks.signals.traces import Traces
 from reslens.workflows.stored.evaluate import EvaluationRequest, evaluate_run
 from reslens.workflows.stored.reports import load_run
-from reslens.workflows.stored.table import runs_with_metrics
+from reslens.workflows.stored.table import runs_with_metrics, with_gains
 from tests.stored import a_run, select, store
 
 pytestmark = pytest.mark.usefixtures("fewest_draws")
@@ -133,3 +140,42 @@ def test_the_latex_compiles_whatever_the_names_hold(runs, tmp_path):
     command = ["pdflatex", "-interaction=batchmode", "-halt-on-error", "t.tex"]
     subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
     assert (tmp_path / "t.pdf").stat().st_size
+
+
+def test_every_signal_gets_the_verdict_of_a_users_score_with_a_wider_interval(evaluated, runs):
+    database, found = evaluated
+    run = with_gains(database, runs[0], [ODD, "entropy", "control", "control+trajectory", "same"])
+    assert list(run.gains) == [ODD, "entropy", "same", "control+trajectory"]
+    gain, low, high = (found[ODD][key] for key in ("gain", "gain_low", "gain_high"))
+    n = min(WRONG.sum(), (~WRONG).sum())
+    factor = t.ppf(0.025 / 4, n - 1) / t.ppf(0.025, n - 1)
+    expected = [gain, gain - factor * (gain - low), gain + factor * (high - gain)]
+    gains = TableContents([ODD, "control", "same"], "gain")
+    _, mine, same = csv.reader(io.StringIO(paper_table([run], "csv", gains)))
+    assert list(map(float, mine[1:4])) == pytest.approx(expected)
+    assert (mine[4], same[4]) == ("gain", "no_evidence")
+    markdown = paper_table([run], "markdown", gains)
+    assert "**{:+.3f} ({:+.3f} to {:+.3f})**".format(*expected) in markdown
+    assert markdown.count("**") == 2 and "| signals tested | 4 |" in markdown
+
+
+def test_a_gain_that_one_test_in_twenty_would_show_by_chance_is_no_gain_among_twenty():
+    slight = Verdict("gain", "", gain=0.01, gain_low=0.002, gain_high=0.018)
+    units = Units.of(Traces.of_run(RUN.info, RUN.rows))
+    assert among_many({"one": slight}, units)["one"].outcome == "gain"
+    many = among_many(dict.fromkeys(map(str, range(20)), slight), units)
+    assert {verdict.outcome for verdict in many.values()} == {"no_evidence"}
+
+
+@pytest.mark.parametrize(
+    ("low", "shown"),
+    [
+        (-0.0004, "-0.0004"),
+        (-0.002, "-0.002"),
+        (-1e-8, "-0.000"),
+        (-1e-17, "+0.000"),
+        (0, "+0.000"),
+    ],
+)
+def test_an_intervals_end_just_under_zero_shows_it(low, shown):
+    assert interval(low, 0.015, "+") == f"{shown} to +0.015"

@@ -1,4 +1,4 @@
-"""What `reslens table` reads: the runs' metrics and scores, without their layers or states."""
+"""What `reslens table` reads: the runs' metrics and scores, and only for gains their layers."""
 
 import logging
 from collections.abc import Sequence
@@ -10,9 +10,11 @@ from reslens.storage.reads import info_of, read_table
 from reslens.storage.run_summary import DetectorSource, RunSummary
 from reslens.storage.runs import find_runs, list_runs
 from reslens.tasks.analysis.paired_signals import LabelledScores
+from reslens.tasks.analysis.run_verdicts import judge_signals
 from reslens.tasks.analysis.slices import slice_by
 from reslens.tasks.report.compared_runs import Compared
-from reslens.workflows.stored.reports import store_slicing
+from reslens.tasks.report.signal_metrics import answer_metrics
+from reslens.workflows.stored.reports import load_run, store_slicing
 
 _log = logging.getLogger(__name__)
 
@@ -52,6 +54,16 @@ def runs_with_metrics(
         if run.slicing:
             store_slicing(database, run.info.run_id, run.slicing)
     return runs
+
+
+def with_gains(database: Database, run: Compared, signals: Sequence[str]) -> Compared:
+    """With the verdicts on those of `signals` that it has. This reads the whole run, and fits."""
+    measured = answer_metrics(run.metrics, run.info.n_layers)
+    names = [name for name in signals if name in measured]
+    gains = judge_signals(load_run(database, run.info.run_id), names)
+    for reason in dict.fromkeys(one.text for one in gains.values() if one.gain is None):
+        _log.warning("run %s: %s", run.info.run_id, reason)
+    return replace(run, gains=gains)
 
 
 def _with_scores(database: Database, run: Compared, by: Sequence[str], needed: bool) -> Compared:

@@ -6,7 +6,12 @@ from collections.abc import Iterable, Sequence
 
 from reslens.core.escaping import spreadsheet_text, visible
 from reslens.tasks.report.compared_runs import Compared
-from reslens.tasks.report.tables.table_columns import TableContents, run_column, slice_columns
+from reslens.tasks.report.tables.table_columns import (
+    TableContents,
+    judged_signals,
+    run_column,
+    slice_columns,
+)
 from reslens.tasks.stats.estimates import Estimate
 
 _INFO_COLUMNS = ("run_id", "model", "parameters", "n_layers", "dataset", "status")
@@ -47,6 +52,18 @@ def runs_csv(labels: Sequence[str], runs: Sequence[Compared], contents: TableCon
             if contents.against:
                 row += _numbers(column.difference(signal))
     return _written([header, *rows])
+
+
+def gains_csv(labels: Sequence[str], runs: Sequence[Compared], contents: TableContents) -> str:
+    """A row for each signal, and four columns for each run."""
+    ends = ("", " low", " high", " outcome")
+    rows: list[list[object]] = [["signal", *(label + end for label in labels for end in ends)]]
+    for signal in judged_signals(runs, contents):
+        row: list[object] = [signal]
+        for one in (run.gains.get(signal) for run in runs):
+            row += [one.gain, one.gain_low, one.gain_high, one.outcome] if one else [None] * 4
+        rows.append(row)
+    return _written(rows)
 
 
 def slices_csv(labels: Sequence[str], runs: Sequence[Compared], contents: TableContents) -> str:

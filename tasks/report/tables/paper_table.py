@@ -7,12 +7,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from reslens.core.escaping import markdown_table, markdown_text, visible
+from reslens.storage.run_summary import Verdict
 from reslens.tasks.analysis.slices import Slicing
 from reslens.tasks.report.compared_runs import Compared, run_labels, with_checkpoints
-from reslens.tasks.report.tables.csv_tables import runs_csv, slices_csv
+from reslens.tasks.report.tables.csv_tables import gains_csv, runs_csv, slices_csv
 from reslens.tasks.report.tables.table_columns import (
+    GAIN,
     Column,
     TableContents,
+    judged_signals,
     run_column,
     slice_columns,
 )
@@ -22,6 +25,10 @@ from reslens.tasks.stats.estimates import Estimate, end_text, interval_text
 TABLE_FORMATS = ("markdown", "latex", "csv")
 _MAX_SLICE_COLUMNS = 6  # more go on in another table
 _BOLD_MEANS = "In bold: the best, and those whose paired 95% interval from it holds 0."
+_GAINS_MEAN = (
+    "In bold: a gain. The intervals of a column allow for the number of its signals, by "
+    "Bonferroni's rule, so all hold together 95% of the time."
+)
 
 MAX_NAME = 200  # characters; TeX cannot measure a much wider box
 _SIGNS = {
@@ -89,8 +96,12 @@ def paper_table(
     # Programs read the CSV's headings, which name the model only where there are several.
     labels = run_labels(runs, always_model=format != "csv" or is_sliced)
     if format == "csv":
-        return (slices_csv if is_sliced else runs_csv)(labels, runs, contents)
+        write = gains_csv if contents.metric == GAIN else slices_csv if is_sliced else runs_csv
+        return write(labels, runs, contents)
     form, parts = _FORMATS[format], []
+    if contents.metric == GAIN:
+        table = form.table(_gain_cells(labels, runs, contents, form))
+        return f"{form.opening}{table}\n\n{form.remark(_GAINS_MEAN)}"
     if is_sliced:
         for label, run in zip(labels, runs, strict=True):
             if run.slicing:
@@ -98,7 +109,8 @@ def paper_table(
     else:
         columns = [run_column(*pair, contents) for pair in zip(labels, runs, strict=True)]
         parts.append(form.table(_cells(columns, contents, form)))
-    return form.opening + "\n\n".join(parts)
+    legend = f"{form.remark(_BOLD_MEANS)}\n" if format == "latex" else ""
+    return form.opening + legend + "\n\n".join(parts)
 
 
 def _sliced(
@@ -132,6 +144,29 @@ def _cells(columns: Sequence[Column], contents: TableContents, form: _Format) ->
                 row.append(_difference_cell(column.difference(signal), form))
             counts.append("")
     return _Cells(header, body, [counts])
+
+
+def _gain_cells(
+    labels: Sequence[str], runs: Sequence[Compared], contents: TableContents, form: _Format
+) -> _Cells:
+    def cell(verdict: Verdict | None) -> str:
+        if verdict is None or verdict.gain is None:
+            return form.dash
+        text = _difference_cell(Estimate(verdict.gain, verdict.gain_low, verdict.gain_high), form)
+        return form.bold(text) if verdict.outcome == "gain" else text
+
+    header = [form.text(heading) for heading in ("AUC added to control (95% interval)", *labels)]
+    body = [
+        [form.text(signal), *(cell(run.gains.get(signal)) for run in runs)]
+        for signal in judged_signals(runs, contents)
+    ]
+    controls, n_tested, counts = ["AUC of control"], ["signals tested"], ["correct / wrong"]
+    for run in runs:
+        auc = run.summary.control_auc
+        controls.append(form.dash if auc is None else _digits(auc, form))
+        n_tested.append(str(sum(verdict.gain is not None for verdict in run.gains.values())))
+        counts.append(f"{run.summary.n_correct:,} / {run.summary.n_wrong:,}")
+    return _Cells(header, body, [controls, n_tested, counts])
 
 
 def _number_cell(estimate: Estimate | None, form: _Format, is_bold: bool = False) -> str:
@@ -222,6 +257,6 @@ _FORMATS = {
         bold=lambda text: r"\textbf{" + text + "}",
         table=_latex_table,
         remark=_latex_comment,
-        opening=f"% Needs \\usepackage{{booktabs}}.\n{_latex_comment(_BOLD_MEANS)}\n",
+        opening="% Needs \\usepackage{booktabs}.\n",
     ),
 }

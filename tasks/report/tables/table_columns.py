@@ -5,13 +5,16 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from reslens.core.errors import InputError
-from reslens.tasks.analysis.paired_signals import Counts, Paired, in_usual_order
+from reslens.tasks.analysis.paired_signals import METRICS, Counts, Paired, in_usual_order
 from reslens.tasks.analysis.results import MetricsRow
 from reslens.tasks.analysis.slices import Slicing
 from reslens.tasks.data.source import listing
 from reslens.tasks.report.compared_runs import Compared
 from reslens.tasks.report.signal_metrics import answer_metrics
 from reslens.tasks.stats.estimates import Estimate
+
+GAIN = "gain"  # in AUC, over the control
+TABLE_METRICS = (*METRICS, GAIN)
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,11 @@ class TableContents:
             signals=list(dict.fromkeys(signals)) or in_usual_order(present),
             against=None if against is None else known_signal(against, present, "--against"),
         )
+
+
+def judged_signals(runs: Sequence[Compared], contents: TableContents) -> list[str]:
+    """The rows of a table of gains."""
+    return [signal for signal in contents.signals if any(signal in run.gains for run in runs)]
 
 
 def known_signal(name: str, present: Collection[str], option: str) -> str:
