@@ -49,6 +49,7 @@ _GENERATED = (
     *("generated_answer", "model_answer", "model_response", "model_output"),
     *("generation", "prediction", "completion", "reply", "output"),
 )
+_RESPONSES = (("response", "actual_output"), _GENERATED)
 # The same for a log of retrieval-augmented generation, whose `prompt` may well hold the context.
 _USUAL_IN_A_RAG_LOG: dict[str, Ranks] = {
     "prompt": (("question", "user_input"), ("query",), ("input",), ("prompt",)),
@@ -58,7 +59,7 @@ _USUAL_IN_A_RAG_LOG: dict[str, Ranks] = {
         ("passages", "passage", "documents", "document", "source_documents", "docs", "chunks"),
         ("knowledge", "article", "evidence"),
     ),
-    "response": (("response", "actual_output"), _GENERATED, ("answer",), ("summary", "result")),
+    "response": (*_RESPONSES, ("answer",), ("summary", "result")),
 }
 # The columns by which the RAG logs of DeepEval, of Ragas and of Ragas before 0.2 are known.
 _DEEPEVAL = {"input", "actual_output"}
@@ -210,6 +211,9 @@ def assign_roles(candidates: RoleCandidates, source: DataSource) -> dict[str, st
         roles |= _usual(free, "group")
     if PROMPT_ROLES.isdisjoint(roles):
         roles |= _usual_prompt(free, roles, candidates, source)
+    lacks_response = roles.keys().isdisjoint({"response", "messages"}) and not source.as_shots
+    if roles.keys() & LABEL_ROLES and lacks_response:  # which is what they judge
+        roles |= _usual(free, "response", _RESPONSES)
 
     # A text is cut before its last word only where nothing else is asked of it.
     cuts_text = wants_answers(source) and not roles.keys() & {"response", "choices", *LABEL_ROLES}

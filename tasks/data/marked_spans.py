@@ -1,7 +1,9 @@
 """The wrong parts of a given answer, marked by offsets or by quotes."""
 
 import re
+from bisect import bisect_left
 from typing import Any
+from unicodedata import normalize
 
 from reslens.tasks.data.source import listing
 from reslens.tasks.data.values import CellError, JsonNumber, is_filled, scalar_text, spelled
@@ -10,8 +12,11 @@ _FORMS = '[{"start": 0, "end": 5}], [[0, 5]] or ["a quote"]'
 _OFFSET = re.compile(r"(-?\d{1,18})(?:\.0+)?")
 
 
-def read_spans(cell: Any, column: str, answer: str) -> list[list[int]] | None:
-    """Each [start, end) in `answer`, in order. None for an empty cell, which is unlabelled."""
+def read_spans(cell: Any, column: str, answer: str, as_saved: str) -> list[list[int]] | None:
+    """Each [start, end) in `answer`, in order. None for an empty cell, which is unlabelled.
+
+    Offsets count `as_saved`, which is the answer with the line ends that it had in its file.
+    """
     if not isinstance(cell, list | tuple):
         if not is_filled(cell):
             return None
@@ -21,14 +26,19 @@ def read_spans(cell: Any, column: str, answer: str) -> list[list[int]] | None:
         raise CellError(f"{column!r} holds no list; write it as {_FORMS}")
     spans = set()
     for mark in cell:
-        spans.update(_places(mark, column, answer))
+        spans.update(_places(mark, column, answer, as_saved))
     return [list(span) for span in sorted(spans)]
 
 
-def _places(mark: Any, column: str, answer: str) -> list[tuple[int, int]]:
+def _places(mark: Any, column: str, answer: str, as_saved: str) -> list[tuple[int, int]]:
     match mark:
         case {"start": start, "end": end} | [start, end] if (start, end) != (None, None):
-            return [_checked(_offset(start, column), _offset(end, column), column, answer)]
+            span = _offset(start, column), _offset(end, column)
+            text = mark.get("text") if isinstance(mark, dict) else None
+            if text and _stands_at(str(text), span, answer):
+                return [span]  # also where the file's line ends grew after it was marked
+            _check(span, text, column, as_saved)
+            return [span if as_saved == answer else _without_returns(span, as_saved)]
         case {"text": str(quote)} | str(quote) if not isinstance(mark, JsonNumber):
             return _quoted(quote, column, answer)
     raise CellError(f"{column!r} holds {listing([str(mark)])}, which is no span; write {_FORMS}")
@@ -42,16 +52,31 @@ def _offset(value: Any, column: str) -> int:
     return int(number[1])
 
 
-def _checked(start: int, end: int, column: str, answer: str) -> tuple[int, int]:
-    span = f"{column!r} has a span from {start} to {end}"
+def _stands_at(text: str, span: tuple[int, int], answer: str) -> bool:
+    """White space may differ, and how accents are composed."""
+    start, end = span
+    if not 0 <= start < end <= len(answer):
+        return False
+    return normalize("NFC", text).split() == normalize("NFC", answer[start:end]).split()
+
+
+def _check(span: tuple[int, int], text: Any, column: str, answer: str) -> None:
+    start, end = span
+    cause = f"{column!r} has a span from {start} to {end}"
+    rule = "offsets count the answer's code points from 0, so an emoji is one and not two"
     if start >= end:
-        raise CellError(f"{span}, which holds nothing; its end is the first character after it")
+        raise CellError(f"{cause}, which holds nothing; its end is the first character after it")
     if start < 0 or end > len(answer):
-        raise CellError(
-            f"{span}, outside its answer of {len(answer):,} characters; "
-            "offsets count the answer's code points from 0"
-        )
-    return start, end
+        raise CellError(f"{cause}, outside its answer of {len(answer):,} characters; {rule}")
+    if text and not _stands_at(str(text), span, answer):
+        said, found = listing([str(text)]), listing([answer[start:end]])
+        raise CellError(f"{cause} with the text {said}, but its answer has {found} there; {rule}")
+
+
+def _without_returns(span: tuple[int, int], as_saved: str) -> tuple[int, int]:
+    returns = [found.start() for found in re.finditer(r"\r(?=\r?\n)", as_saved)]
+    start, end = (offset - bisect_left(returns, offset) for offset in span)
+    return start, max(end, start + 1)
 
 
 def _quoted(quote: str, column: str, answer: str) -> list[tuple[int, int]]:

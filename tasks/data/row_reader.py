@@ -23,6 +23,7 @@ from reslens.tasks.data.source import DataSource
 from reslens.tasks.data.values import (
     TOO_DEEP,
     CellError,
+    CellOfLines,
     UnreadableRowError,
     accepted_answers,
     is_truth_value,
@@ -182,7 +183,9 @@ class RowReader:
     def _with_spans(self, example: Example, row: Sequence[Any], answer: str) -> Example:
         """Marks count from the start of `answer`, which a logged thought may now stand before."""
         column = self._roles["spans"]
-        spans = read_spans(self._logged(row, column), column, answer)
+        cell = row[self._index[self._roles["response"]]] if "response" in self._roles else None
+        as_saved = cell.as_saved() if isinstance(cell, CellOfLines) and cell == answer else answer
+        spans = read_spans(self._logged(row, column), column, answer, as_saved)
         if spans is None:
             return example
         is_correct = not spans

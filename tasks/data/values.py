@@ -7,6 +7,7 @@ import math
 import re
 import unicodedata
 import warnings
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -24,6 +25,7 @@ _NUMPY = re.compile(rf"({_QUOTED}|\}})(\s+(?=['\"{{]))?|array\(|,\s*dtype=(?:\w+
 _TRUE = ("true", "t", "yes", "y", "1", "1.0")
 _FALSE = ("false", "f", "no", "n", "0", "0.0")
 _VERDICTS = {"correct": True, "right": True, "wrong": False, "incorrect": False}
+_VERDICTS |= {"c": True, "i": False, "pass": True, "fail": False}  # as inspect_ai and others score
 
 TOO_LONG = f"a field is longer than the limit of {MAX_FIELD_CHARACTERS:,} characters"
 TOO_DEEP = f"values are nested deeper than the limit of {MAX_NESTING} levels"
@@ -41,6 +43,21 @@ class JsonNumber(str):
     """A number of JSON, kept as it was written."""
 
     __slots__ = ()
+
+
+class CellOfLines(str):
+    """A cell of a text file. Its line ends are newlines now, and may have been longer there."""
+
+    line_ends: Sequence[str]
+
+    def __new__(cls, text: str, line_ends: Sequence[str]) -> "CellOfLines":
+        cell = super().__new__(cls, text)
+        cell.line_ends = line_ends
+        return cell
+
+    def as_saved(self) -> str:
+        ends = [*self.line_ends, ""]
+        return "".join(line + end for line, end in zip(self.split("\n"), ends, strict=True))
 
 
 def is_filled(value: Any) -> bool:
@@ -92,7 +109,11 @@ def single_text(value: Any, column: str) -> str:
     if value is None or isinstance(value, str):
         return value or ""
     kind = "a list" if isinstance(value, list) else "an object"
-    hint = "; name a conversation with --messages-column" if "'role':" in str(value) else ""
+    hint = ""
+    if "'role':" in str(value):
+        hint = "; name a conversation with --messages-column"
+    elif isinstance(value, dict):
+        hint = f"; name it by a path such as {column}.KEY, with one of {listing(value, 8)}"
     raise CellError(f"{column!r} holds {kind} where one text is needed{hint}")
 
 

@@ -24,6 +24,7 @@ class Served(Method):
     """workflows/run/server_replies.py has put the server's replies into the examples."""
 
     name = "server"
+    version = 2
     description = (
         "The layers are read at every token of a reply as if the reading model had written it, "
         "and an answer's score is the mean over its tokens."

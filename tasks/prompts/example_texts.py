@@ -54,7 +54,7 @@ class ExampleTexts:
     continuations: Sequence[str] = ()
     given_text: str | None = None
     thinking: str | None = None
-    question: str | None = None  # what the samples beside a given answer follow
+    question: str | None = None  # the prompt alone, without anything of a given answer
 
     @property
     def endings(self) -> list[str]:
@@ -137,12 +137,13 @@ class PromptWriter:
         continuations = [answer]
         if not parts.answer.strip():  # a given answer is then skipped, and a server's is recorded
             continuations = [] if self._method.from_server else [""]
+        reads_question = self._settings.samples or self._settings.probe_at == "prompt"
         return ExampleTexts(
             prompt,
             continuations=continuations,
             given_text=parts.answer,
             thinking=parts.thought.strip() or None,
-            question=self._asking(turns) if self._settings.samples else None,
+            question=self._asking(turns) if reads_question else None,
         )
 
     def _spellings(self, prompt: str, answers: Sequence[str]) -> list[Spelling]:

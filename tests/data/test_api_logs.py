@@ -2,6 +2,7 @@
 
 import json
 import random
+import zipfile
 
 import pandas as pd
 import pytest
@@ -291,3 +292,38 @@ def test_a_damaged_row_never_costs_the_others(spell):
     assert 1 < examples["skip_reason"].null_count < len(rows)
     for messages in examples["messages"].drop_null().to_pylist():
         assert all(isinstance(turn["content"], str) for turn in json.loads(messages))
+
+
+def test_a_log_of_inspect_ai_is_read_with_its_scores(save, tmp_path):
+    samples = [
+        {
+            "input": "Legs?",
+            "target": "eight",
+            "output": {"choices": [{"message": {"role": "assistant", "content": said}}]},
+            "scores": {"match": {"value": score}},
+        }
+        for said, score in [("eight", "C"), ("six", "I"), ("Pass.", "N")]
+    ]
+    log = save("log.json", json.dumps({"eval": {"task": "t"}, "samples": samples}))
+    table = load(log, label_column="scores.match.value").table
+    assert table["response"].to_pylist() == ["eight", "six", "Pass."]
+    assert table["label"].to_pylist() == [True, False, False]
+
+    with zipfile.ZipFile(tmp_path / "log.eval", "w") as archive:
+        archive.writestr("header.json", "{}")
+    assert "inspect log convert --to json" in refused(tmp_path / "log.eval")
+
+
+def test_the_results_of_promptfoo_are_read(save):
+    rows = [
+        {"prompt": {"raw": "When?"}, "response": {"output": said}, "success": said == "At 7."}
+        for said in ("At 7.", "Never.")
+    ]
+    results = {"version": 3, "prompts": [{"raw": "{{query}}", "label": "p"}], "results": rows}
+    log = save("results.json", json.dumps({"evalId": "e", "results": results, "config": {}}))
+    columns = {"prompt_column": "prompt.raw", "response_column": "response.output"}
+    table = load(log, label_column="success", **columns).table
+    assert table.select(["prompt", "response", "label"]).to_pylist() == [
+        {"prompt": "When?", "response": "At 7.", "label": True},
+        {"prompt": "When?", "response": "Never.", "label": False},
+    ]

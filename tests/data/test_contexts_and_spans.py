@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pydantic
 import pytest
-from hypothesis import given
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from reslens.core.errors import InputError
@@ -246,13 +246,38 @@ def test_labels_stand_in_for_missing_spans_and_may_not_contradict_others():
 
 
 def test_options_that_cannot_be_met_are_refused():
-    assert "--spans-column judges given answers" in refused(marked([]), spans_column="spans")
+    unnamed = [{"question": "Where?", "answer": "Rome", "spans": []}]
+    assert "--spans-column judges given answers" in refused(unnamed, spans_column="spans")
     assert "no row has a value in 'source'" in refused([{"question": "Q", "source": ""}], **CONTEXT)
     assert "has no contexts" in refused("idioms", context_column="source")
 
 
-def test_offsets_in_a_csv_cell_with_windows_line_breaks_get_a_warning(save):
-    text = separated([["question", "response", "spans"], ["Q", "One.\nTwo.", "[[5, 9]]"]])
-    assert load(save("a.csv", text.replace('"\n', '"\r\n')), **MARKED).warnings == []
-    (warning,) = load(save("a.csv", text.replace("\n", "\r\n")), **MARKED).warnings
-    assert "counts as one character" in warning
+@given(st.lists(st.sampled_from(["\n", "\r\n", "\r\r\n", "\r"]), min_size=5, max_size=5))
+@settings(max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture])
+def test_offsets_into_a_csv_cell_mark_what_they_mark_in_the_file(save, ends):
+    response = f"One.{ends[0]}Two.{ends[1]}Three.{ends[2]}Four."
+    spans = [
+        [response.index("Two"), response.index("Three") + 6],
+        [len(response) - 5, len(response)],
+    ]
+    text = f'question,response,spans{ends[3]}"Q{ends[4]}?","{response}","{spans}"'
+    (example,) = examples_of(load(save("a.csv", text), **MARKED).table)
+    assert [example.response[start:end] for start, end in example.spans] == [
+        "Two.\nThree.",
+        "Four.",
+    ]
+
+
+@pytest.mark.parametrize("start", [5, 6])
+def test_a_spans_text_tells_whether_its_offsets_count_returns(save, start):
+    cell = json.dumps([{"start": start, "end": start + 4, "text": "Two."}])
+    text = separated([["question", "response", "spans"], ["Q", "One.\nTwo. And", cell]])
+    assert column("spans", save("a.csv", text.replace("\n", "\r\n")), **MARKED) == [[[5, 9]]]
+
+
+def test_a_span_whose_text_is_not_at_its_offsets_is_refused():
+    response = "😀😀😀😀 Aa. Bb. Cc dd ee."
+    in_javascript, right = ([{"start": n, "end": n + 3, "text": "Bb."}] for n in (13, 9))
+    cause = refused(marked(in_javascript, response=response), **MARKED)
+    assert "with the text 'Bb.', but its answer has 'Cc ' there" in cause
+    assert column("spans", marked(right, response=response), **MARKED) == [[[9, 12]]]

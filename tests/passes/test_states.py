@@ -64,3 +64,14 @@ def test_an_answer_without_states_keeps_its_row_and_is_left_out_of_the_array():
     scored = with_states_column(rows.predictions, rows.states.filter(pc.field("example_id") == 1))
     assert len(scored) == 2 and scored["states"].null_count == 1
     assert (states_in(scored).example_id.tolist(), list(states_in(scored).correct)) == ([1], [None])
+
+
+def test_every_answer_to_a_prompt_gets_the_same_state_at_the_prompt():
+    """The first answer joins the prompt's last token, and the second follows a thought."""
+    assert ids("the cat")[: len(ids("the ca"))] != ids("the ca")
+    responses = ["t sat", "<think>a</think> dog", " dog"]
+    examples = [{"prompt": "the ca", "response": response} for response in responses]
+    rows = rows_of(examples, unlabelled=True, verbatim=True, probe_layers="2", probe_at="prompt")
+    _, vectors = layer_logits(MODEL, [0, *ids("the ca")])
+    expected = np.tile(vectors[2, -1], (3, 1))
+    np.testing.assert_allclose(matrix_of(rows.states["state"]), expected, rtol=2e-3, atol=1e-3)

@@ -12,7 +12,13 @@ from dataclasses import dataclass
 from itertools import islice
 
 from reslens.core.errors import InputError
-from reslens.tasks.data.columns import COLUMN_NUMBER, chosen_columns, is_rag_log, roles_named
+from reslens.tasks.data.columns import (
+    COLUMN_NUMBER,
+    LABEL_ROLES,
+    chosen_columns,
+    is_rag_log,
+    roles_named,
+)
 from reslens.tasks.data.source import (
     HEADER_ROWS,
     MAX_FIELD_CHARACTERS,
@@ -22,7 +28,7 @@ from reslens.tasks.data.source import (
     phrase_table,
     refusal,
 )
-from reslens.tasks.data.values import TOO_LONG
+from reslens.tasks.data.values import TOO_LONG, CellOfLines
 
 _SEPARATORS = ",;\t|"
 _NUMBER = re.compile(r"-?\d[\d.,]*")
@@ -41,8 +47,13 @@ class Header:
     numbered: bool = False  # the source has none, and these are the columns' numbers
 
 
-def read_delimited(name: str, text: str, source: DataSource, may_be_plain: bool) -> SourceTable:
-    """The table in `text`. With `may_be_plain`, its lines if nothing marks it as a table."""
+def read_delimited(
+    name: str, text: str, source: DataSource, may_be_plain: bool, line_ends: Sequence[str] = ()
+) -> SourceTable:
+    """The table in `text`. With `may_be_plain`, its lines if nothing marks it as a table.
+
+    With the file's own `line_ends`, a cell of several lines knows those that it had.
+    """
     csv.field_size_limit(max(csv.field_size_limit(), MAX_FIELD_CHARACTERS))
     separator, header = _sniff(text, source)
     if may_be_plain and not _is_table(text, separator, header, source):
@@ -56,10 +67,23 @@ def read_delimited(name: str, text: str, source: DataSource, may_be_plain: bool)
     quoted = separator not in ("\t", _NO_SEPARATOR) or _uses_quoting(text, separator)
     # A response keeps a space at its start, unless the writer puts one after every separator.
     header_line = next(islice(_lines_of(text), max(header.place - 1, 0), None))
-    has_responses = source.response_column or is_rag_log(header.cells, source)
+    of_responses = {"response", *LABEL_ROLES} & chosen_columns(source).keys()
+    has_responses = of_responses or is_rag_log(header.cells, source)
     padded = not has_responses or f"{separator} " in header_line
     rows = _rows(name, text, separator, quoted, header.place, padded)
+    if line_ends:
+        rows = _with_line_ends(rows, line_ends)
     return grid_table(name, header, rows, separator, source)
+
+
+def _with_line_ends(rows: Iterable[Row], line_ends: Sequence[str]) -> Iterator[Row]:
+    for place, cells in rows:
+        line = place - 1
+        for index, cell in enumerate(cells):
+            if n_breaks := cell.count("\n"):
+                cells[index] = CellOfLines(cell, line_ends[line : line + n_breaks])
+                line += n_breaks
+        yield place, cells
 
 
 def _sniff(text: str, source: DataSource) -> tuple[str, Header | None]:

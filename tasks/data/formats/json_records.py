@@ -125,12 +125,16 @@ def _unwrap(name: str, whole: dict[str, Any], source: DataSource) -> list[Any]:
     list_keys = [key for key, value in whole.items() if _holds_records(value)]
     if any(is_turn(whole[key][0]) and roles_named([key], chosen) for key in list_keys):
         return [whole]
-    table_keys = [key for key in list_keys if roles_named(list(whole[key][0]), chosen)]
+    table_keys = [key for key in list_keys if _is_table(whole[key], chosen)]
     if roles_named([key for key in whole if key not in table_keys], chosen) >= 2:
         return [whole]
     if table_keys or len(list_keys) == 1:
         wanted = source.split if len(table_keys) > 1 else None
         return list(whole[choose(name, "split", table_keys or list_keys, wanted)])
+    if not roles_named(list(whole), chosen):  # promptfoo's are under `results.results`
+        wrappers = [value for value in whole.values() if _wraps_table(value, chosen)]
+        if len(wrappers) == 1:
+            return _unwrap(name, wrappers[0], source)
     if whole and all(isinstance(value, dict) for value in whole.values()):  # records by their id
         return [{"id": key, **record} for key, record in whole.items()]
     return [whole]
@@ -165,6 +169,15 @@ def _is_one_example(whole: dict[str, Any], source: DataSource) -> bool:
             if isinstance(cell, dict) and path.steps[0] in cell:
                 return True
     return False
+
+
+def _wraps_table(value: Any, chosen: Mapping[str, str]) -> bool:
+    return isinstance(value, dict) and any(_is_table(inner, chosen) for inner in value.values())
+
+
+def _is_table(value: Any, chosen: Mapping[str, str]) -> bool:
+    """Whether these are records of examples. Any kind of record may have a `label`."""
+    return _holds_records(value) and roles_named([*value[0].keys() - {"label"}], chosen) > 0
 
 
 def _holds_records(value: Any) -> bool:

@@ -7,7 +7,6 @@ import logging
 import os
 import re
 import zlib
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +31,7 @@ _HUB_ID = re.compile(r"[A-Za-z0-9][\w-]*/\w[\w.-]*", re.ASCII)
 _FILE_ENDING = re.compile(r"\.[A-Za-z]\w{1,6}$")
 _JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"')
 _FENCED = re.compile(r"\s*```\w*[ \t]*\n(.*\n)```\s*", re.DOTALL)
+_LINE_END = re.compile(r"\r{0,2}\n|\r")
 _JSON_ENDINGS = (".json", ".jsonl", ".ndjson")
 _BINARY_KINDS: dict[bytes | tuple[bytes, ...], str] = {
     b"%PDF-": "a PDF",
@@ -43,10 +43,6 @@ _BINARY_KINDS: dict[bytes | tuple[bytes, ...], str] = {
     b"PAR1\x15": "a Parquet file",
 }
 _PLAIN_ENDINGS = ("", ".txt", ".text", ".md")
-_RETURNS_IN_CELLS = (
-    "a line break inside a cell is CR LF, and counts as one character in --spans-column; if the "
-    "offsets count it as two, save the data as JSON Lines or mark the spans by quotes"
-)
 _FORMATS = "CSV, TSV, JSON, JSON Lines, Parquet, xlsx or plain text"
 
 
@@ -85,7 +81,7 @@ def read_context(path: Path, encoding: str | None = None) -> str | list[Any]:
         raise refusal(name, f"cannot be read: {error.strerror}") from error
     if kind := _kind_without_text(data):
         raise refusal(name, f"is {kind}; save its text as a plain text file")
-    text = _decode(name, data, encoding)
+    text = _tidied(_decode(name, data, encoding))
     _refuse_lfs_pointer(name, text)
     if _ending_of(path) in _JSON_ENDINGS:
         return [value for _, value in json_values(name, text)]
@@ -142,8 +138,9 @@ def _read_file(name: str, path: Path, source: DataSource, prose: bool) -> Source
     if kind := _kind_without_text(data):
         raise refusal(name, f"is not {_FORMATS}, but {kind}")
     text = _decode(name, data, source.encoding)
-    cells_lose_returns = source.spans_column and _has_returns_in_cells(data)
     del data
+    line_ends = _LINE_END.findall(text) if source.spans_column else []
+    text = _tidied(text)
     if re.match(r"\s*<(!doctype html|html|\?xml)", text, re.IGNORECASE):
         raise refusal(name, f"is a web page or XML, not {_FORMATS}")
     _refuse_lfs_pointer(name, text)
@@ -151,15 +148,7 @@ def _read_file(name: str, path: Path, source: DataSource, prose: bool) -> Source
         return read_json(name, text, source)
     if prose and ending in _PLAIN_ENDINGS:
         return phrase_table(name, [(1, text)])
-    table = read_delimited(name, text, source, may_be_plain=ending in _PLAIN_ENDINGS)
-    if cells_lose_returns:
-        return replace(table, warnings=(*table.warnings, f"{name}: {_RETURNS_IN_CELLS}"))
-    return table
-
-
-def _has_returns_in_cells(data: bytes) -> bool:
-    """Nothing tells whether an answer had them, or Windows added them when the file was saved."""
-    return any(b"\r" in quoted[0] for quoted in re.finditer(rb'"[^"]*"', data))
+    return read_delimited(name, text, source, ending in _PLAIN_ENDINGS, line_ends)
 
 
 def _read_bytes(name: str, path: Path) -> bytes:
@@ -182,7 +171,6 @@ def _read_bytes(name: str, path: Path) -> bytes:
 
 
 def _decode(name: str, data: bytes, given: str | None) -> str:
-    """The text, with no byte order mark or Markdown fence, and every line end a newline."""
     encoding = given or _detected_encoding(data)
     try:
         text = data.decode(encoding)
@@ -197,10 +185,15 @@ def _decode(name: str, data: bytes, given: str | None) -> str:
     if text.count("\0", 0, 4096) > max(4, min(len(text), 4096) // 20):
         raise refusal(name, "holds binary data, not text in a known encoding")
     text = text.removeprefix("\ufeff").removesuffix("\x1a")
-    if "\r" in text:
-        text = re.sub(r"\r{0,2}\n|\r", "\n", text)
     if not (given or text.isascii() or encoding.lower().startswith("utf")):
-        _tell_of_encoding(name, text, encoding)
+        _tell_of_encoding(name, _LINE_END.sub("\n", text), encoding)
+    return text
+
+
+def _tidied(text: str) -> str:
+    """With no Markdown fence, and every line end a newline."""
+    if "\r" in text:
+        text = _LINE_END.sub("\n", text)
     if fenced := _FENCED.fullmatch(text):
         return "\n" * text.count("\n", 0, fenced.start(1)) + fenced[1]  # line numbers stay
     return text

@@ -2,6 +2,7 @@
 
 import io
 import re
+import shlex
 import warnings
 import zipfile
 from collections.abc import Iterator
@@ -24,6 +25,7 @@ from reslens.tasks.data.source import (
 from reslens.tasks.data.values import scalar_text
 
 _LAST_ROW = 1_048_576  # of Excel's grid
+_INSPECT_PARTS = ("header.json", "_journal/start.json")  # an .eval log is a zip archive too
 _DIGITS = re.compile(r"0+(?:\.(0+))?(%?)")  # number formats such as 000, 0.00 and 0%
 
 
@@ -32,6 +34,9 @@ def read_workbook(name: str, data: bytes, source: DataSource) -> SourceTable:
     with _reading(name):
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             parts = archive.infolist()
+        if any(part.filename in _INSPECT_PARTS for part in parts):
+            convert = f"inspect log convert --to json --output-dir json {shlex.quote(name)}"
+            raise refusal(name, f"is a log of inspect_ai; give the file that `{convert}` writes")
         if not any(part.filename.startswith("xl/") for part in parts):
             raise refusal(name, "is a zip archive but no xlsx workbook; unpack it, or save as xlsx")
         if sum(part.file_size for part in parts) > MAX_WORKBOOK_BYTES:
