@@ -10,8 +10,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import psutil
-
 RESLENS = [sys.executable, "-m", "reslens"]
 
 
@@ -25,9 +23,9 @@ def spread(seconds: Sequence[float]) -> str:
     return f"{statistics.median(seconds):.2f} s ({min(seconds):.2f} to {max(seconds):.2f})"
 
 
-def megabytes(field: str) -> float:
-    """Of this process, by a field of /proc/self/status such as VmRSS."""
-    return int(Path("/proc/self/status").read_text().split(f"{field}:")[1].split()[0]) / 1024
+def megabytes(field: str, pid: int | str = "self") -> float:
+    """Of a process, by a field of /proc/self/status such as VmRSS."""
+    return int(Path(f"/proc/{pid}/status").read_text().split(f"{field}:")[1].split()[0]) / 1024
 
 
 def matrix_rate(device: str = "cpu", dtype: str = "float32") -> float:
@@ -48,6 +46,8 @@ class Finished:
 
 def run_command(command: Sequence[str | Path], watch_all: bool = False) -> Finished:
     """Watching every process's memory costs time, so it is for runs whose time is not the point."""
+    import psutil  # benchmarks.xl imports this module on machines without it
+
     start, own, together = time.perf_counter(), 0, 0
     output = None if os.environ.get("BENCH_VERBOSE") else subprocess.DEVNULL
     process = psutil.Popen(command, stdout=output, stderr=output)

@@ -138,8 +138,8 @@ class Lens:
             return
         if tokenizer is None:
             raise InputError("a loaded model needs its tokenizer: Lens(model, tokenizer)")
-        if loading.revision or loading.dtype or loading.device:
-            raise InputError("revision, dtype and device are for a model that Lens loads itself")
+        if unused := loading.changed("revision", "dtype", "device", "weight_memory"):
+            raise InputError(f"{min(unused)} is for a model that Lens loads itself")
         from reslens.tasks.models.adapters import files_of
 
         self._executor = InProcess(files_of(model), model, tokenizer, loading)

@@ -160,6 +160,7 @@ def _plan_lines(plan: dict[str, Any], columns: dict[str, str]) -> dict[str, str]
         "shards": f"{plan['shards']:,}",
         "replicas": f"up to {plan['replicas']}, each with {plan['replica']}",
         **_writing_lines(plan["rows_at_once"]),
+        **_offloading_lines(plan["weight_passes"]),
         "stored": _planned_rows(plan),
     }
     if plan["server_requests"]:
@@ -182,6 +183,16 @@ def _writing_lines(rows: int | None) -> dict[str, str]:
         return {}
     count = "1 row" if rows == 1 else f"about {rows:,} rows"
     return {"writes": f"{count} at once on each replica"}
+
+
+def _offloading_lines(passes: dict[str, int] | None) -> dict[str, str]:
+    if passes is None:
+        return {}
+    parts = [f"{passes['checks']} for a replica's checks", f"{passes['reading']:,} to read"]
+    if passes["writing"]:
+        parts.append(f"{passes['writing']:,} to write, if replies reach their limit")
+    total = f"about {sum(passes.values()):,} passes over the weights on disk"
+    return {"offloads": _wrapped(f"{total}: {', '.join(parts)}")}
 
 
 def _planned_tokens(plan: dict[str, Any]) -> str:

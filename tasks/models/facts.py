@@ -133,7 +133,7 @@ def sharding_tokenizer(files: ModelFiles, facts: ModelFacts, chat: bool) -> Any:
     return load_tokenizer(files)
 
 
-def checkpoint_dtype(config: Any) -> str:
+def _checkpoint_dtype(config: Any) -> str:
     name = str(config.dtype or config.get_text_config().dtype).removeprefix("torch.")
     if name in DTYPES:
         return name
@@ -175,7 +175,7 @@ def _learn_facts(files: ModelFiles) -> ModelFacts:
     from reslens.tasks.models import loading
 
     config = loading.load_config(files)
-    dtype = checkpoint_dtype(config)
+    dtype = _checkpoint_dtype(config)
     quantisation = _quantisation(config)
     model = loading.empty_model(files, config)
     tokenizer = loading.load_tokenizer(files)

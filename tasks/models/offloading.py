@@ -5,20 +5,25 @@ checkpoint itself, unless loading changes a weight's layout. What the system has
 from its page cache, which all replicas on a node share.
 
 accelerate's own hook maps the whole file and allocates anew for each weight. Linux refuses such a
-map of a file that is larger than memory, and a pass takes three times as long. So the hook here
-reads each block into the same buffer.
+map of a file that is larger than memory, and reading takes four times as long. So the hook here
+maps one weight at a time, and copies each block into the same buffer.
 """
 
+import json
+import logging
 import re
 import subprocess
 import tempfile
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
+from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
+import numpy as np
 import safetensors
 import torch
 from accelerate.hooks import ModelHook, add_hook_to_module, remove_hook_from_module
@@ -29,8 +34,15 @@ from reslens.core.errors import ReslensError
 from reslens.tasks.models.blocks import block_matrices, find_blocks, least_resident
 
 _ALIGNMENT = 256  # bytes, of each matrix in the buffer
+_STORED_DTYPES = {
+    "F32": torch.float32,
+    "BF16": torch.bfloat16,
+    "F16": torch.float16,
+    "F64": torch.float64,
+}
 _DISK_IS_FULL = re.compile("No space left on device|quota exceeded")
 _OPENING_CHECKPOINTS = ("transformers.modeling_utils", "transformers.integrations.accelerate")
+_ACCELERATE_LOG = logging.getLogger("accelerate.big_modeling")  # it warns that it has offloaded
 # Ray ends a replica, and its children, with no chance to tidy up. This grandchild outlives both.
 _REMOVE_ONCE_INPUT_CLOSES = 'exec 3<&0; (trap "" HUP INT TERM; read _ <&3; rm -rf "$0") &'
 
@@ -62,6 +74,7 @@ def load_offloaded(
         with _scratch_folder() as folder, ExitStack() as patches:
             for module in _OPENING_CHECKPOINTS:  # it has no argument for this
                 patches.enter_context(patch(f"{module}.safe_open", _open_unmapped))
+            patches.enter_context(patch.object(_ACCELERATE_LOG, "disabled", True))
             model, report = from_pretrained(device_map=device_map, offload_folder=folder)
             if not report["missing_keys"]:
                 _read_as_they_run(model, device_map, torch.device(device))
@@ -73,6 +86,24 @@ def load_offloaded(
             f"the disk that holds {tempfile.gettempdir()} is full, and this model's weights must "
             "be rewritten there; set TMPDIR to a folder with room, or raise --weight-memory"
         ) from error
+
+
+class _WeightFile:
+    """A safetensors file. It stays open, and so may be removed or replaced meanwhile."""
+
+    def __init__(self, path: str) -> None:
+        self._file = Path(path).open("rb")  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        header_bytes = int.from_bytes(self._file.read(8), "little")
+        self._header = json.loads(self._file.read(header_bytes))
+        self._data_start = self._file.tell()
+
+    def mapped(self, key: str) -> Tensor:
+        """Its pages are read when they are used, and leave this process with the tensor."""
+        entry = self._header[key]
+        start, stop = entry["data_offsets"]
+        data = np.memmap(self._file, np.uint8, "c", self._data_start + start, stop - start)
+        return torch.from_numpy(data).view(_STORED_DTYPES[entry["dtype"]]).view(entry["shape"])
 
 
 @dataclass(frozen=True)
@@ -112,13 +143,13 @@ class _BlockReader(ModelHook):  # type: ignore[misc]
 
 
 def _read_as_they_run(model: Any, device_map: dict[str, str], device: torch.device) -> None:
-    """Put our hook in the place of accelerate's. It holds its files open, so they may go."""
+    """Put our hook in the place of accelerate's."""
     names = [name for name, place in device_map.items() if place == "disk"]
     blocks = {name: model.get_submodule(name) for name in names}
     index = _file_index(model)
     remove_hook_from_module(model, recurse=True)
     del model.hf_device_map  # or peft would put accelerate's hooks back
-    opened = cache(_open_unmapped)
+    opened = cache(_WeightFile)
     buffer_bytes = max(sum(map(_aligned, _matrices(block))) for block in blocks.values())
     buffer = torch.empty(buffer_bytes, dtype=torch.uint8, device=device)
 
@@ -126,15 +157,16 @@ def _read_as_they_run(model: Any, device_map: dict[str, str], device: torch.devi
         matrices, start = [], 0
         for name, weight in list(block.named_parameters(remove_duplicate=False)):
             entry = index[f"{block_name}.{name}"]
-            file, key = opened(entry["safetensors_file"]), entry["weight_name"]
-            if file.get_slice(key).get_shape() != list(weight.shape):
-                raise ValueError(f"{key} has another shape than the configuration gives it")
+            read = partial(opened(entry["safetensors_file"]).mapped, entry["weight_name"])
+            if read().shape != weight.shape:
+                raise ValueError(
+                    f"{entry['weight_name']} has another shape than the configuration gives it"
+                )
             if weight.ndim < 2:
-                set_module_tensor_to_device(block, name, device, file.get_tensor(key))
+                set_module_tensor_to_device(block, name, device, read().clone())
                 continue
             owner, _, attribute = name.rpartition(".")
             place = buffer[start : start + weight.nbytes].view(weight.dtype).view(weight.shape)
-            read = partial(file.get_tensor, key)
             matrices.append(_StoredMatrix(block.get_submodule(owner), attribute, read, place))
             matrices[-1].drop()
             start += _aligned(weight)

@@ -15,7 +15,7 @@ from reslens.tasks.grading.stage import UngradedShard
 from reslens.tasks.lens.engine import Engine
 from reslens.tasks.lens.readout import overflow_message
 from reslens.tasks.methods.method import Method
-from reslens.tasks.models.devices import is_out_of_memory
+from reslens.tasks.models.devices import default_device_aside, is_out_of_memory
 from reslens.tasks.passes.further_pass import Pass
 from reslens.tasks.prompts.sharding import OUT_OF_MEMORY, Shard
 from reslens.tasks.prompts.token_text import TokenText
@@ -67,7 +67,7 @@ class Replica:
     @contextmanager
     def evaluating(self) -> Iterator[None]:
         """The model to this thread alone, without dropout or gradients, and left as it was."""
-        with self._lock, torch.inference_mode():
+        with self._lock, torch.inference_mode(), default_device_aside():
             in_training = [module for module in self.model.modules() if module.training]
             for module in in_training:
                 module.training = False

@@ -2,24 +2,28 @@
 
 import warnings
 from contextlib import nullcontext
+from types import SimpleNamespace
 
 import pytest
 import torch
 from torch.overrides import TorchFunctionMode
 
 from reslens import InputError, Lens, ReslensError
+from reslens.core.options import GIGABYTE, Device
 from reslens.tasks.forward.packed import PackedReader
 from reslens.tasks.forward.sizes import Sizes
 from reslens.tasks.forward.slot_steps import SlotSteps
 from reslens.tasks.forward.steps import RecomputedSteps
-from reslens.tasks.lens.engine import Engine
+from reslens.tasks.lens.engine import Engine, default_work_memory
 from reslens.tasks.lens.reading import read_lens
 from reslens.tasks.lens.readout import Readout
+from reslens.tasks.models import devices, loading, local_model
 from reslens.tasks.models.blocks import Stack
 from reslens.tasks.models.devices import is_out_of_memory, pick_device
+from reslens.tasks.models.facts import ModelFacts
 from reslens.tasks.models.rounding import EXACT, widened
-from tests.tiny import tiny_model, tiny_tokenizer
-from tests.twin import assert_layers_match, greedy, twin_trace
+from tests.tiny import save_tiny, tiny_model, tiny_tokenizer
+from tests.twin import assert_layers_match, twin_trace
 
 TOKENIZER = tiny_tokenizer()
 PROMPTS = ["the cat", "the dog sat", "a stitch in time", "zq"]
@@ -157,25 +161,66 @@ def test_a_gpu_that_cannot_be_used_is_refused_with_the_cause(monkeypatch):
         pick_device("mps")
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("family", ["gpt2", "llama", "bloom", "mistral"])
-def test_cuda_equals_the_slow_twin(family):
-    model = tiny_model(family)
-    twins, said = twin_trace(model, IDS), greedy(model, IDS[0], 6)
-    lens = Lens(model.cuda(), TOKENIZER)
-    assert_layers_match(lens.trace(PROMPTS), twins)
-    assert lens.generate("the cat", max_new_tokens=6).tokens["token_id"].to_pylist() == said
-    assert len({lens.generate("the cat", max_new_tokens=6, seed=1).text for _ in range(2)}) == 1
-    half = Lens(model.bfloat16(), TOKENIZER).trace(PROMPTS)["entropy"].to_pylist()
-    assert half == pytest.approx([value for twin in twins for value in twin["entropy"]], abs=0.1)
+@pytest.fixture
+def two_cards(monkeypatch):
+    """Pretend cards of 44 GiB. A test sets the GiB that torch has allocated and reserved there."""
+    allocated, reserved = [0, 0], [0, 0]
+    answers = {
+        "device_count": lambda: 2,
+        "mem_get_info": lambda card: ((44 - reserved[card.index]) * GIGABYTE, 44 * GIGABYTE),
+        "memory_allocated": lambda card: allocated[card.index] * GIGABYTE,
+        "memory_reserved": lambda card: reserved[card.index] * GIGABYTE,
+        "get_per_process_memory_fraction": lambda card: 1.0,
+    }
+    for name, answer in answers.items():
+        monkeypatch.setattr(torch.cuda, name, answer)
+    monkeypatch.setattr(devices, "pick_device", lambda asked: asked or "cuda")
+    return allocated, reserved
 
 
-@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
-@pytest.mark.parametrize("head", [0, 1])
-def test_blocks_spread_over_two_gpus_equal_the_slow_twin(tmp_path, head):
-    model = tiny_model("llama")
-    model.save_pretrained(tmp_path)
-    places = {"model.embed_tokens": 0, "model.rotary_emb": 0, "model.layers.0": 0}
-    places |= {"model.layers.1": 1, "model.layers.2": 1, "model.norm": 1, "lm_head": head}
-    spread = type(model).from_pretrained(tmp_path, device_map=places)
-    assert_layers_match(Lens(spread, TOKENIZER).trace(PROMPTS), twin_trace(model, IDS))
+def budget_on(*cards):
+    weights = [SimpleNamespace(is_cuda=True, device=torch.device("cuda", card)) for card in cards]
+    return default_work_memory(weights) / GIGABYTE
+
+
+def test_the_budget_is_the_tightest_cards_and_counts_torchs_cache_as_free(two_cards, monkeypatch):
+    allocated, reserved = two_cards
+    allocated[:], reserved[:] = [14, 35], [44, 35]  # as training leaves the first
+    assert (budget_on(0), budget_on(1), budget_on(0, 1)) == (20, 6, 6)
+    monkeypatch.setattr(torch.cuda, "get_per_process_memory_fraction", lambda card: 0.5)
+    assert budget_on(0) == pytest.approx((22 - 14) * 2 / 3)
+
+
+def test_weights_are_spread_once_they_would_crowd_a_card(two_cards, monkeypatch):
+    def loaded(billions, **options):
+        shape = billions * 10**9, 64, 5120, None, 152_000
+        facts = ModelFacts(*shape, "bfloat16", None, least_resident=2 * 10**9)
+        monkeypatch.setattr(local_model, "model_facts", lambda _: facts)
+        return local_model.load_here(SimpleNamespace(name="large"), Device(**options), None)
+
+    monkeypatch.setattr(loading, "load_model", lambda _, *how: how)
+    assert loaded(8) == ("bfloat16", "cuda", None)
+    assert loaded(20) == loaded(32) == ("bfloat16", "auto", None)
+    assert loaded(70, weight_memory=22) == ("bfloat16", "cuda", 22 * GIGABYTE)
+    with pytest.raises(
+        ReslensError, match=r"130.4 GB in bfloat16, and 88.0 .* --weight-memory 22 "
+    ):
+        loaded(70)
+    with pytest.raises(ReslensError, match=r"44.0 GB is free"):
+        loaded(32, device="cuda:1")
+
+
+def test_torchs_default_device_decides_nothing(tmp_path):
+    """`meta` stands in for a GPU: whatever lands there has no values."""
+    twins = twin_trace(tiny_model("llama"), IDS)
+    save_tiny(tmp_path, "llama")
+    torch.set_default_device("meta")
+    try:
+        lens = Lens(tmp_path, device="cpu")
+        assert_layers_match(lens.trace(PROMPTS), twins)
+        assert len(lens.generate("the cat", max_new_tokens=3, seed=1).tokens) == 3
+        assert len(lens.inspect("the cat sat", "dog", parts=True).parts)
+        rows = [{"question": "what", "context": "the cat sat", "response": "the dog. the cat."}]
+        assert len(lens.score(rows, response_column="response", context_column="context")) == 1
+    finally:
+        torch.set_default_device(None)

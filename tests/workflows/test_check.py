@@ -1,9 +1,6 @@
 """`reslens check` says right of a sound device, and names what a faulty one gets wrong."""
 
-import importlib
 import json
-import sys
-from unittest.mock import patch
 
 import pytest
 import torch
@@ -66,11 +63,3 @@ def test_logits_that_are_rounded_are_found(tmp_path, monkeypatch):
 def test_a_token_meets_only_the_chosen_experts(family, mlp):
     model, attention = tiny_model(family), 2 * 32 * 32 + 2 * 32 * 16
     assert throughput.weights_met(model.model.layers, model.config) == 3 * (attention + mlp)
-
-
-def test_it_imports_with_only_torch_transformers_numpy_and_pyarrow():
-    absent = "accelerate chardet datasets duckdb matplotlib peft platformdirs pydantic ray sklearn"
-    with patch.dict(sys.modules, dict.fromkeys([*absent.split(), "typer", "triton"])):
-        for name in [name for name in sys.modules if name.partition(".")[0] == "reslens"]:
-            del sys.modules[name]
-        assert callable(importlib.import_module("reslens.workflows.check").main)

@@ -23,21 +23,26 @@ class WritingPlan:
     job: Job
     placement: Placement
 
-    def rows_at_once(self, prompt_tokens: float) -> int:
-        """On one replica, which measures its own cache. This goes by the model's config."""
+    @property
+    def sizes(self) -> Sizes:
         facts, placement = self.job.model.facts, self.placement
-        sizes = Sizes.within(
+        return Sizes.within(
             placement.work_memory or _UNKNOWN_CARD,
             facts.n_layers + 1,
             facts.width,
             facts.vocabulary,
             threads=None if placement.gpus else math.ceil(placement.cpus),
+            is_offloaded=placement.weight_limit is not None,
         )
+
+    def rows_at_once(self, prompt_tokens: float) -> int:
+        """On one replica, which measures its own cache. This goes by the model's config."""
+        facts, placement = self.job.model.facts, self.placement
         layer_bytes = facts.key_value_width * DTYPES[str(self.job.options.dtype)]
         on_each_card = math.ceil(layer_bytes / max(1, placement.gpus))
         shape = CacheShape((on_each_card,) * len(facts.windows), tuple(facts.windows))
         length = math.ceil(prompt_tokens) + self.job.method.decoding.max_tokens
-        return sizes.rows_at_once(shape, length)
+        return self.sizes.rows_at_once(shape, length)
 
     def shard_examples(self) -> int:
         """Shards are of even size, and each replica gets one before any shard grows."""

@@ -11,7 +11,7 @@ from reslens.core.errors import InputError, ReslensError
 from reslens.core.options import Options
 from reslens.storage.records import Rows, StoredRun
 from reslens.tasks.detector.detector import Detector
-from reslens.tasks.models.facts import checkpoint_dtype, facts_of, model_facts
+from reslens.tasks.models.facts import facts_of, model_facts
 from reslens.tasks.models.model_files import ModelFiles
 from reslens.tasks.prompts.sharding import Sharded, make_shards
 from reslens.tasks.report.aggregation import Aggregated, aggregate
@@ -52,15 +52,13 @@ class InProcess:
 
     @staticmethod
     def load(files: ModelFiles, options: Options) -> "InProcess":
-        from reslens.tasks.models import loading
-        from reslens.tasks.models.devices import pick_device
+        from reslens.tasks.models.loading import load_tokenizer
+        from reslens.tasks.models.local_model import load_here
 
         if options.lens is not None:  # refused before the weights load
             lens_for(options, files, model_facts(files))
-        device, config = pick_device(options.device), loading.load_config(files)
-        dtype = options.dtype or ("float32" if device == "cpu" else checkpoint_dtype(config))
-        tokenizer = loading.load_tokenizer(files)
-        return InProcess(files, loading.load_model(files, dtype, device), tokenizer, options)
+        model = load_here(files, options, options.dtype)
+        return InProcess(files, model, load_tokenizer(files), options)
 
     def job(self, kind: str, data: Data, options: Options) -> Job:
         return make_job(kind, self.model, data, replace(options, **self._loaded_with))

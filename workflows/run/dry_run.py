@@ -1,5 +1,6 @@
 """`--dry-run`: what a job would take, without weights, replicas or a database."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -14,6 +15,8 @@ from reslens.workflows.job.job import Job
 # Measured on GPT-2's rows, as DuckDB compresses them.
 _LAYER_BYTES, _TOKEN_BYTES, _EXAMPLE_BYTES = 30, 80, 30
 _TOKENS_IN_A_SENTENCE = 20
+# The forward passes with which a replica checks its model, and then its ways to write.
+_LOADING_CHECKS, _WRITING_CHECKS = 13, 8
 
 
 def plan(job: Job, executor: OnRay) -> dict[str, Any]:
@@ -55,6 +58,7 @@ def plan(job: Job, executor: OnRay) -> dict[str, Any]:
         "replica_cpus": placement.cpus,
         "replica_gpus": placement.gpus,
         "rows_at_once": _rows_at_once(job, placement, sharded),
+        "weight_passes": _weight_passes(job, placement, sharded, answer_tokens),
         "rows": layer_rows,
         "pass_rows": n_prompts * sum(cost.rows for cost in costs),
         "pass_bytes": pass_bytes,
@@ -76,6 +80,35 @@ def _rows_at_once(job: Job, placement: Placement, sharded: Sharded) -> int | Non
     if len(shard_sizes) > 1:  # then it may be the shards that limit them
         rows = min(rows, max(shard_sizes) * rows_per_example(job))
     return rows
+
+
+def _weight_passes(
+    job: Job, placement: Placement, sharded: Sharded, answer_tokens: int
+) -> dict[str, int] | None:
+    """About how often offloaded weights are read: by all replicas, and by each for its checks."""
+    if placement.weight_limit is None or not sharded.shards:
+        return None
+    method, writing = job.method, WritingPlan(job, placement)
+    n_shards, n_prompts = len(sharded.shards), sum(map(len, sharded.shards))
+
+    def packs(tokens: int) -> int:
+        return n_shards * math.ceil(tokens / n_shards / writing.sizes.pack_tokens)
+
+    given_tokens = 0 if method.writes and method.texts_written else answer_tokens
+    n_rereads = sum(further.cost.rereads + further.cost.rereads_answer for further in job.passes)
+    reading = packs(sharded.distinct_tokens + given_tokens)
+    reading += n_rereads * packs(sharded.distinct_tokens + sharded.positions)
+    if not method.texts_written:
+        return {"reading": reading, "writing": 0, "checks": _LOADING_CHECKS}
+    rows_at_once = writing.rows_at_once(sharded.prompt_tokens / n_prompts)
+    n_batches = sum(
+        math.ceil(len(shard) * method.texts_written / rows_at_once) for shard in sharded.shards
+    )
+    return {
+        "reading": reading,
+        "writing": n_batches * method.decoding.max_tokens,
+        "checks": _LOADING_CHECKS + _WRITING_CHECKS,
+    }
 
 
 def _first_example(job: Job, sharded: Sharded) -> dict[str, Any] | None:
