@@ -144,7 +144,7 @@ def bench_replicas(folder: Path, replicas: int, rates: list[float]) -> None:
     placement = Placement(0, 0, 0, replicas, replicas)
     with (
         local_ray(Node(cpus=2), verbose=False, logging_level="ERROR"),
-        Pool(lambda seat: actor.remote(), placement, wait=900) as pool,
+        Pool(lambda *_: actor.remote(), placement, wait=900) as pool,
     ):
         warm_up = partial(wait_as_a_gpu, template_rows(), 1)
         while pool.ready < replicas:

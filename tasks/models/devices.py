@@ -14,6 +14,8 @@ _NO_MEMORY = re.compile(
     r"out of memory|_ALLOC(ATION)?_FAILED|cudaErrorMemoryAllocation|DefaultCPUAllocator"
     r"|bad_alloc|Cannot allocate memory"
 )
+# CUDA's own errors are AcceleratorErrors. Its libraries and Triton raise a RuntimeError.
+_DEVICE_FAILURE = re.compile(r"CUDA (driver )?error|CU(BLAS|DNN|SOLVER)_STATUS_|Error \[CUDA\]")
 
 
 def is_out_of_memory(error: BaseException | None) -> bool:
@@ -25,6 +27,17 @@ def is_out_of_memory(error: BaseException | None) -> bool:
     if isinstance(error, RuntimeError | OSError) and _NO_MEMORY.search(str(error)):
         return True
     return is_out_of_memory(error.__cause__)
+
+
+def device_failure(error: BaseException | None) -> str | None:
+    """What the GPU reported, if it is behind `error`. This process cannot use it any more."""
+    if error is None or is_out_of_memory(error):
+        return None
+    if isinstance(error, torch.AcceleratorError) or (
+        isinstance(error, RuntimeError) and _DEVICE_FAILURE.search(str(error))
+    ):
+        return first_line(error)
+    return device_failure(error.__cause__)
 
 
 def pick_device(requested: str | None) -> str:

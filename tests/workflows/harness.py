@@ -19,7 +19,8 @@ RESLENS = [sys.executable, "-m", "reslens"]
 EXAMPLES = 400
 HUB_ID = "bench/pausing"
 
-# It notes its process and hub token on loading, and after some shards waits while `pause` exists.
+# On loading it notes its process, hub token and niceness. After some shards it waits while `pause`
+# exists, and notes where.
 _MODEL_CODE = """
 import os, pathlib, time
 from transformers import GPT2Config, GPT2LMHeadModel
@@ -43,13 +44,15 @@ class Model(GPT2LMHeadModel):
         self.calls += 1
         if self.calls == 1:
             (SIGNALS / f"loaded-{{os.getpid()}}").write_text(os.environ.get("HF_TOKEN", ""))
+            (SIGNALS / f"niceness-{{os.nice(0)}}").touch()
         while self.calls > 24 and (SIGNALS / "pause").exists():
             (SIGNALS / f"paused-{{os.getpid()}}").touch()
+            (SIGNALS / f"host-{{os.uname().nodename}}").touch()
             time.sleep(0.05)
 """
 
 
-def until(condition, what, patience=180):
+def until(condition, what, patience=600):
     """Patience only ends a test that would hang."""
     deadline = time.monotonic() + patience
     while not (found := condition()):
@@ -94,6 +97,14 @@ def assert_same_rows(found, expected):
         assert found[view] == [pytest.approx(row, abs=1e-4) for row in rows], view
 
 
+def assert_part_of(path, unbroken):
+    """Each example that is stored has all the rows that the unbroken run has for it."""
+    found = rows_of(path)
+    stored = {row[0] for view in ("predictions", "skipped") for row in found[view]}
+    part = {view: [row for row in rows if row[0] in stored] for view, rows in unbroken.items()}
+    assert_same_rows(found, part)
+
+
 class Command:
     def __init__(self, words, log, env, folder=None):
         self._out, self._err = log.with_suffix(".out"), log.with_suffix(".err")
@@ -117,8 +128,22 @@ class Command:
     def err(self):
         return self._err.read_text()
 
+    def until(self, condition, what):
+        """Fails as soon as the command ends without it."""
+
+        def holds():
+            has_ended = self.process.poll() is not None
+            found = condition()
+            assert found or not has_ended, f"never saw {what}:\n{self.out}{self.err}"
+            return found
+
+        return until(holds, what)
+
+    def until_said(self, text):
+        self.until(lambda: text in self.err + self.out, repr(text))
+
     def finish(self, code=0):
-        assert self.process.wait(300) == code, self.err
+        assert self.process.wait(900) == code, self.err
         return self.out
 
 
@@ -164,26 +189,27 @@ class Bench:
         self._commands.append(Command(words, log, self.env | (env or {}), self.folder))
         return self._commands[-1]
 
-    def start_and_hold(self, database, *more, replicas=1, env=None):
+    def start_and_hold(self, database, *more, replicas=1, env=None, under=()):
         """Returns once more rows are stored and `replicas` stand still inside a shard."""
         before = self.stored(database) if database.exists() else 0
-        self.reset()
-        (self.signals / "pause").touch()
-        command = self.start(database, *more, env=env)
-
-        def held():
-            assert command.process.poll() is None, command.err
-            return len(self.pids("paused")) >= replicas
-
-        until(held, "the replicas pause")
+        self.hold()
+        command = self.launch([*under, *self.words(database, *more)], env)
+        command.until(lambda: len(self.pids("paused")) >= replicas, "the replicas pause")
         until(lambda: self.stored(database) > before, "rows")
         return command
+
+    def hold(self):
+        self.reset()
+        (self.signals / "pause").touch()
 
     def release(self):
         (self.signals / "pause").unlink()
 
     def pids(self, state):
         return [int(path.name.partition("-")[2]) for path in self.signals.glob(f"{state}-*")]
+
+    def paused_hosts(self):
+        return {path.name.removeprefix("host-") for path in self.signals.glob("host-*")}
 
     @staticmethod
     def stored(database):

@@ -2,10 +2,15 @@
 
 import os
 import time
+from dataclasses import dataclass
+from pathlib import Path
 
 from reslens.core.errors import InputError, ReslensError
 from reslens.storage.records import EXAMPLES, PREDICTIONS, Rows, ShardRows, table_of
 from reslens.tasks.prompts.sharding import Shard
+from reslens.workflows.cluster.replica_actor import BrokenDevice, Place
+
+FOREVER = 10_000
 
 
 def shards_of(count, size):
@@ -18,29 +23,42 @@ def scored(shard):
     return ShardRows(Rows(table_of(PREDICTIONS, rows)))
 
 
+@dataclass
 class StandIn:
-    def __init__(self, loading=0, scoring=0, dies_on=(), fails=None):
-        self._loading, self._scoring, self._dies_on, self._fails = loading, scoring, dies_on, fails
+    loading: float = 0
+    scoring: float = 0
+    dies_on: tuple[int, ...] = ()
+    fails: str | None = None
+    card: str = "0"
+    loads_after: Path | None = None  # this file exists
+    stalls_after: int = 10**9  # so many shards
 
     def placed(self):
-        pass
+        return Place("host", self.card)
 
     def load(self):
-        time.sleep(self._loading)
-        if self._fails == "load":
+        time.sleep(self.loading)
+        while self.loads_after and not self.loads_after.exists():
+            time.sleep(0.05)
+        if self.fails == "load":
             raise ReslensError("no such weights")
-        if self._fails == "refuse":
+        if self.fails == "refuse":
             raise InputError("it is an encoder")
-        if self._fails == "die":
+        if self.fails == "die":
             os._exit(1)
 
     def begin(self, task):
         self._task = task
 
     def score(self, shard):
-        time.sleep(self._scoring)
-        if self._fails == "bug":
+        time.sleep(self.scoring if self.stalls_after else FOREVER)
+        self.stalls_after -= 1
+        if self.fails == "bug":
             raise ZeroDivisionError
-        if set(shard.example_ids) & set(self._dies_on):
+        if not shard:  # while a test waits for all to load
+            return None
+        if self.fails == "device":
+            return BrokenDevice("CUDA error: uncorrectable ECC error encountered")
+        if set(shard.example_ids) & set(self.dies_on):
             os._exit(1)
         return self._task(shard)

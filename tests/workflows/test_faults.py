@@ -1,4 +1,7 @@
-"""Each fault for real. The rows must be an unbroken run's: none lost, none twice."""
+"""Each fault for real. The rows must be an unbroken run's: none lost, none twice.
+
+The tests share one database, so each start resumes the one before, with other workers or shards.
+"""
 
 import ipaddress
 import json
@@ -9,15 +12,19 @@ import shutil
 import signal
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
+from tests.here import run_here
+from tests.released.usage import printed
 from tests.stored import held_open
 from tests.workflows.harness import (
     EXAMPLES,
-    RESLENS,
+    HUB_ID,
     alive,
+    assert_part_of,
     assert_same_rows,
     family_of,
     query,
@@ -25,19 +32,30 @@ from tests.workflows.harness import (
     until,
 )
 
-two_cores = pytest.mark.skipif((os.cpu_count() or 1) < 2, reason="needs two cores")
+# Ray's own limit for its agents is 15 s. These never start.
+STALLED_AGENTS = """
+import sys, time
+if any(word.endswith(("agent.py", "agent/main.py")) for word in sys.orig_argv[:3]):
+    time.sleep(10_000)
+"""
+LOOPBACK_UP = (
+    "import fcntl, os, socket, struct, sys; "
+    "fcntl.ioctl(socket.socket(), 0x8914, struct.pack('16sH22x', b'lo', 0x41)); "
+    "os.execvp(sys.argv[1], sys.argv[1:])"
+)
 
 
-@pytest.fixture
-def db(tmp_path):
-    return tmp_path / "results.duckdb"
+@pytest.fixture(scope="module")
+def db(tmp_path_factory):
+    return tmp_path_factory.mktemp("faults") / "results.duckdb"
 
 
 def private_namespaces(*kinds):
+    """The words that put a command in them, or None where this machine has none."""
     command = ["unshare", "--map-root-user", *kinds]
-    if not shutil.which("unshare") or subprocess.run([*command, "true"], check=False).returncode:
-        pytest.skip("needs Linux namespaces")
-    return command
+    if shutil.which("unshare") and not subprocess.run([*command, "true"], check=False).returncode:
+        return command
+    return None
 
 
 def is_loopback(address):
@@ -53,114 +71,124 @@ def test_the_unbroken_run_accounts_for_every_example(unbroken):
     ]
 
 
-def kill_the_driver(bench, db):
-    run = bench.start_and_hold(db, "--workers", 2, replicas=2)
+def test_ray_and_the_replicas_end_with_a_driver_that_is_killed(bench, unbroken, db):
+    workers = min(2, os.cpu_count())
+    run = bench.start_and_hold(db, "--workers", workers, replicas=workers)
     family = family_of(run.process)
     run.process.kill()
-    until(lambda: not alive(family), "Ray and the replicas end with their driver", patience=45)
-    assert 0 < bench.stored(db) < EXAMPLES - 2
+    until(lambda: not alive(family), "them end", patience=45)
+    assert_part_of(db, unbroken)
 
 
-def press_ctrl_c(bench, db):
+def test_ctrl_c_stops_a_ray_that_kept_to_loopback_and_to_ordinary_priority(bench, unbroken, db):
     run = bench.start_and_hold(db, "--workers", 1)
     family = family_of(run.process)
     sockets = [c for p in alive(family) for c in p.net_connections() if c.status == "LISTEN"]
     assert sockets and all(is_loopback(socket.laddr.ip) for socket in sockets)
+    assert bench.pids("niceness") == [os.nice(0)]
     os.killpg(run.process.pid, signal.SIGINT)
     run.finish(130)
     assert not alive(family) and "Traceback" not in run.err
     assert query(db, "SELECT status FROM runs") == [("interrupted",)]
+    assert_part_of(db, unbroken)
 
 
-def send_sigterm(bench, db):
-    (long := db.parent / ("scratch" * 8)).mkdir()  # too long for Ray's sockets, as under Slurm
-    run = bench.start_and_hold(db, env={"TMPDIR": str(long)})
+def test_sigterm_to_every_process_stops_a_ray_that_was_slow_to_start(bench, unbroken, db, tmp_path):
+    (long := tmp_path / ("scratch" * 8)).mkdir()  # too long for Ray's sockets, as under Slurm
+    (tmp_path / "sitecustomize.py").write_text(STALLED_AGENTS)
+    path = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
+    run = bench.start_and_hold(db, "--workers", 1, env={"TMPDIR": str(long), "PYTHONPATH": path})
     family = family_of(run.process)
-    run.process.terminate()
+    for process in reversed(alive(family)):
+        process.terminate()
     run.finish(130)
     assert not alive(family) and "SIGTERM" not in run.err
+    assert query(db, "SELECT status FROM runs") == [("interrupted",)]
+    assert_part_of(db, unbroken)
 
 
-def kill_a_replica(bench, db):
-    run = bench.start_and_hold(db, "--workers", 1, "--shard-tokens", 50, "--json")
-    family = family_of(run.process)
-    psutil.Process(*bench.pids("paused")).kill()
-    bench.release()
-    assert json.loads(run.finish())["scored"] == EXAMPLES - 2
-    assert "lost a replica" in run.err and len(bench.pids("loaded")) == 2
-    assert not alive(family)
-
-
-@two_cores
-def test_one_run_outlives_every_kind_of_stop_and_then_loads_no_model(bench, unbroken, db):
-    """Each start is the resumption of the one before, with other workers or shards."""
-    for fault in (kill_the_driver, press_ctrl_c, send_sigterm, kill_a_replica):
-        fault(bench, db)
-    assert_same_rows(rows_of(db), unbroken)
-
-    bench.reset()
-    last = bench.start(db, "--json")
-    assert json.loads(last.finish())["reused"]
-    assert not bench.pids("loaded") and "Ray" not in last.err
-    assert_same_rows(rows_of(db), unbroken)
-
-
-def test_a_full_disk_stops_the_run_and_it_resumes_once_there_is_room(bench, unbroken, tmp_path):
+def test_a_full_disk_stops_the_run_and_leaves_what_is_stored_whole(bench, unbroken, db, tmp_path):
+    if not (own_mounts := private_namespaces("--mount")):
+        pytest.skip("needs Linux namespaces")
     (disk := tmp_path / "disk").mkdir()
-    run = shlex.join(map(str, bench.words(disk / "results.duckdb")))
-    count = shlex.join(
-        [*RESLENS, "sql", "FROM predictions", "--json", "--db", f"{disk}/results.duckdb"]
-    )
     script = f"""
         mount -t tmpfs -o size=32m none {disk} || exit
-        touch {bench.signals}/pause
-        {run} &
+        cp {db}* {disk} 2>/dev/null
+        {shlex.join(map(str, bench.words(disk / db.name, "--workers", 1)))} &
         until ls {bench.signals} | grep -q paused; do kill -0 $! || exit; sleep 0.2; done
-        until {count} 2>/dev/null | grep -q prompt; do kill -0 $! || exit; sleep 0.2; done
-        head -c 32m /dev/zero > {disk}/filler 2>/dev/null
+        (while kill -0 $! 2>/dev/null; do cat /dev/zero >> {disk}/filler; sleep 0.01; done) 2>&- &
+        until [ "$(df --output=avail {disk} | tail -1)" -eq 0 ]; do sleep 0.1; done
         rm {bench.signals}/pause
-        wait $!; echo "first exit $?"
-        rm {disk}/filler
-        {run} && cp {disk}/results.duckdb {tmp_path}
+        wait %1; echo "exit $?"
+        rm -f {db}*; cp {disk}/{db.name}* {db.parent}
     """
-    command = bench.launch([*private_namespaces("--mount"), "sh", "-c", script])
-    assert "first exit 1" in command.finish()
+    bench.hold()
+    command = bench.launch([*own_mounts, "bash", "-c", script])
+    assert "exit 1" in command.finish()
     assert "No space left" in command.err and "Traceback" not in command.err
-    assert_same_rows(rows_of(tmp_path / "results.duckdb"), unbroken)
+    assert_part_of(db, unbroken)
 
 
-def test_others_read_and_write_beside_a_run_but_its_copy_is_refused(bench, unbroken, db):
-    first = bench.start_and_hold(db)
-    copy, other = bench.start(db), bench.start(db, "--no-bos")
-    copy.finish(1)
-    assert "already being written" in copy.err
-    until(lambda: len(bench.pids("paused")) == 2, "the other run")
-    for words in (["runs"], ["sql", "FROM layers"], ["report"]):
-        assert bench.launch([*RESLENS, *words, "--db", db]).finish()
-    with held_open(db) as notebook:
-        bench.release()
-        until(lambda: f"PID {notebook.pid}" in first.err, "the run say why it waits")
-    first.finish()
-    other.finish()
-    assert query(db, "SELECT status, summary->>'scored' FROM runs") == [("complete", "398")] * 2
-    assert_same_rows(rows_of(db, "run_id = (SELECT run_id FROM runs WHERE settings.bos)"), unbroken)
+@pytest.fixture(scope="module")
+def last_start(shared_bench, unbroken, db, tmp_path_factory):
+    """It loses a replica, has others beside it, and finishes. Its connections are traced."""
+    bench, folder = shared_bench, tmp_path_factory.mktemp("last")
+    seen = SimpleNamespace(home=folder / "home", trace=None)
+    seen.home.mkdir()
+    traced = []
+    if shutil.which("strace") and (own_network := private_namespaces("--net")):
+        seen.trace = folder / "trace"
+        traced = [*own_network, sys.executable, "-c", LOOPBACK_UP, "strace", "-f", "--seccomp-bpf"]
+        traced += ["-e", "trace=connect", "-o", seen.trace]
+    words = ["--workers", 1, "--shard-tokens", 50, "--json"]
+    try:
+        run = bench.start_and_hold(db, *words, env={"HOME": str(seen.home)}, under=traced)
+        family = family_of(run.process)
+        seen.copy = bench.start(db)
+        seen.copy.finish(1)
+        seen.other = run_here(bench.folder / "plain", bench.data, db, limit=5)
+        seen.read = [printed(f"{line} --db {db}") for line in ("runs", "sql 'FROM layers'")]
+        seen.read.append(printed(f"report {seen.other.run_id} --db {db}"))
+        psutil.Process(*bench.pids("paused")).kill()
+        with held_open(db) as notebook:
+            bench.release()
+            run.until_said(f"PID {notebook.pid}")
+        seen.result, seen.err = json.loads(run.finish()), run.err
+        seen.loads, seen.left = len(bench.pids("loaded")), alive(family)
+    finally:
+        bench.stop_all()
+    return seen
 
 
-def test_a_local_run_tries_no_outside_address_and_keeps_out_of_home(bench, db, tmp_path):
-    if not shutil.which("strace"):
-        pytest.skip("needs strace")
-    (home := tmp_path / "home").mkdir()
-    trace = ["strace", "-f", "--seccomp-bpf", "-e", "trace=connect", "-o", tmp_path / "trace"]
-    loopback_up = (
-        "import fcntl, os, socket, struct, sys; "
-        "fcntl.ioctl(socket.socket(), 0x8914, struct.pack('16sH22x', b'lo', 0x41)); "
-        "os.execvp(sys.argv[1], sys.argv[1:])"
-    )
-    sealed = [*private_namespaces("--net"), sys.executable, "-c", loopback_up]
-    run = bench.launch([*sealed, *trace, *bench.words(db, "--limit", 5)], {"HOME": str(home)})
-    assert "5 scored" in run.finish()
-    addresses = re.findall(r'inet_(?:addr|pton)\([^"]*"([^"]+)"', (tmp_path / "trace").read_text())
+def test_a_run_that_loses_a_replica_ends_with_the_unbroken_rows(last_start, unbroken, db):
+    assert last_start.result["scored"] == EXAMPLES - 2
+    assert "lost a replica" in last_start.err and last_start.loads == 2 and not last_start.left
+    assert_same_rows(rows_of(db, f"run_id = '{last_start.result['run_id']}'"), unbroken)
+
+
+def test_others_read_and_write_beside_a_run_but_its_copy_is_refused(last_start, db):
+    assert "already being written" in last_start.copy.err
+    assert all(last_start.read) and HUB_ID in last_start.read[0]
+    found = query(db, "SELECT status, summary->>'scored' FROM runs ORDER BY 2")
+    assert found == [("complete", "398"), ("complete", "5")]
+
+
+def test_a_local_run_names_its_steps_and_keeps_out_of_home(last_start):
+    assert not list(last_start.home.glob("*ray*"))
+    lines = [line for line in last_start.err.splitlines() if "examples" not in line]
+    steps = [line.split()[0] for line in lines if not line.startswith("warning: ")]
+    assert steps == ["checking", "starting", "loading", "computing"], last_start.err
+
+
+def test_a_local_run_tries_no_outside_address(last_start):
+    if not last_start.trace:
+        pytest.skip("needs strace and Linux namespaces")
+    addresses = re.findall(r'inet_(?:addr|pton)\([^"]*"([^"]+)"', last_start.trace.read_text())
     assert addresses and all(map(is_loopback, addresses)), set(addresses)
-    assert not list(home.glob("*ray*"))
-    steps = ["checking", "starting", "loading", "computing"]
-    assert [line.split()[0] for line in run.err.splitlines() if "examples" not in line] == steps
+
+
+def test_the_finished_run_starts_no_ray_and_loads_no_model(last_start, bench, unbroken, db):
+    again = bench.start(db, "--json")
+    assert json.loads(again.finish())["reused"]
+    assert not bench.pids("loaded") and "Ray" not in again.err
+    assert_same_rows(rows_of(db, f"run_id = '{last_start.result['run_id']}'"), unbroken)

@@ -1,6 +1,7 @@
 """A job's steps on Ray: sharding tasks, replica actors and the aggregation task."""
 
 import math
+import socket
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -18,9 +19,11 @@ from reslens.workflows.cluster.placement import Placement, place_model, uses_gpu
 from reslens.workflows.cluster.ray_session import RaySession, beside_driver
 from reslens.workflows.cluster.replica_actor import ReplicaActor, ReplicaSpec
 from reslens.workflows.cluster.reply_sizes import WritingPlan, rows_per_example
+from reslens.workflows.cluster.same_code import code_here, refuse_other_code
 from reslens.workflows.job.job import Job, Workload
 
 if TYPE_CHECKING:
+    from reslens.workflows.cluster.hosts import Host
     from reslens.workflows.cluster.pool import Pool
 
 T = TypeVar("T")
@@ -37,6 +40,7 @@ class OnRay(RaySession):
         super().__init__(resources)
         self._progress = progress
         self._pool: Pool | None = None
+        self._code_is_checked = self._local  # our own Ray runs this interpreter
         self._loaded: tuple[ReplicaSpec, Placement] | None = None  # what the pool holds
         # A sweep's jobs, in order. Those of one model share its replicas.
         self.expected: Sequence[Workload] = ()
@@ -88,6 +92,7 @@ class OnRay(RaySession):
         self._connect()
         import ray
         from huggingface_hub import get_token
+        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
         from reslens.workflows.cluster.pool import Pool
 
@@ -108,10 +113,14 @@ class OnRay(RaySession):
         actor, seats = ray.remote(**placement.actor_options())(ReplicaActor), placement.seats
         lens = job.model.lens and ray.put(job.model.lens)
 
-        def spawn(seat: int) -> Any:
-            return actor.remote(spec, seats[seat] if seats else None, lens)
+        def spawn(seat: int, small_host: "Host | None") -> Any:
+            if not small_host:
+                return actor.remote(spec, seats[seat] if seats else None, lens)
+            cpus, there = small_host.node.cpus, NodeAffinitySchedulingStrategy(small_host.id, False)
+            smaller = actor.options(num_cpus=cpus, scheduling_strategy=there)
+            return smaller.remote(replace(spec, threads=cpus), None, lens)
 
-        self._pool = Pool(spawn, placement, self._resources.wait).__enter__()
+        self._pool = Pool(spawn, placement, self._resources.wait, self.hosts).__enter__()
         self._loaded = spec, placement
         self.callback(self._release)
 
@@ -124,9 +133,9 @@ class OnRay(RaySession):
         calls: list[Any] = []
         for part in split_for_sharding(job.data.table):
             if len(calls) >= at_once:
-                ray.wait([calls[-at_once]])
+                self._wait_for(calls[-at_once])
             calls.append(task.remote(part, encoder, *size))
-        sharded = Sharded.join([_result(call, "sharding") for call in calls])
+        sharded = Sharded.join([self._result(call, "sharding") for call in calls])
         beside_driver(import_libraries).remote()
         return sharded
 
@@ -139,12 +148,13 @@ class OnRay(RaySession):
     ) -> Iterator[list[T]]:
         """With `keep`, the replicas stay for another call."""
         self.start(job)
-        assert self._pool
+        pool = self._pool
+        assert pool
         keep = keep or any(
             other is job for other in self._sharing(job)[:-1]
         )  # a later job needs them
         try:
-            yield from self._pool.map(task, shards, keep)
+            yield from pool.map(task, shards, keep)
         except BaseException:
             keep = False
             raise
@@ -154,7 +164,8 @@ class OnRay(RaySession):
 
     def aggregate(self, run: StoredRun, detector: Detector | None) -> Aggregated:
         self._connect()
-        result: Aggregated = _result(beside_driver(aggregate).remote(run, detector), "aggregation")
+        call = beside_driver(aggregate).remote(run, detector)
+        result: Aggregated = self._result(call, "aggregation")
         return result
 
     def _sharing(self, job: Workload) -> list[Workload]:
@@ -164,21 +175,42 @@ class OnRay(RaySession):
         if not self.connected:
             self._progress.stage("starting Ray")
             self.connect()
+        self.hosts.wait_for_head()
+        if not self._code_is_checked:
+            self._check_code_beside_driver()
+            self._code_is_checked = True
+
+    def _check_code_beside_driver(self) -> None:
+        """The Ray on this host may have been started from another environment than this command."""
+        import ray
+
+        try:
+            self._result(beside_driver(refuse_other_code).remote(code_here()), "first")
+        except ray.exceptions.RayTaskError as error:  # it could not even be imported
+            raise ReslensError(
+                f"the Ray on {socket.gethostname()} has no reslens, or other code than this command"
+            ) from error
 
     def _release(self) -> None:
         pool, self._pool = self._pool, None
         if pool:
             pool.__exit__()
 
+    def _wait_for(self, call: Any) -> None:
+        import ray
 
-def _result(call: Any, step: str) -> Any:
-    import ray
+        while not ray.wait([call], timeout=1)[0]:
+            self.hosts.check_head()
 
-    try:
-        return ray.get(call)
-    except ray.exceptions.RayTaskError as error:
-        if isinstance(error.cause, ReslensError):
-            raise error.cause from None
-        raise
-    except ray.exceptions.RayError as error:  # Ray has retried it already
-        raise ReslensError(f"the {step} task was lost: {first_line(error)}") from error
+    def _result(self, call: Any, step: str) -> Any:
+        import ray
+
+        self._wait_for(call)
+        try:
+            return ray.get(call)
+        except ray.exceptions.RayTaskError as error:
+            if isinstance(error.cause, ReslensError):
+                raise error.cause from None
+            raise
+        except ray.exceptions.RayError as error:  # Ray has retried it already
+            raise ReslensError(f"the {step} task was lost: {first_line(error)}") from error

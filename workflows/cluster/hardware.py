@@ -16,6 +16,7 @@ from reslens.core.errors import first_line
 from reslens.core.job_limits import available_memory, usable_cpus
 from reslens.core.options import GIGABYTE
 
+HEAD_RESOURCE = "node:__internal_head__"  # which Ray gives to the head alone
 # Nominal memory by Ray's accelerator type; the smaller, where a name covers two cards.
 _GPU_GIGABYTES = {
     "T4": 16,
@@ -118,9 +119,9 @@ def cluster_hardware() -> Hardware:
     """Ray must be connected."""
     import ray
 
-    running = Counter(_node(node["Resources"]) for node in ray.nodes() if node["Alive"])
+    running = Counter(node_of(node["Resources"]) for node in ray.nodes() if node["Alive"])
     # Ray has no call that lists what may be started, so a task reads the autoscaler's settings.
-    on_head = ray.remote(num_cpus=0, resources={"node:__internal_head__": 0.001})(_read_on_head)
+    on_head = ray.remote(num_cpus=0, resources={HEAD_RESOURCE: 0.001})(_read_on_head)
     try:
         return Hardware(running, ray.get(on_head.remote(), timeout=60), local=False)
     except ray.exceptions.RayError as error:
@@ -138,11 +139,11 @@ def startable_nodes(config: dict[str, Any]) -> Counter[Node]:
     for name, node_type in config["available_node_types"].items():
         maximum = min(node_type.get("max_workers", cluster_maximum), cluster_maximum)
         if name != config["head_node_type"] and maximum > 0:
-            startable[_node(node_type.get("resources", {}))] += maximum
+            startable[node_of(node_type.get("resources", {}))] += maximum
     return startable
 
 
-def _node(resources: Mapping[str, float]) -> Node:
+def node_of(resources: Mapping[str, float]) -> Node:
     types = (name.partition(":")[2] for name in resources if name.startswith("accelerator_type:"))
     accelerator = next(types, "")
     return Node(

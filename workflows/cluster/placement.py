@@ -33,6 +33,7 @@ class Placement:
     gpus: float
     least: int = 1  # replicas
     most: int = 1
+    grows: bool = False  # past `most`, when hosts join
     accelerator: str = ""  # set where the cluster has several, to get the one that was sized for
     reserve_memory: bool = False
     seats: tuple[Seat, ...] = ()  # in the order in which they are taken
@@ -52,6 +53,15 @@ class Placement:
         if self.reserve_memory:
             options["memory"] = self.memory
         return options
+
+    def replicas_on(self, node: Node) -> int:
+        """On a cluster's node. One with fewer cores than a CPU replica's gets a smaller replica."""
+        if self.accelerator and node.accelerator != self.accelerator:
+            return 0
+        if self.gpus:
+            return int(min(node.gpus / self.gpus, node.cpus / self.cpus))
+        by_cores = int(node.cpus // self.cpus) or min(node.cpus, 1)
+        return min(by_cores, node.memory // self.memory) if self.reserve_memory else by_cores
 
     def describe(self) -> str:
         memory = gigabytes(self.memory)
@@ -131,6 +141,7 @@ def place(
         placement = replace(placement, problem=problem)
     if most is None:
         most = capacity
+        placement = replace(placement, grows=not hardware.local)
     elif hardware.local:  # a cluster may grow past what is known of it, so there `most` stands
         most = min(most, capacity)
     return replace(placement, least=least, most=max(least, most))
@@ -174,7 +185,9 @@ def _on_cpus(
             f"a replica needs {gigabytes(memory)} of memory, and {gigabytes(free)} is free; "
             "use --dtype bfloat16, a smaller model or GPUs"
         )
-        return Placement(memory, cpus=1, gpus=0, problem=problem if free else None), 0
+        if free:
+            return Placement(memory, cpus=1, gpus=0, problem=problem), 0
+        return Placement(memory, cpus=1, gpus=0, reserve_memory=True), 0  # for hosts yet to join
 
     least, most = resources.worker_range()
     useful = min(most or _capacity(hardware, replicas_by_default), shards)

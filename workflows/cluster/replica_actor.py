@@ -6,7 +6,6 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -18,6 +17,7 @@ from reslens.tasks.lens.fitted_file import LensFile
 from reslens.tasks.models.model_files import ModelFiles
 from reslens.tasks.prompts.sharding import Shard
 from reslens.workflows.cluster.placement import Seat
+from reslens.workflows.cluster.same_code import code_here, refuse_other_code
 
 if TYPE_CHECKING:
     from reslens.tasks.replica.replica import Replica
@@ -33,12 +33,26 @@ class ReplicaSpec:
     weight_limit: int | None = None
     # An argument, not Ray's runtime environment, which is logged and shown on the dashboard.
     hub_token: str | None = field(default=None, repr=False)
-    release: str = version("reslens")
+    release: str = field(default_factory=code_here)
+
+
+@dataclass(frozen=True)
+class Place:
+    host: str  # Ray's id of it
+    cards: str = ""
+
+
+@dataclass(frozen=True)
+class BrokenDevice:
+    """What a replica answers to every shard, once its GPU has failed."""
+
+    cause: str
 
 
 class ReplicaActor:
     _replica: "Replica"
     _task: Callable[["Replica", Any], Any]
+    _broken: BrokenDevice | None = None
 
     def __init__(self, spec: ReplicaSpec, seat: Seat | None, lens: LensFile | None) -> None:
         self._spec, self._lens = spec, lens
@@ -47,14 +61,17 @@ class ReplicaActor:
         if seat:
             os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(seat.cards)
 
-    def placed(self) -> None:
-        """Returns once Ray has found this actor a node."""
+    def placed(self) -> Place:
+        """Returns once Ray has found this actor a host."""
+        import ray
+
+        cards = os.environ.get("CUDA_VISIBLE_DEVICES", "")
+        return Place(ray.get_runtime_context().get_node_id(), cards)
 
     def load(self) -> None:
         """An InputError is the model's fault, and any other ReslensError may be this place's."""
         spec, node = self._spec, os.uname().nodename
-        if spec.release != version("reslens"):
-            raise ReslensError(f"{node} has reslens {version('reslens')}, not {spec.release}")
+        refuse_other_code(spec.release)
         if spec.hub_token:
             os.environ["HF_TOKEN"] = spec.hub_token
 
@@ -82,6 +99,8 @@ class ReplicaActor:
             if self._lens:
                 self._replica.engine.fitted = load_lens(self._lens, self._replica.engine)
         except Exception as error:
+            if cause := devices.device_failure(error):
+                raise ReslensError(f"a replica on {node} cannot use its GPU: {cause}") from error
             if not devices.is_out_of_memory(error):
                 raise
             raise ReslensError(
@@ -94,7 +113,15 @@ class ReplicaActor:
         self._replica.engine.paths.clear()  # they were another run's
 
     def score(self, shard: Any) -> Any:
-        return self._task(self._replica, shard)
+        try:
+            return self._broken or self._task(self._replica, shard)
+        except Exception as error:
+            from reslens.tasks.models.devices import device_failure
+
+            if not (cause := device_failure(error)):
+                raise
+            self._broken = BrokenDevice(cause)
+            return self._broken
 
 
 class _Streamed:

@@ -76,6 +76,18 @@ def test_a_local_plan_never_exceeds_the_machine(cpus, gigabytes, workers, shards
         assert found.most * found.cpus <= cpus and found.most * XL * 4 <= gigabytes * GIGABYTE
 
 
+def test_a_host_that_joins_has_room_by_its_own_size():
+    two = Hardware({Node(8, 64 * GIGABYTE): 2}, {}, local=False)
+    found = place(XL * 4, two, Resources(), 100)
+    assert (found.most, found.cpus, found.grows) == (4, 4, True)
+    hosts = [(16, 64), (16, 15), (2, 64), (8, 4), (0, 64)]
+    room = [found.replicas_on(Node(cpus, memory * GIGABYTE)) for cpus, memory in hosts]
+    assert room == [4, 2, 1, 0, 0]
+    assert not place(XL * 4, two, Resources(workers="1:3"), 100).grows
+    on_l4 = place(XL * 4, CLOUD, Resources(), 1000)
+    assert [on_l4.replicas_on(node) for node in (L4, L40S, Node(8))] == [2, 0, 0]
+
+
 def with_cards(*free, cpus=32):
     cards = tuple(Card(str(at), 80 * GIGABYTE, n * GIGABYTE) for at, n in enumerate(free))
     return Hardware({Node(cpus, 0, len(cards)): 1}, {}, local=True, cards=cards)

@@ -15,17 +15,16 @@ from reslens.storage.records import Rows
 from reslens.workflows.cluster.placement import Placement
 from reslens.workflows.cluster.pool import Pool
 from reslens.workflows.cluster.shard_queue import ShardQueue
-from tests.workflows.stand_in import StandIn, scored, shards_of
+from tests.workflows.harness import until
+from tests.workflows.stand_in import FOREVER, StandIn, scored, shards_of
 
-FOREVER = 10_000
 
-
-def pool_of(*kinds, least=1, most=None, wait=60):
+def pool_of(*kinds, least=1, most=None, wait=600):
     """The replicas are of `kinds` in turn, and the last kind ever after."""
     order = itertools.chain(kinds, itertools.repeat(kinds[-1]))
     actor = ray.remote(StandIn).options(num_cpus=1)
     placement = Placement(0, 1, 0, least, most or len(kinds))
-    return Pool(lambda seat: actor.remote(**next(order)), placement, wait)
+    return Pool(lambda *_: actor.remote(**next(order)), placement, wait)
 
 
 def results(pool, task, shards, keep=False):
@@ -38,23 +37,25 @@ def score(shards, *kinds, **limits):
 
 
 def assert_all_released():
-    deadline = time.monotonic() + 60
-    while ray.available_resources().get("CPU") != 3:
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
+    until(lambda: ray.available_resources().get("CPU") == 3, "every core free")
 
 
 @pytest.mark.parametrize("laggard", [{"loading": FOREVER}, {"scoring": FOREVER}])
 def test_a_replica_that_is_slow_holds_up_neither_start_nor_end(on_ray, laggard):
-    rows = score(shards_of(60, 2), laggard, {"scoring": 0.1})
+    rows = score(shards_of(60, 2), laggard, {"scoring": 0.03})
     assert sorted(rows.example_ids) == list(range(60))
     assert_all_released()
 
 
-def test_a_later_replica_joins_and_one_without_room_is_not_waited_for(on_ray):
-    later = {"loading": 0.5, "scoring": 0.1}
-    rows = score(shards_of(120, 1), {"scoring": 0.1}, later, most=5)
-    assert sorted(rows.example_ids) == list(range(120))
+def test_a_later_replica_joins_and_one_without_room_is_not_waited_for(on_ray, tmp_path):
+    finished = []
+    with pool_of({"stalls_after": 1}, {"loads_after": tmp_path / "go"}, most=5) as pool:
+        for batch in pool.map(scored, shards_of(20, 1)):
+            finished += batch
+            if finished:
+                (tmp_path / "go").touch()
+    rows = Rows.concat([done.rows for done in finished])
+    assert sorted(rows.example_ids) == list(range(20))
     assert len(set(rows.predictions["prompt_tokens"].to_pylist())) >= 2
     assert_all_released()
 
@@ -81,24 +82,50 @@ def test_our_own_failures_stop_the_run(on_ray, fails, error, cause):
     assert_all_released()
 
 
-def test_a_replica_that_cannot_load_keeps_its_place_and_the_others_finish(on_ray, caplog):
-    rows = score(shards_of(8, 1), {"fails": "load"}, {"loading": 1}, least=2)
+def test_a_replica_that_cannot_load_keeps_its_place_and_the_others_finish(on_ray, caplog, tmp_path):
+    finished = []
+    with pool_of({"fails": "load"}, {"loads_after": tmp_path / "go"}, least=2) as pool:
+        for batch in pool.map(scored, shards_of(8, 1)):
+            finished += batch
+            if caplog.messages:
+                (tmp_path / "go").touch()
+    rows = Rows.concat([done.rows for done in finished])
     assert sorted(rows.example_ids) == list(range(8))
     assert caplog.messages == ["going on without one replica: no such weights"]
     assert_all_released()
 
 
-def test_kept_replicas_take_the_next_task_and_never_wait_for_a_busy_driver(on_ray):
-    with pool_of({"scoring": 0.01}) as pool:
+def test_the_shards_of_a_broken_card_go_to_another_and_no_example_is_blamed(on_ray, caplog):
+    """Two replicas share that card."""
+    broken = {"fails": "device", "card": "0"}
+    with pool_of(broken, broken, {"card": "1"}) as pool:
+        while pool.ready < 3:
+            time.sleep(0.1)
+            results(pool, len, [()] * 3, keep=True)
+        rows = Rows.concat([done.rows for done in results(pool, scored, shards_of(8, 1))])
+    assert sorted(rows.example_ids) == list(range(8)) and not len(rows.skipped)
+    said = "going on without one replica: its GPU failed: CUDA error: uncorrectable ECC error"
+    assert [message[: len(said)] for message in caplog.messages] == [said] * 2
+    assert_all_released()
+
+
+def test_the_only_card_is_tried_again_in_a_new_process(on_ray, caplog):
+    rows = score(shards_of(4, 1), {"fails": "device"}, {}, most=1)
+    assert sorted(rows.example_ids) == list(range(4)) and not len(rows.skipped)
+    assert "lost a replica, as its GPU failed" in caplog.text
+
+
+def test_kept_replicas_take_the_next_task_and_never_wait_for_a_busy_driver(on_ray, tmp_path):
+    def note(shard):
+        (tmp_path / str(shard.example_ids[0])).touch()
+        return os.getpid()
+
+    with pool_of({}) as pool:
         first = results(pool, lambda shard: os.getpid(), shards_of(2, 1), keep=True)
-        ends, woke = [], None
-        for finished in pool.map(lambda shard: (os.getpid(), time.time()), shards_of(6, 1)):
-            ends += finished
-            if not woke:  # the first shards have just been sent
-                time.sleep(1.5)
-                woke = time.time()
-    assert len(ends) == 6 and {pid for pid, _ in ends} == set(first)
-    assert ends[1][1] < woke  # the second was there when the first ended
+        second = pool.map(note, shards_of(6, 1))
+        assert next(second) == []
+        until((tmp_path / "1").exists, "a second shard done while the driver does nothing")
+        assert [pid for finished in second for pid in finished] == [first[0]] * 6
     assert_all_released()
 
 
