@@ -19,6 +19,7 @@ from reslens.tasks.models.devices import default_device_aside, is_out_of_memory
 from reslens.tasks.passes.further_pass import Pass
 from reslens.tasks.prompts.sharding import OUT_OF_MEMORY, Shard
 from reslens.tasks.prompts.token_text import TokenText
+from reslens.tasks.replica.busy_cores import share_busy_cores
 from reslens.tasks.replica.lens_queue import Listener
 from reslens.tasks.replica.model_reader import Equipment, ModelReader
 from reslens.tasks.replica.rows import shard_rows
@@ -38,6 +39,8 @@ class Replica:
         with self.evaluating():
             self.engine = Engine(model, work_memory)
         self._equipment = Equipment(self.engine, self.text, self.end_tokens)
+        if self.engine.stack.device.type == "cpu" and torch.get_num_threads() > 1:
+            share_busy_cores()
 
     def score(
         self,
