@@ -41,7 +41,8 @@ def _option_table() -> Iterator[str]:
     commands_with: dict[tuple[str, str], list[str]] = defaultdict(list)
     for name, command in get_group(app).commands.items():
         for option in filter(_is_option, command.params):
-            commands_with[_usage(option), _meaning(option)].append(name)
+            if not option.hidden:
+                commands_with[_usage(option), _meaning(option)].append(name)
     yield "\n## Options\n\n| option | commands | meaning |\n| --- | --- | --- |"
     for (usage, meaning), commands in sorted(commands_with.items()):
         cells = [f"`{usage}`", ", ".join(commands), meaning]

@@ -8,10 +8,10 @@ from collections import Counter
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand
 
 import reslens
 from reslens.cli import comparing, device, launch, lenses, sql, stored_runs, verifying
+from reslens.cli.help_sections import SectionedCommand, SectionedGroup
 from reslens.core.errors import InputError, ReslensError, refuse_windows
 from reslens.core.terminal import StandardErrorHandler, note
 
@@ -51,7 +51,7 @@ def _options(
     pass
 
 
-class _Command(TyperCommand):
+class _Command(SectionedCommand):
     """Of an option that takes one value and is given several, only the last counts."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
@@ -66,6 +66,7 @@ class _Command(TyperCommand):
 
 def make_app() -> typer.Typer:
     app = typer.Typer(
+        cls=SectionedGroup,
         help="See when a language model is unsure, by reading its prediction after every layer.",
         no_args_is_help=True,
         add_completion=False,
