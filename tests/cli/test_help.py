@@ -11,7 +11,7 @@ COMMANDS = get_command(app).commands
 
 
 def test_the_main_help_lists_each_command_once_and_run_first():
-    listed = re.findall(r"^  ([a-z-]+)  ", printed("--help"), re.MULTILINE)
+    listed = re.findall(r"^  ([a-z][a-z-]+)  ", printed("--help"), re.MULTILINE)
     assert sorted(listed) == sorted(COMMANDS) and listed[0] == "run"
 
 
@@ -19,7 +19,7 @@ def test_the_main_help_lists_each_command_once_and_run_first():
 def test_a_commands_help_has_each_option_once_and_ends_with_an_example_that_parses(name):
     command, text = COMMANDS[name], printed(f"{name} --help")
     options = [one for one in command.params if one.param_type_name == "option" and not one.hidden]
-    shown = re.findall(r"^  (--[a-z-]+)", text, re.MULTILINE)
+    shown = re.findall(r"^  (?:-[^h], )?(--[a-z-]+)", text, re.MULTILINE)
     assert sorted(shown) == sorted(option.opts[0] for option in options)
 
     program, example_of, *words = shlex.split(text.splitlines()[-1])
