@@ -45,13 +45,13 @@ def _block(result: RunResult, lines: dict[str, str]) -> str:
     )
 
 
-def _wrapped(text: str) -> str:
+def wrapped(text: str) -> str:
     return _NEXT_LINE.join(textwrap.wrap(text, 86, break_on_hyphens=False))
 
 
 def _skip_lines(counts: dict[str, int]) -> dict[str, str]:
     reasons = "; ".join(f"{why} ({n:,})" for why, n in counts.items())
-    return {"skipped": _wrapped(reasons)} if reasons else {}
+    return {"skipped": wrapped(reasons)} if reasons else {}
 
 
 def _summary_of(result: RunResult) -> RunSummary:
@@ -76,7 +76,7 @@ def _run_lines(summary: RunSummary) -> dict[str, str]:
         lines |= _sentence_lines(summary.sentences)
     lines |= _detector_lines(summary)
     if summary.warnings:
-        lines["warning"] = _NEXT_LINE.join(map(_wrapped, summary.warnings))
+        lines["warning"] = _NEXT_LINE.join(map(wrapped, summary.warnings))
     return lines
 
 
@@ -94,28 +94,28 @@ def _detector_lines(summary: RunSummary) -> dict[str, str]:
         lines["earlier"] = f"The views scores and metrics keep {kept} beside this one, {last}."
     if summary.detector_source and summary.detector_source.caveats:
         lines["but"] = "; ".join(summary.detector_source.caveats)
-    return {label: _wrapped(visible(text)) for label, text in lines.items()}
+    return {label: wrapped(visible(text)) for label, text in lines.items()}
 
 
 def _finding_lines(summary: RunSummary) -> dict[str, str]:
     lines = {"accuracy": f"{summary.accuracy:.3f} ({summary.n_correct:,} correct)"}
     if summary.spacing_note:
-        lines["accuracy"] = _wrapped(visible(f"{lines['accuracy']}. {summary.spacing_note}"))
+        lines["accuracy"] = wrapped(visible(f"{lines['accuracy']}. {summary.spacing_note}"))
     if summary.auc is None:
-        lines["AUC"] = _wrapped(f"none. {summary.auc_note}")
+        lines["AUC"] = wrapped(f"none. {summary.auc_note}")
     else:
         caveat = f". {summary.interval_note}" if summary.interval_note else ""
-        lines["AUC"] = _wrapped(f"{_auc(summary)}, by the final layer's cross-entropy{caveat}")
+        lines["AUC"] = wrapped(f"{_auc(summary)}, by the final layer's cross-entropy{caveat}")
     findings = {
         "settling": summary.settling,
         "layers": summary.layers,
         "probe": summary.probe,
         "attention": summary.attention,
     }
-    lines |= {label: _wrapped(finding.text) for label, finding in findings.items() if finding}
+    lines |= {label: wrapped(finding.text) for label, finding in findings.items() if finding}
     if summary.evaluated:
         lines["yours"] = _NEXT_LINE.join(
-            _wrapped(visible(f"{name}: AUC {_auc(evaluation)}. {evaluation.verdict}"))
+            wrapped(visible(f"{name}: AUC {_auc(evaluation)}. {evaluation.verdict}"))
             for name, evaluation in summary.evaluated.items()
         )
     audit = summary.audit
@@ -139,7 +139,7 @@ def _sentence_lines(sentences: SentenceSummary) -> dict[str, str]:
         parts.append(f"{sentences.flagged:,} are flagged.")
     paragraphs = [" ".join(parts) or "They have scores. Labels or a --detector give probabilities."]
     paragraphs += [verdict.text for verdict in sentences.verdicts.values()]
-    return {"sentences": _NEXT_LINE.join(map(_wrapped, paragraphs))}
+    return {"sentences": _NEXT_LINE.join(map(wrapped, paragraphs))}
 
 
 def _auc(ranked: Auc, label: str = "95% interval ") -> str:
@@ -151,12 +151,12 @@ def _auc(ranked: Auc, label: str = "95% interval ") -> str:
 
 
 def _plan_lines(plan: dict[str, Any], columns: dict[str, str]) -> dict[str, str]:
-    lines = {"columns": _wrapped(visible(columns_in_words(columns)))} if columns else {}
+    lines = {"columns": wrapped(visible(columns_in_words(columns)))} if columns else {}
     lines |= {
         "model": f"{plan['parameters']:,} parameters in {plan['dtype']}",
         "prompts": f"{plan['prompts']:,}, and {plan['skipped']:,} to skip",
         **_skip_lines(plan["skip_reasons"]),
-        "tokens": _wrapped(_planned_tokens(plan)),
+        "tokens": wrapped(_planned_tokens(plan)),
         "shards": f"{plan['shards']:,}",
         "replicas": f"up to {plan['replicas']}, each with {plan['replica']}",
         **_writing_lines(plan["rows_at_once"]),
@@ -165,7 +165,7 @@ def _plan_lines(plan: dict[str, Any], columns: dict[str, str]) -> dict[str, str]
     }
     if plan["server_requests"]:
         lines["server"] = f"up to {plan['server_requests']:,} requests for replies and samples"
-    lines |= {"not here": _wrapped(plan["problem"])} if plan["problem"] else {}
+    lines |= {"not here": wrapped(plan["problem"])} if plan["problem"] else {}
     if example := plan["example"]:
         seen = "".join(f"\n{'':12}| {line}" for line in example["prompt"].split("\n"))
         lines["example"] = f"{example['example_id']}, as the model sees it:{seen}"
@@ -192,7 +192,7 @@ def _offloading_lines(passes: dict[str, int] | None) -> dict[str, str]:
     if passes["writing"]:
         parts.append(f"{passes['writing']:,} to write, if replies reach their limit")
     total = f"about {sum(passes.values()):,} passes over the weights on disk"
-    return {"offloads": _wrapped(f"{total}: {', '.join(parts)}")}
+    return {"offloads": wrapped(f"{total}: {', '.join(parts)}")}
 
 
 def _planned_tokens(plan: dict[str, Any]) -> str:
@@ -213,7 +213,7 @@ def _planned_rows(plan: dict[str, Any]) -> str:
         rows += f" and {plan['pass_rows']:,} of samples or states"
     if plan["pass_bytes"]:
         rows += f" ({plan['pass_bytes'] / 2**20:,.1f} MB)"
-    return _wrapped(f"{rows}, about {plan['bytes'] / 2**20:,.1f} MB")
+    return wrapped(f"{rows}, about {plan['bytes'] / 2**20:,.1f} MB")
 
 
 def _figures(summary: RunSummary) -> list[Any]:

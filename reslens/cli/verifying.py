@@ -4,30 +4,56 @@ from contextlib import ExitStack, suppress
 from dataclasses import asdict
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
-from typer import Option
+from typer import Exit, Option
 
-from reslens.cli.signature import Json, with_options
-from reslens.core.errors import InputError
-from reslens.core.options import VERIFIER_OPTIONS, Options, flag
+from reslens.cli.signature import Db, Json, with_options
+from reslens.core.errors import InputError, ReslensError
+from reslens.core.options import (
+    VERIFIER_OPTIONS,
+    DataOptions,
+    Naming,
+    Options,
+    Resources,
+    flag,
+    names_of,
+)
+from reslens.core.progress import showing_progress
 from reslens.core.terminal import note, say, say_json
 
 if TYPE_CHECKING:
-    from reslens.workflows.service.verifier import Verification
+    from reslens.tasks.detector.detector import Detector
 
 _SERVING_OPTIONS = ("workers", "gpus_per_replica", "gpu_memory")
+_DATASET_OPTIONS = [
+    name
+    for name in names_of(Naming, DataOptions, Resources)
+    if name not in (*VERIFIER_OPTIONS, "encoding", "verbose", "text_column", "choices_column")
+]
+_TOO_MANY_FLAGGED = 3  # the exit code
 
 ChosenDetector = Annotated[
-    Path | None,
-    Option(metavar="FILE", help="From `reslens calibrate`. Default: the ready one, for English."),
+    str | None,
+    Option(metavar="FILE|ready", help="From `reslens calibrate`. Default: ready, for English."),
 ]
 
 
-@with_options(*VERIFIER_OPTIONS, "encoding")
+class _Checked(NamedTuple):
+    """What --max-flagged decides by."""
+
+    flagged: int
+    unchecked: int = 0
+
+
+@with_options(*VERIFIER_OPTIONS, "encoding", "verbose", *_DATASET_OPTIONS)
 def verify(
     options: Options,
-    response: Annotated[str, Option(metavar="TEXT", help="The answer to check.")],
+    dataset: Annotated[
+        str | None,
+        Option(metavar="FILE", help="A log of answers with their contexts, to check as a run."),
+    ] = None,
+    response: Annotated[str | None, Option(metavar="TEXT", help="Or one answer to check.")] = None,
     context: Annotated[
         Path | None,
         Option(metavar="FILE", help="What it should rest on: text, or passages in a .json file."),
@@ -38,51 +64,110 @@ def verify(
         Option(metavar="NAME=TEXT", help="Another column that the detector's template names."),
     ] = None,
     detector: ChosenDetector = None,
+    max_flagged: Annotated[
+        int | None, Option(metavar="N", min=0, help="Exit with 3 if more answers are flagged.")
+    ] = None,
+    format: Annotated[str, Option(metavar="text|markdown")] = "text",
+    db: Db = None,
     json: Json = False,
 ) -> None:
-    """Check one answer, and mark its doubtful sentences."""
+    """Check answers against their contexts, sentence by sentence."""
+    if (dataset is None) == (response is None):
+        raise InputError("give either --dataset, or one answer with --response")
+    if format not in ("text", "markdown"):
+        raise InputError(f"--format {format:.60} is neither text nor markdown")
+    if json and format != "text":
+        raise InputError("give --json or --format markdown, not both")
+    if dataset is None:
+        given = {flag(name): value for name, value in options.changed(*_DATASET_OPTIONS).items()}
+        _refuse_given(given | {"--db": db}, "goes with --dataset, not with one answer")
+    else:
+        given = {"--context": context, "--question": question, "--column": column}
+        _refuse_given(given, "goes with --response; name a file's columns as in --context-column")
+
     from reslens.tasks.data.formats.open_table import read_context
-    from reslens.workflows.service.verifier import Verifier, example_to_verify, load_detector
+    from reslens.workflows.service.verifier import load_detector
 
     fitted = load_detector(detector)
-    passages = read_context(context, options.encoding) if context else None
-    row: dict[str, Any] = {"response": response, "context": passages, "question": question}
-    for cell in column or ():
+    if max_flagged is not None and fitted.threshold is None:
+        raise InputError("--max-flagged needs a detector with a threshold; this one flags nothing")
+    format = "json" if json else format
+    if dataset is None:
+        passages = read_context(context, options.encoding) if context else None
+        row = _row(column or [], {"response": response, "context": passages, "question": question})
+        checked = _verify_answer(row, fitted, options, format)
+    else:
+        checked = _verify_dataset(dataset, detector or "ready", options, db, format)
+    if max_flagged is not None:
+        _apply_limit(checked, max_flagged)
+
+
+def _refuse_given(values: dict[str, Any], cause: str) -> None:
+    for name, value in values.items():
+        if value is not None:
+            raise InputError(f"{name} {cause}")
+
+
+def _row(cells: list[str], row: dict[str, Any]) -> dict[str, Any]:
+    for cell in cells:
         name, equals, text = cell.partition("=")
         if not equals:
             raise InputError(f"--column {cell:.60}: give NAME=TEXT")
         row.setdefault(name, text)
-    example_to_verify(fitted, row)  # refuses before the model loads
-    verifier = Verifier(fitted, **options.changed(*VERIFIER_OPTIONS))
-    (verification,) = verifier.outcomes([row])
+    return row
+
+
+def _verify_answer(
+    row: dict[str, Any], detector: "Detector", options: Options, format: str
+) -> _Checked:
+    from reslens.cli.flag_output import answer_as_markdown, answer_as_text
+    from reslens.workflows.service.verifier import Verifier, example_to_verify
+
+    example_to_verify(detector, row)  # refuses before the model loads
+    (verification,) = Verifier(detector, **options.changed(*VERIFIER_OPTIONS)).outcomes([row])
     if isinstance(verification, InputError):
         raise verification
-    if json:
+    if format == "json":
         say_json(asdict(verification))
+    elif format == "markdown":
+        say(answer_as_markdown(verification))
     else:
-        say(_described(response, verification))
+        say(answer_as_text(row["response"], verification))
+    return _Checked(flagged=int(bool(verification.flagged)))
 
 
-def _described(response: str, verification: "Verification") -> str:
-    """Without a threshold nothing is flagged, so sentences that are likelier wrong are marked."""
-    doubtful = [
-        sentence
-        for sentence in verification.sentences
-        if sentence.flagged or (sentence.flagged is None and sentence.error_probability > 0.5)
-    ]
-    marked, notes, end = "", [], 0
-    for number, sentence in enumerate(doubtful, start=1):
-        marked += f"{response[end : sentence.start]}>>{sentence.text}<< [{number}]"
-        end = sentence.end
-        notes.append(f"[{number}] error probability {sentence.error_probability:.2f}")
-        if sentence.evidence:
-            notes.append(f"    evidence: {' '.join(sentence.evidence.split())}")
-    verdict = {True: "flagged", False: "not flagged", None: "the detector has no threshold"}
-    notes.append(
-        f"whole answer: error probability {verification.error_probability:.2f}, "
-        f"{verdict[verification.flagged]}"
-    )
-    return "\n".join([(marked + response[end:]).strip(), "", *notes])
+def _verify_dataset(
+    dataset: str, detector: str, options: Options, db: Path | None, format: str
+) -> _Checked:
+    from reslens.cli.flag_output import file_as_markdown, file_as_text
+    from reslens.cli.summary import as_json
+    from reslens.workflows.run.verify_dataset import unchecked_answers, verify_dataset
+
+    try:
+        with showing_progress() as progress:
+            result, flags = verify_dataset(dataset, detector, options, db, progress)
+    except KeyboardInterrupt:
+        note("interrupted; the same command goes on from here")
+        raise Exit(130) from None
+    if format == "json":
+        say_json(as_json(result) | asdict(flags))
+    else:
+        say((file_as_markdown if format == "markdown" else file_as_text)(result, flags))
+    if not flags.checked:
+        raise ReslensError("no answer could be checked")
+    return _Checked(flags.flagged or 0, unchecked_answers(result))
+
+
+def _apply_limit(checked: _Checked, limit: int) -> None:
+    """An answer that could not be checked does not pass for that."""
+    if checked.flagged > limit:
+        note(f"{checked.flagged:,} flagged, which is more than --max-flagged {limit}")
+        raise Exit(_TOO_MANY_FLAGGED)
+    if checked.flagged + checked.unchecked > limit:
+        raise ReslensError(
+            f"{checked.flagged:,} flagged and {checked.unchecked:,} not checked, which together "
+            f"are more than --max-flagged {limit}"
+        )
 
 
 @with_options(*VERIFIER_OPTIONS, *_SERVING_OPTIONS, "address", "verbose")
@@ -106,7 +191,7 @@ def serve(
         make_application,
         reserve,
     )
-    from reslens.workflows.service.batching import Batcher
+    from reslens.workflows.service.batching import Batcher, trial_row
     from reslens.workflows.service.verifier import Verifier, load_detector
 
     fitted, key = load_detector(detector), api_key()
@@ -120,5 +205,5 @@ def serve(
             application = make_application(served, key, QUEUE * served.most_replicas)
         else:
             verifier = Verifier(fitted, **options.changed(*VERIFIER_OPTIONS))
-            application = make_application(Batcher(verifier.outcomes), key)
+            application = make_application(Batcher(verifier.outcomes, trial_row(fitted)), key)
         listen(application, reserved, note)

@@ -18,7 +18,7 @@ from reslens.storage.run_summary import (
 )
 from reslens.tasks.analysis.audit import audit, describe_spacing
 from reslens.tasks.analysis.convergence import settling_of
-from reslens.tasks.analysis.feature_gain import UNLABELLED
+from reslens.tasks.analysis.feature_gain import UNLABELLED, Terms
 from reslens.tasks.analysis.last_analysis import (
     answer_detections,
     count_labels,
@@ -81,6 +81,7 @@ def analyse(run: StoredRun) -> Analysis:
         risk_coverage={name: ranking.risk_coverage() for name, ranking in rankings.items()},
         reliability=assessor.reliabilities(scores),
         sentences=sentences,
+        control_reads=Terms.of(answers.fitted).control,
     )
 
 

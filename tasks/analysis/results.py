@@ -125,6 +125,7 @@ class Analysis:
     risk_coverage: dict[str, RiskCoverage]
     reliability: dict[str, Reliability]
     sentences: SentenceAnalysis | None
+    control_reads: str  # in the verdicts' words
 
     @property
     def n_wrong(self) -> int:

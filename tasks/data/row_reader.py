@@ -94,7 +94,7 @@ class RowReader:
         )
         if self._is_log:
             example = self._with_log(example, place, row, cells)
-        if cells.get("context"):
+        if cells.get("context") or ("context" in cells and example.response):
             example = self._with_context(example, row, bool(given_group))
         if not _is_unicode(example):
             if not self._is_log:

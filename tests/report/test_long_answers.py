@@ -157,6 +157,9 @@ def test_verdicts_and_figures_claim_nothing_of_layers_that_were_left_out(visit, 
     by_sentence = analysis.sentences.summary.verdicts["control+attention"]
     expect(page.locator(".sentence-verdict")).to_have_text([by_sentence.text])
     expect(page.locator("#attention-verdict")).to_have_text(analysis.summary.attention.text)
+    described = page.locator("td:has(code:text-is('control')) small").all_text_contents()
+    reads = "word overlap, the final layer with and without the context, and the tokens"
+    assert described == [f"a classifier on {reads}"] * 2 and reads in by_sentence.text
     (axes,) = sentence_roc(analysis.sentences, analysis.n_layers).axes
     areas = {line.get_label(): np.trapezoid(*line.get_data()[::-1]) for line in axes.lines}
     (area,) = [area for name, area in areas.items() if name.startswith("control+attention")]
@@ -185,7 +188,7 @@ def test_a_detector_ranks_and_flags_the_answers(visit):
     run = with_detections(run, *[(index, None, index / 10, index > 5) for index in range(8)])
     page = visit(page_of(with_detector(run, max_error=None, caveats=["another model"])))
     assert listed(page) == [7, 6, 5, 4, 3]
-    expect(page.locator("#long-answers .warning:visible")).to_have_text("Another model.")
+    expect(page.locator("#flags .warning:visible")).to_have_text("Another model.")
     page.select_option("#answers-show", "flagged")
     assert listed(page) == [7, 6]
 

@@ -19,9 +19,18 @@ from reslens.tasks.methods.all_methods import choose_method
 from reslens.workflows.job.job import Data
 
 
-def load_data(kind: str, dataset: Any, options: Options, warn: Callable[[str], None]) -> Data:
+def load_data(
+    kind: str,
+    dataset: Any,
+    options: Options,
+    warn: Callable[[str], None],
+    required_roles: tuple[str, ...] = (),
+) -> Data:
     free_text = choose_method(kind, options).free_text
-    loaded = load_examples(DataSource.within(options, dataset=dataset, needs_answers=not free_text))
+    source = DataSource.within(
+        options, dataset=dataset, needs_answers=not free_text, required_roles=required_roles
+    )
+    loaded = load_examples(source)
     for warning in loaded.warnings:
         warn(warning)
     reads_solutions = options.match in ("number", "math", "judge") or options.grader
@@ -36,6 +45,15 @@ def load_data(kind: str, dataset: Any, options: Options, warn: Callable[[str], N
         loaded.single_token,
         source_columns=loaded.source_columns,
     )
+
+
+def with_found_columns(options: Options, data: Data) -> Options:
+    """Where a RAG log's columns were found by their names, the run's command names them."""
+    found = {f"{role}_column": name for role, name in data.columns.items()}
+    unnamed = [name for name in found if getattr(options, name) is None]
+    if not {"context_column", "response_column"}.intersection(unnamed):
+        return options
+    return replace(options, **{name: found[name] for name in unnamed})
 
 
 def example_of(prompt: Any) -> Example:

@@ -17,7 +17,7 @@ from reslens.tasks.models.model_files import locate_model
 from reslens.tasks.report.wording import last_part
 from reslens.workflows.cluster.executor import OnRay
 from reslens.workflows.job.job import Data, Job, Model
-from reslens.workflows.job.job_data import load_data
+from reslens.workflows.job.job_data import load_data, with_found_columns
 from reslens.workflows.job.option_defaults import is_chat, under_rule_of, with_options_of
 from reslens.workflows.job.preparation import detector_for, lens_for, make_job
 from reslens.workflows.job.run_result import RunResult, columns_in_words
@@ -35,6 +35,7 @@ class Sweep:
     datasets: Sequence[Any]
     options: Options
     detector: DetectorLike = None
+    needs_responses: bool = False  # whether the data must bring the answers, as for `verify`
 
 
 def check_jobs(sweep: Sweep) -> list[Job]:
@@ -47,7 +48,8 @@ def check_jobs(sweep: Sweep) -> list[Job]:
     located = [
         locate_model(model, options.revision, options.trust_remote_code) for model in sweep.models
     ]
-    all_data = [load_data(sweep.kind, dataset, options, _log.warning) for dataset in sweep.datasets]
+    roles = _required_roles(sweep, detector)
+    all_data = [load_data(sweep.kind, one, options, _log.warning, roles) for one in sweep.datasets]
     chat = bool(options.server_model) or any(is_chat(options, data) for data in all_data)
     detector_file = None
     if isinstance(sweep.detector, str | os.PathLike):
@@ -58,9 +60,17 @@ def check_jobs(sweep: Sweep) -> list[Job]:
         lens = lens_for(options, files, facts)
         model = Model(files, facts, sharding_tokenizer(files, facts, chat), lens)
         for dataset, data in zip(sweep.datasets, all_data, strict=True):
-            job = make_job(sweep.kind, model, under_rule_of(detector, data), options, dataset)
+            named = with_found_columns(options, data)
+            job = make_job(sweep.kind, model, under_rule_of(detector, data), named, dataset)
             jobs.append(replace(job, detector_file=detector_file))
     return jobs
+
+
+def _required_roles(sweep: Sweep, detector: Detector | None) -> tuple[str, ...]:
+    """Their columns are found by their usual names."""
+    lacks_context = detector and detector.needs_context and not sweep.options.context_column
+    required = {"context": lacks_context, "response": sweep.needs_responses}
+    return tuple(role for role, is_required in required.items() if is_required)
 
 
 def _as_used_by(detector: Detector, sweep: Sweep) -> Sweep:

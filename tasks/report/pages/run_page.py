@@ -10,6 +10,7 @@ from reslens.tasks.grading.graders import describe_grading
 from reslens.tasks.methods.all_methods import method_of
 from reslens.tasks.report.figures.layer_figures import count_layer_panels
 from reslens.tasks.report.figures.signal_figures import MAX_USER_CURVES
+from reslens.tasks.report.flags import flags_of
 from reslens.tasks.report.pages.detector_facts import detector_facts
 from reslens.tasks.report.pages.document import page
 from reslens.tasks.report.pages.explanations import (
@@ -39,10 +40,11 @@ def run_page(
     listing = list_examples(run, analysis) if n_with_tokens else None
     by_layer = auc_by_layer(analysis.metrics, "cross_entropy")
     scripts = list(_LISTING_SCRIPTS) if listing else []
-    long_answers, sentence_signals = None, []
+    long_answers, flags, sentence_signals = None, None, []
     if analysis.sentences and listing:
         scripts += _SENTENCE_SCRIPTS
         long_answers = list_long_answers(run, analysis, analysis.sentences)
+        flags = flags_of(run) if len(run.detections) else None
         sentence_signals = ranked_signals(analysis.sentences.results.metrics, analysis.n_layers)
     return page(
         "run.html",
@@ -61,11 +63,12 @@ def run_page(
         n_layer_panels=count_layer_panels(analysis),
         misleading_layers=by_layer.layers[by_layer.high < 0.5].tolist(),
         signals=ranked_signals(analysis.metrics, analysis.n_layers),
-        meanings=MEANINGS,
+        meanings=MEANINGS | {"control": f"a classifier on {analysis.control_reads}"},
         max_user_curves=MAX_USER_CURVES,
         listing=listing,
         slicings=[described(slicing) for slicing in slicings],
         long_answers=long_answers,
+        flags=flags,
         sentence_signals=sentence_signals,
         only_read=method_of(run.info).reads_responses,
         inner_layers=analysis.inner_layers,

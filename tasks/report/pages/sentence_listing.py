@@ -13,6 +13,7 @@ from itertools import pairwise
 from typing import Literal, NotRequired, TypedDict
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 from markupsafe import Markup
 
@@ -24,6 +25,7 @@ from reslens.tasks.report.pages.document import embed
 from reslens.tasks.report.pages.example_json import StoredRow, rows_by_example
 from reslens.tasks.report.pages.token_json import MAX_BYTES, MAX_CHARACTERS, MAX_EXAMPLES
 from reslens.tasks.report.wording import excerpt, harmless
+from reslens.tasks.sentences.claims import Status, status_of
 from reslens.tasks.stats.arrays import Floats
 
 Unit = Literal["probability", "share", "nats"]
@@ -102,6 +104,8 @@ class SentenceJson(TypedDict):
     stretches: list[tuple[str, bool]]  # each with whether it is marked as wrong
     scores: list[float | None]
     correct: bool | None
+    flagged: bool | None
+    status: Status | None
     evidence: NotRequired[tuple[int, int]]  # a slice of its context's stretches
 
 
@@ -116,7 +120,7 @@ class AnswerJson(TypedDict):
     rest: str  # what follows the last sentence
     columns: list[tuple[str, str]]  # the user's own
     context: NotRequired[int]  # its index
-    flagged: NotRequired[bool | None]  # by a detector
+    flagged: bool | None  # by a detector, or else if one of its sentences is
 
 
 @dataclass(frozen=True)
@@ -125,6 +129,7 @@ class SentenceListing:
     n_listed: int
     has_contexts: bool
     has_marks: bool
+    has_flags: bool
     data: Markup
 
 
@@ -134,7 +139,8 @@ def list_long_answers(
     """From the most doubtful down, each whole, for as long as the page has room."""
     scores = sentence_scores(analysis, sentences)
     ranked = np.argsort(-scores[0].of_answers, kind="stable")[:MAX_EXAMPLES]
-    packer = _AnswerPacker(run, analysis.examples.example_id[ranked].tolist(), scores)
+    example_ids = analysis.examples.example_id[ranked].tolist()
+    packer = _AnswerPacker(run, example_ids, scores, sentences.results.detections)
     answers: list[AnswerJson] = []
     contexts: list[list[str]] = []
     index_of_context: dict[str, int] = {}
@@ -161,18 +167,24 @@ def list_long_answers(
         n_listed=len(answers),
         has_contexts=predictions["context"].null_count < len(predictions),
         has_marks=predictions["spans"].null_count < len(predictions),
+        has_flags=any(answer["flagged"] is not None for answer in answers),
         data=embed({"scores": described, "answers": answers, "contexts": contexts}),
     )
 
 
 class _AnswerPacker:
     def __init__(
-        self, run: StoredRun, example_ids: Sequence[int], scores: Sequence[SentenceScore]
+        self,
+        run: StoredRun,
+        example_ids: Sequence[int],
+        scores: Sequence[SentenceScore],
+        sentence_detections: pa.Table,
     ) -> None:
         self._scores = scores
         predictions = rows_by_example(run.rows.predictions, example_ids)
         self._predictions = {example_id: rows[0] for example_id, rows in predictions.items()}
-        self._sentences = rows_by_example(run.rows.sentences.sort_by("sentence"), example_ids)
+        detected = run.rows.sentences.join(sentence_detections, ["example_id", "sentence"])
+        self._sentences = rows_by_example(detected.sort_by("sentence"), example_ids)
         self._detections = rows_by_example(answer_detections(run), example_ids)
         evidence_ends: dict[str | None, list[int]] = defaultdict(list)
         for example_id, prediction in self._predictions.items():
@@ -207,7 +219,9 @@ class _AnswerPacker:
         rest = harmless(text[position:MAX_CHARACTERS])
         if len(text) > MAX_CHARACTERS:
             rest += _left_out(len(text) - MAX_CHARACTERS)
-        answer = AnswerJson(
+        detections = self._detections[example_id] or self._sentences[example_id]
+        flags = [row["flagged"] for row in detections if row["flagged"] is not None]
+        return AnswerJson(
             id=example_id,
             prompt=excerpt(prediction["prompt"], MAX_CHARACTERS),
             expected=excerpt(prediction["expected"], _MAX_CELL_CHARACTERS),
@@ -217,10 +231,8 @@ class _AnswerPacker:
             sentences=sentences,
             rest=rest,
             columns=_own_columns(prediction["extra"]),
+            flagged=any(flags) if flags else None,
         )
-        for detection in self._detections[example_id]:
-            answer["flagged"] = detection["flagged"]
-        return answer
 
     def _sentence(self, prediction: StoredRow, row: StoredRow, before: str) -> SentenceJson:
         marks = json.loads(prediction["spans"] or "[]")
@@ -235,6 +247,8 @@ class _AnswerPacker:
             stretches=stretches,
             scores=[_rounded(score.of_sentences.get(key)) for score in self._scores],
             correct=row["correct"],
+            flagged=row["flagged"],
+            status=status_of(row["claim"], row["contradiction"], row["flagged"]),
         )
         if span := _evidence_span(row):
             cuts = self._cuts[prediction["context"]]

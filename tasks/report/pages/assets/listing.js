@@ -264,4 +264,7 @@ byId("threshold").addEventListener("input", () => {
 byId("threshold").addEventListener("change", () => saveView());
 
 saveView = keepInAddress(changedFromFirstView, restoreView);
-if (isNewVisit() && Object.keys(changedFromFirstView()).length) byId("examples").scrollIntoView();
+if (Object.keys(changedFromFirstView()).length) {
+  byId("examples").closest("details")?.setAttribute("open", "");
+  if (isNewVisit()) byId("examples").scrollIntoView();
+}

@@ -18,7 +18,7 @@ function namedValues(className, pairs) {
 }
 
 class AnswerCard {
-  // `rankedBy` and `shadedBy` index `scores`. `onChoice(index)` is told of each chosen sentence.
+  // `rankedBy` and `shadedBy` index `scores`. `onChoice(index)` is told of each chosen sentence, and of null for none.
   constructor(answer, context, { scores, rankedBy, shadedBy }, onChoice) {
     Object.assign(this, { answer, context, scores, shadedBy, onChoice });
     this.sentenceElements = answer.sentences.map((sentence, index) => this.sentenceElement(sentence, index));
@@ -50,7 +50,10 @@ class AnswerCard {
     const style = sentenceShade(this.scores[this.shadedBy], sentence.scores[this.shadedBy]);
     const stretches = sentence.stretches.map(([text, isMarked]) => (isMarked ? html("u", { class: "marked" }, text) : text));
     const element = html("span", { class: "sentence", role: "button", style }, ...stretches);
-    for (const event of ["focus", "click"]) element.addEventListener(event, () => this.onChoice(index));
+    if (sentence.flagged) element.dataset.status = sentence.status ?? "flagged";
+    // A pointer's focus chooses nothing, or the details would come between the pointer and its click.
+    element.addEventListener("focus", () => element.matches(":focus-visible") && this.onChoice(index));
+    element.addEventListener("click", () => this.onChoice(index));
     for (const event of ["keyup", "click"]) element.addEventListener(event, () => this.uncover(element));
     element.addEventListener("keydown", (event) => {
       if (!["Enter", " "].includes(plainKey(event))) return;
@@ -60,15 +63,22 @@ class AnswerCard {
     return element;
   }
 
-  // The details may cover the sentence, and its evidence beside it may lie below the window.
+  // The details stick to the window's lower edge, where they may cover the sentence, and its
+  // evidence beside it may lie below the window.
   uncover(element) {
     if (!this.details.hasChildNodes()) return;
     const MARGIN = 8; // pixels
     const sentence = element.getBoundingClientRect();
     const evidence = this.element.querySelector(".evidence")?.getBoundingClientRect();
     const isBeside = evidence && evidence.left > sentence.right;
-    const hidden = Math.max(sentence.bottom - this.details.getBoundingClientRect().top, isBeside ? evidence.bottom - innerHeight : 0);
+    const hidden = Math.max(sentence.bottom + this.details.offsetHeight, isBeside ? evidence.bottom : 0) - innerHeight;
     if (hidden > 0) scrollBy(0, Math.min(hidden + MARGIN, Math.max(sentence.top, 0)));
+  }
+
+  // For a sentence that a link has chosen.
+  reveal(index) {
+    this.sentenceElements[index].scrollIntoView({ block: "center" });
+    this.uncover(this.sentenceElements[index]);
   }
 
   answerColumn() {
@@ -105,7 +115,9 @@ class AnswerCard {
     const sentence = this.answer.sentences[index];
     if (this.context) this.lightEvidence(sentence?.evidence);
     this.details.replaceChildren(...(sentence ? this.describeSentence(sentence, index) : []));
-    if (sentence) this.moveTabStop(index);
+    if (!sentence) return;
+    this.moveTabStop(index);
+    if (this.context) this.contextPanel.origin = this.sentenceElements[index];
   }
 
   lightEvidence(evidence) {
@@ -124,11 +136,14 @@ class AnswerCard {
 
   describeSentence(sentence, index) {
     const title = html("p", {}, html("b", {}, `Sentence ${index + 1} of ${this.answer.sentences.length}.`));
+    if (sentence.status) title.append(" ", html("b", { class: `status ${sentence.status}` }, sentence.status.replace("_", " ")));
     if (sentence.correct !== null) title.append(sentence.correct ? " Nothing in it is marked." : " It is marked as wrong.");
     const values = this.scores.map((score, place) => [score, sentence.scores[place]]).filter(([, value]) => value !== null);
-    const nodes = [title, namedValues("sentence-scores", values.map(([score, value]) => [score.name, formatScore(score, value)]))];
-    if (!this.context) return nodes;
-    if (!sentence.evidence) return [...nodes, html("p", { class: "closest" }, "No part of the context shares a content word with it.")];
+    const closer = button("close-details", () => this.onChoice(null), "×");
+    closer.setAttribute("aria-label", "Close the details");
+    const nodes = [closer, title, namedValues("sentence-scores", values.map(([score, value]) => [score.name, formatScore(score, value)]))];
+    if (!this.context || sentence.status === "no_claim") return nodes;
+    if (!sentence.evidence) return [...nodes, html("p", { class: "closest" }, "Nothing in the context bears on it.")];
 
     const evidence = this.context.slice(...sentence.evidence).join("");
     if (!evidence) return [...nodes, html("p", { class: "closest" }, "Its evidence is in the part of the context that the page has no room for.")];

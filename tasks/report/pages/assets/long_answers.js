@@ -8,8 +8,21 @@ class LongAnswerList {
     correct: (answer) => answer.correct === true,
     unlabelled: (answer) => answer.correct === null,
     flagged: (answer) => answer.flagged === true,
+    missed: LongAnswerList.isMissed,
+    falseAlarm: LongAnswerList.isFalseAlarm,
+    missedSentence: (answer) => answer.sentences.some(LongAnswerList.isMissed),
+    falseAlarmSentence: (answer) => answer.sentences.some(LongAnswerList.isFalseAlarm),
   };
   static CONTROLS = ["find", "show", "rank", "first"];
+
+  // Of an answer or a sentence.
+  static isMissed({ correct, flagged }) {
+    return correct === false && flagged === false;
+  }
+
+  static isFalseAlarm({ correct, flagged }) {
+    return correct === true && flagged === true;
+  }
 
   constructor(section) {
     Object.assign(this, JSON.parse(section.dataset.answers));
@@ -23,7 +36,19 @@ class LongAnswerList {
     this.cards = [];
     this.listen();
     this.save = keepInAddress(() => this.changedState(), (params) => this.restore(params));
-    if (isNewVisit() && Object.keys(this.changedState()).length) (this.chosenCard()?.element ?? section).scrollIntoView();
+    if (isNewVisit() && Object.keys(this.changedState()).length) {
+      section.scrollIntoView();
+      this.revealChoice();
+    }
+    // After the address has been read. A link to the address that the page has already changes nothing.
+    addEventListener("hashchange", ({ newURL }) => newURL.includes("sentence=") && this.revealChoice());
+    for (const link of document.querySelectorAll(".worst a")) {
+      link.addEventListener("click", () => link.hash === location.hash && this.revealChoice());
+    }
+  }
+
+  revealChoice() {
+    this.chosenCard()?.reveal(this.state.sentence);
   }
 
   listen() {
@@ -54,8 +79,11 @@ class LongAnswerList {
       if ([...this.part(name).options].some((option) => option.value === params.get(name))) this.state[name] = params.get(name);
     }
     for (const name of LongAnswerList.CONTROLS) this.part(name).value = this.state[name];
+    const id = wholeNumberIn(params, "answer");
+    const place = this.matchingAnswers().findIndex((answer) => answer.id === id);
+    if (place >= 0) this.state.sheet = Math.floor(place / LongAnswerList.ON_A_PAGE);
     this.showCards();
-    this.choose(wholeNumberIn(params, "answer"), wholeNumberIn(params, "sentence"));
+    this.choose(id, wholeNumberIn(params, "sentence"));
   }
 
   change(changes) {
@@ -78,9 +106,22 @@ class LongAnswerList {
     card?.choose(sentence);
   }
 
-  matchingAnswers(rankedBy) {
-    const direction = this.state.first === "highest" ? -1 : 1;
-    const valueOf = (answer) => answer.scores[rankedBy];
+  // The places in `scores` of what ranks the answers, and of what shades their sentences.
+  chosenScores() {
+    const rankedBy = this.scores.findIndex((score) => score.name === this.state.rank);
+    const shadedBy = this.scores[rankedBy].limits ? rankedBy : this.scores.findIndex((score) => score.limits);
+    return { rankedBy, shadedBy };
+  }
+
+  matchingAnswers() {
+    const { rankedBy, shadedBy } = this.chosenScores();
+    const direction = this.state.first === "lowest" ? 1 : -1;
+    const ofWorstSentence = ({ sentences }) => {
+      const scores = sentences.map((sentence) => sentence.scores[shadedBy] ?? null).filter((score) => score !== null);
+      return scores.length ? Math.max(...scores) : null;
+    };
+    const values = new Map(this.answers.map((answer) => [answer, this.state.first === "sentence" ? ofWorstSentence(answer) : answer.scores[rankedBy]]));
+    const valueOf = (answer) => values.get(answer);
     const lacksValue = (answer) => Number(valueOf(answer) === null);
     const filtered = this.answers.filter(LongAnswerList.FILTERS[this.state.show]);
     filtered.sort((a, b) => lacksValue(a) - lacksValue(b) || direction * (valueOf(a) - valueOf(b)));
@@ -89,9 +130,8 @@ class LongAnswerList {
 
   showCards() {
     const { ON_A_PAGE } = LongAnswerList;
-    const rankedBy = this.scores.findIndex((score) => score.name === this.state.rank);
-    const shadedBy = this.scores[rankedBy].limits ? rankedBy : this.scores.findIndex((score) => score.limits);
-    const matches = this.matchingAnswers(rankedBy);
+    const { rankedBy, shadedBy } = this.chosenScores();
+    const matches = this.matchingAnswers();
     const lastSheet = Math.max(0, Math.ceil(matches.length / ON_A_PAGE) - 1);
     this.state.sheet = Math.min(this.state.sheet, lastSheet);
     const start = this.state.sheet * ON_A_PAGE;
