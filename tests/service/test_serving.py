@@ -10,25 +10,31 @@ from contextlib import contextmanager
 from dataclasses import asdict
 
 import pytest
-import uvicorn
 
 import reslens
-from reslens.workflows.service.application import MAX_BODY_BYTES, make_application, reserve
-from reslens.workflows.service.batching import Batcher
+from reslens.tasks.prompts.sharding import OUT_OF_MEMORY
+from reslens.workflows.service import application
+from reslens.workflows.service.application import (
+    MAX_BODY_BYTES,
+    make_application,
+    reserve,
+    server_of,
+)
+from reslens.workflows.service.batching import Batcher, trial_row
 from reslens.workflows.service.verifier import Verification
 from tests.context_detector import fitted, marked_rows, request_of
 from tests.service.client import KEY, ask, port_of
 from tests.workflows.harness import RESLENS, Command, until
 
 BODIES = [request_of(row) | {"columns": {"topic": row["topic"]}} for row in marked_rows(8, seed=2)]
+CHECKED = Verification(0.5, None, [])
 
 
 @contextmanager
 def serving(check, **options):
     with reserve("127.0.0.1", 0) as reserved:
         reserved.listen()
-        application = make_application(Batcher(check), KEY, **options)
-        server = uvicorn.Server(uvicorn.Config(application, log_config=None, ws="none"))
+        server = server_of(make_application(Batcher(check, {"response": "trial"}), KEY, **options))
         thread = threading.Thread(target=server.run, args=([reserved],))
         thread.start()
         try:
@@ -100,7 +106,7 @@ def test_waiting_requests_share_a_batch_and_a_full_queue_says_when_to_retry(capl
         may_go_on.wait()
         if "secret" in batches[-1]:
             raise ValueError(batches[-1])
-        return [Verification(0.5, None, [])] * len(rows)
+        return [CHECKED] * len(rows)
 
     with serving(check, queue=4) as port, ThreadPoolExecutor(4) as clients:
         try:
@@ -121,6 +127,98 @@ def ask_until_accepted(port, response):
     while (reply := ask(port, {"response": response})).status == 503:
         pass
     return reply
+
+
+def test_a_request_whose_client_has_gone_is_dropped():
+    checked, may_go_on = [], threading.Event()
+
+    def check(rows):
+        checked.extend(row["response"] for row in rows)
+        may_go_on.wait()
+        return [CHECKED] * len(rows)
+
+    def has_room():
+        return ask(port, b"").status != 503
+
+    with serving(check, queue=4) as port, ThreadPoolExecutor(1) as clients:
+        try:
+            first = clients.submit(ask, port, {"response": "first"})
+            until(lambda: checked, "the first batch")
+            leaving = [http.client.HTTPConnection("127.0.0.1", port) for _ in range(3)]
+            for client in leaving:
+                headers = {"Authorization": f"Bearer {KEY}"}
+                client.request("POST", "/v1/verify", '{"response": "gone"}', headers)
+            until(lambda: not has_room(), "a full queue")
+            for client in leaving:
+                client.close()
+            until(has_room, "their places free")
+        finally:
+            may_go_on.set()
+        assert first.result().status == ask(port, {"response": "next"}).status == 200
+    assert checked == ["first", "next"]
+
+
+def test_health_fails_while_the_model_does_and_not_for_one_request():
+    failing = {"odd"}
+
+    def check(rows):
+        if failing & {row["response"] for row in rows}:
+            raise RuntimeError("CUDA error: an illegal memory access was encountered")
+        return [CHECKED if row["response"] else reslens.InputError("empty") for row in rows]
+
+    def statuses(response):
+        return ask(port, {"response": response}).status, ask(port, None, path="/health").status
+
+    with serving(check) as port:
+        assert statuses("odd") == (500, 200)
+        failing |= {"plain", "trial"}
+        assert statuses("plain") == (503, 503)
+        assert statuses("") == (422, 503)
+        failing.clear()
+        assert ask(port, None, path="/health").status == 200
+
+
+def test_the_trial_of_health_reaches_the_model(verifier):
+    (outcome,) = verifier.outcomes([trial_row(verifier.detector)])
+    assert len(outcome.sentences) == 1
+
+
+def test_a_lack_of_memory_is_worth_another_try():
+    def check(rows):
+        if rows[0]["response"] == "raised":
+            raise MemoryError
+        return [CHECKED if rows[0]["response"] == "trial" else reslens.InputError(OUT_OF_MEMORY)]
+
+    with serving(check) as port:
+        for response in ("raised", "skipped"):
+            reply = ask(port, {"response": response})
+            assert (reply.status, reply.headers["Retry-After"]) == (503, "2")
+        assert ask(port, None, path="/health").status == 200
+
+
+@pytest.mark.parametrize("before", [b"", b"GET /health HTTP/1.1\r\nHost: a\r\n\r\n"])
+def test_half_a_header_is_not_awaited_for_ever_but_a_slow_check_is(monkeypatch, before):
+    monkeypatch.setattr(application, "_HEADER_SECONDS", 0.5)
+    begun, closed = threading.Event(), threading.Event()
+
+    def check(rows):
+        begun.set()
+        closed.wait()
+        return [CHECKED]
+
+    with serving(check) as port, ThreadPoolExecutor(1) as clients:
+        try:
+            slow = clients.submit(ask, port, {"response": "slow"})
+            assert begun.wait(60)
+            with socket.create_connection(("127.0.0.1", port), timeout=60) as client:
+                client.sendall(before)
+                while before and b"ok" not in client.recv(1000):
+                    pass
+                client.sendall(b"POST /v1/verify HTTP/1.1\r\nHo")
+                assert client.recv(1000) == b""
+        finally:
+            closed.set()
+        assert slow.result().status == 200
 
 
 def test_another_host_needs_a_key_and_a_taken_port_is_named(monkeypatch):

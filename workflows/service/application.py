@@ -5,24 +5,32 @@ import ipaddress
 import os
 import secrets
 import socket
-from collections.abc import Awaitable, Callable
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Protocol
 
 import uvicorn
 from fastapi import FastAPI, HTTPException, Request
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from starlette.requests import ClientDisconnect
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from reslens.core.errors import InputError, ReslensError
-from reslens.workflows.service.batching import Outcome
+from reslens.workflows.service.batching import Outcome, UnavailableError
 from reslens.workflows.service.verifier import Row, Verification
 
 MAX_BODY_BYTES = 2**20
 QUEUE = 64  # requests that are accepted at once, for each replica
-_BODY_SECONDS = 30
-_RETRY_SECONDS = 2
+_HEADER_SECONDS = _BODY_SECONDS = 30
+_RETRY = {"Retry-After": "2"}
 
-Check = Callable[[Row], Awaitable[Outcome]]
+
+class Check(Protocol):
+    """A verifier in this process, or its replicas on a cluster."""
+
+    async def __call__(self, row: Row) -> Outcome: ...
+
+    async def is_healthy(self) -> bool: ...
+
 
 KEY_VARIABLE = "RESLENS_API_KEY"
 
@@ -46,6 +54,8 @@ def make_application(check: Check, api_key: str | None, queue: int = QUEUE) -> F
 
     @application.get("/health")
     async def health() -> dict[str, str]:
+        if not await check.is_healthy():
+            raise HTTPException(503, "the model does not work", _RETRY)
         return {"status": "ok"}
 
     # The route reads the body itself, so that a request that is refused is never held in memory.
@@ -54,15 +64,27 @@ def make_application(check: Check, api_key: str | None, queue: int = QUEUE) -> F
         if api_key:
             _check_key(request, api_key)
         if places.locked():
-            cause = f"{queue} requests are waiting already; try again"
-            raise HTTPException(503, cause, {"Retry-After": str(_RETRY_SECONDS)})
+            raise HTTPException(503, f"{queue} requests are waiting already; try again", _RETRY)
         async with places:
-            outcome = await check(_row(await _read_body(request)))
+            outcome = await _while_connected(request, check, _row(await _read_body(request)))
+        if isinstance(outcome, UnavailableError):
+            raise HTTPException(503, str(outcome), _RETRY)
         if isinstance(outcome, ReslensError):
             raise HTTPException(422 if isinstance(outcome, InputError) else 500, str(outcome))
         return outcome
 
     return application
+
+
+async def _while_connected(request: Request, check: Check, row: Row) -> Outcome:
+    """After the body, all that can be received is that the client has gone."""
+    checking, leaving = asyncio.create_task(check(row)), asyncio.ensure_future(request.receive())
+    try:
+        await asyncio.wait([checking, leaving], return_when=asyncio.FIRST_COMPLETED)
+        return checking.result() if checking.done() else UnavailableError("the client has gone")
+    finally:
+        checking.cancel()
+        leaving.cancel()
 
 
 def _check_key(request: Request, api_key: str) -> None:
@@ -133,6 +155,35 @@ def listen(application: FastAPI, reserved: socket.socket, tell: Callable[[str], 
     host, port = reserved.getsockname()[:2]
     reserved.listen()
     tell(f"listening on http://{f'[{host}]' if ':' in host else host}:{port}")
+    server_of(application).run([reserved])
+
+
+def server_of(application: FastAPI) -> uvicorn.Server:
     # An access log would hold whatever a client put into its URL.
-    config = uvicorn.Config(application, access_log=False, log_level="warning", ws="none")
-    uvicorn.Server(config).run([reserved])
+    config = uvicorn.Config(
+        application, http=_TimedConnection, ws="none", access_log=False, log_level="warning"
+    )
+    return uvicorn.Server(config)
+
+
+class _TimedConnection(H11Protocol):
+    """uvicorn itself waits for the rest of a header for ever."""
+
+    _header_timer: asyncio.TimerHandle | None = None
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._await_header()
+
+    def on_response_complete(self) -> None:
+        super().on_response_complete()
+        self._await_header()
+
+    def _await_header(self) -> None:
+        if self._header_timer:
+            self._header_timer.cancel()
+        self._header_timer = self.loop.call_later(_HEADER_SECONDS, self._close_if_idle)
+
+    def _close_if_idle(self) -> None:
+        if self.cycle is None or self.cycle.response_complete:
+            self.transport.close()
