@@ -25,6 +25,10 @@ def features_of(traces: Traces) -> dict[str, Features]:
     }
     if traces.sentences is None:
         feature_sets |= {name: _signals_feeding(name, traces) for name in ("samples", "p_true")}
+    elif claims := traces.claims:
+        feature_sets["words"] |= claims.overlap()
+        if traces.has("sentences.contradiction"):
+            feature_sets["entailment"] |= claims.entailment()
     return feature_sets
 
 

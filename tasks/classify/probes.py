@@ -4,6 +4,7 @@ A probe's output becomes one feature of a classifier. It would look too good on 
 was fitted to, so each training unit gets the output of a fit to the other inner folds.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -28,6 +29,16 @@ def token_shares(traces: Traces) -> tuple[Ints, sparse.csr_array]:
     unit = traces.unit_of_token
     shape = (len(traces), len(token_ids))
     return token_ids, sparse.csr_array((1 / traces.lengths[unit], (unit, column)), shape=shape)
+
+
+def word_counts(words: Sequence[Sequence[str]]) -> tuple[list[str], sparse.csr_array]:
+    """The distinct words, and (unit, word) 1 where the unit has it."""
+    distinct, column = np.unique(
+        [word for of_unit in words for word in of_unit], return_inverse=True
+    )
+    unit = np.repeat(np.arange(len(words)), list(map(len, words)))
+    shape = (len(words), len(distinct))
+    return distinct.tolist(), sparse.csr_array((np.ones(len(unit)), (unit, column)), shape=shape)
 
 
 def mean_embeddings(traces: Traces) -> Vectors | None:

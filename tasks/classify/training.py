@@ -17,6 +17,7 @@ from reslens.tasks.classify.probes import (
     SENTENCE_STATE_PENALTY,
     InnerFolds,
     token_shares,
+    word_counts,
 )
 from reslens.tasks.classify.units import Units
 from reslens.tasks.stats.arrays import Bools, Floats, Ints
@@ -39,6 +40,7 @@ class LearnedFeatures:
 
     probes: dict[str, Probe] = field(default_factory=dict)  # by the name of their feature
     token_error_rates: dict[int, float] = field(default_factory=dict)  # by id
+    word_weights: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -114,18 +116,20 @@ def _train_on_sentences(
     only_of_answers = answers.features.keys() - sentences.features.keys()
     of_sentences = {name: entry.without(only_of_answers) for name, entry in classifiers.items()}
     every_sentence = np.ones(len(answer), bool)
-    first_fits = train(
-        sentences, of_sentences, training[answer] & sentences.labelled, every_sentence, rng
-    )
+    claims, learned_from = sentences.traces.claims, training[answer] & sentences.labelled
+    if claims and (learned_from & ~claims.claims_nothing).any():
+        learned_from &= ~claims.claims_nothing
+    first_fits = train(sentences, of_sentences, learned_from, every_sentence, rng)
     sample = _Sample.of(answers, training, rng)
     trained = {}
     for name, first_fit in first_fits.items():
         rest = classifiers[name].without(of_sentences[name].feature_sets)
         classifier = replace(rest, trusted=("sentences", *rest.trusted))
-        feature: Features = {"pooled_sentences": pooled(first_fit.log_odds, answer, len(training))}
+        log_odds = claims.settled(first_fit.log_odds) if claims else first_fit.log_odds
+        feature: Features = {"pooled_sentences": pooled(log_odds, answer, len(training))}
         feature_sets = answers.features | {"sentences": feature}
         second_fit = sample.fit(classifier, feature_sets, LearnedFeatures(), held_out)
-        first_fit = replace(first_fit, log_odds=first_fit.log_odds[held_out[answer]])
+        first_fit = replace(first_fit, log_odds=log_odds[held_out[answer]])
         trained[name] = replace(second_fit, sentences=first_fit)
     return trained
 
@@ -211,13 +215,19 @@ def _with_learned_features(
             **probed("embedding_probe", units.embeddings, PENALTY),
             "token_error_rate": error_rate,
         }
+    word_weights = {}
+    if "words" in needed and (claims := units.traces.claims):
+        words, counts = word_counts(claims.words)
+        weights, word_score = inner_folds.error_rate(counts)
+        word_weights = dict(zip(words, weights.tolist(), strict=True))
+        feature_sets["words"] = units.features["words"] | {"claim_word_score": word_score}
     if "probe" in needed:
         penalty = PENALTY if units.traces.sentences is None else SENTENCE_STATE_PENALTY
         for layer, states in units.probed_states.items():
             feature_sets["probe"] |= probed(f"probe@{layer}", states, penalty)
     if "attention" in needed and units.attention is not None:
         feature_sets["attention"] = probed("attention_probe", units.attention, ATTENTION_PENALTY)
-    return feature_sets, LearnedFeatures(probes, token_error_rates)
+    return feature_sets, LearnedFeatures(probes, token_error_rates, word_weights)
 
 
 def _features_read_by(

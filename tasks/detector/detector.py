@@ -6,15 +6,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from reslens.core.errors import InputError
 from reslens.storage.records import DETECTIONS, SENTENCE_DETECTIONS, Rows, RunInfo
 from reslens.storage.run_settings import RunSettings
+from reslens.tasks.classify.features import Features
 from reslens.tasks.detector.detector_file import FORMAT_VERSION, DetectorFile, StoredScorer
 from reslens.tasks.detector.requirements import (
     check_passes,
@@ -25,25 +25,26 @@ from reslens.tasks.detector.requirements import (
     warnings_about_settings,
 )
 from reslens.tasks.detector.scorer import Scorer, sets_read
+from reslens.tasks.detector.sentence_flags import (
+    Detections,
+    ScoredSentences,
+    answer_detections,
+    by_share_of_worst,
+    by_worst_sentence,
+)
 from reslens.tasks.methods.all_methods import method_of
+from reslens.tasks.signals.claim_features import Claims
 from reslens.tasks.signals.signals import signals_of
 from reslens.tasks.signals.traces import Traces
 from reslens.tasks.stats.arrays import Floats
-from reslens.tasks.stats.linear import Logistic, Probe, pooled, probability_of
+from reslens.tasks.stats.linear import Logistic, Probe, pooled
 
 READY_DETECTOR = Path(__file__).with_name("ragtruth.json")
-# In a flagged answer, a sentence is flagged if its probability is this share of the highest.
-FLAGGED_SHARE = 0.5
 # The fields that a detector and its file have in common.
 _FACTS = (
     *("model", "model_revision", "n_layers", "settings", "run_id", "dataset"),
-    *("threshold", "max_error", "recall", "classifier", "fitted_to", "about"),
+    *("threshold", "max_error", "recall", "classifier", "fitted_to", "about", "format_version"),
 )
-
-
-class Detections(NamedTuple):
-    answers: pa.Table  # records.DETECTIONS, with a null position
-    sentences: pa.Table  # records.SENTENCE_DETECTIONS
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +72,7 @@ class Detector:
     fitted_to: tuple[str, ...] = field(repr=False, default=())
     about: str = field(repr=False, default="")  # for people, such as whose labels it learned from
     name: str = ""  # of its file, without the ending
+    format_version: int = field(repr=False, default=FORMAT_VERSION)  # a copy keeps its file's
 
     @property
     def features(self) -> tuple[str, ...]:
@@ -97,12 +99,20 @@ class Detector:
 
     @property
     def needs_context(self) -> bool:
-        return "without_context" in self._reads
+        return "without_context" in self._reads or not self.reads_model
+
+    @property
+    def reads_model(self) -> bool:
+        """If not, it serves the answers of any model, and `model` is only a run's default."""
+        by_claims = self.of_sentences is not None and self.of_sentences.reads_only_claims
+        return not (by_claims and self.of_answers.features == ("worst_sentence",))
 
     @property
     def digest(self) -> str:
         """The same for every copy of it."""
-        return hashlib.sha256(self._file().model_dump_json().encode()).hexdigest()[:12]
+        # Stored runs know a detector by this, so what only format 4 has stays out of it.
+        newer: Any = {"word_weights": True, "sentences": {"word_weights"}}
+        return hashlib.sha256(self._file().model_dump_json(exclude=newer).encode()).hexdigest()[:12]
 
     @cached_property
     def _reads(self) -> set[str]:
@@ -128,12 +138,8 @@ class Detector:
         self._file().write(Path(path))
 
     def _file(self) -> DetectorFile:
-        # A copy of an older file stays readable by the release that made it. One that knows
-        # format 1 alone would use a detector under any lens.
-        older_version = 2 if self.probes or self.settings.get("lens") else 1
         return DetectorFile(
             format="reslens-detector",
-            format_version=FORMAT_VERSION if self.classifier else older_version,
             **{name: getattr(self, name) for name in _FACTS},
             **dict(StoredScorer.of(self.of_answers)),
             sentences=StoredScorer.of(self.of_sentences) if self.of_sentences else None,
@@ -150,6 +156,9 @@ class Detector:
 
         One model can have two names, so revisions decide where both are known (not empty).
         """
+        if not self.reads_model:
+            check_passes(self.settings, settings, self._reads)
+            return []
         if model_revision and self.model_revision:
             is_same_model = model_revision == self.model_revision
         else:
@@ -192,18 +201,33 @@ class Detector:
 
     def detect(self, rows: Rows) -> Detections:
         """Of each answer that has tokens, and of its sentences. None depends on another answer."""
+        if self.of_sentences and not self.reads_model:
+            claims = Claims.of(rows.sentences, rows.predictions)
+            log_odds = claims.settled(self.of_sentences.log_odds_of_claims(claims))
+            return by_worst_sentence(ScoredSentences.of(rows.sentences, log_odds), self.threshold)
         answers = Traces.of(rows, self.n_layers).under(RunSettings.of(self.settings))
-        no_position = pa.nulls(len(answers))
         by_sentence = self._pools_sentences or len(rows.sentences)
         if not (self.of_sentences and by_sentence and len(answers)):
-            detections = self._detections(answers, no_position)
+            detections = self._detections(answers, pa.nulls(len(answers)))
             return Detections(detections, SENTENCE_DETECTIONS.empty_table())
-        sentences = answers.sentence_by_sentence()
-        log_odds = self.of_sentences.log_odds(sentences)
-        of_sentences = pooled(log_odds, sentences.answer_of_unit, len(answers))
-        detections = self._detections(answers, no_position, pooled_sentences=of_sentences)
-        flagged = detections["flagged"]
-        return Detections(detections, _by_sentence(sentences, probability_of(log_odds), flagged))
+        sentences, log_odds_of_answers = self._read(answers, self.of_sentences)
+        if self.format_version < 4:
+            return by_share_of_worst(sentences, log_odds_of_answers, self.threshold)
+        return by_worst_sentence(sentences.with_worst_at(log_odds_of_answers), self.threshold)
+
+    def _read(self, answers: Traces, of_sentences: Scorer) -> tuple[ScoredSentences, Floats]:
+        """The sentences, and the answers' own log-odds."""
+        traces = answers.sentence_by_sentence()
+        assert traces.sentences is not None
+        log_odds = of_sentences.log_odds(traces)
+        if traces.claims and self.format_version >= 4:
+            log_odds = traces.claims.settled(log_odds)
+        sentences = ScoredSentences(traces.example_ids, traces.sentences["sentence"], log_odds)
+        given: Features = {
+            "pooled_sentences": pooled(log_odds, traces.answer_of_unit, len(answers)),
+            "worst_sentence": sentences.worst,
+        }
+        return sentences, self.of_answers.log_odds(answers, given)
 
     def score_answers(self, rows: Rows) -> pa.Table:
         """One row of `records.DETECTIONS` for each answer, with a null position."""
@@ -218,25 +242,11 @@ class Detector:
         traces = Traces.of(rows, self.n_layers).token_by_token()
         return self._detections(traces, traces.rows.tokens["position"])
 
-    def _detections(self, traces: Traces, position: pa.Array, **given: Floats) -> pa.Table:
+    def _detections(self, traces: Traces, position: pa.Array) -> pa.Table:
         if not len(traces):
             return DETECTIONS.empty_table()
-        probability = probability_of(self.of_answers.log_odds(traces, {**given}))
-        flagged = pa.nulls(len(traces)) if self.threshold is None else probability > self.threshold
-        return pa.table([traces.example_ids, position, probability, flagged], schema=DETECTIONS)
-
-
-def _by_sentence(traces: Traces, probability: Floats, flagged_answers: pa.ChunkedArray) -> pa.Table:
-    """An answer is flagged exactly if one of its sentences is."""
-    assert traces.sentences is not None
-    answer = traces.answer_of_unit
-    highest = np.zeros(len(flagged_answers))
-    np.maximum.at(highest, answer, probability)
-    stands_out = probability >= FLAGGED_SHARE * highest[answer]
-    flagged = pc.and_(flagged_answers.take(answer), stands_out)
-    keys = traces.sentences.select(["example_id", "sentence"]).columns
-    table = pa.table([*keys, probability, flagged], schema=SENTENCE_DETECTIONS)
-    return table.filter(pc.field("sentence").is_valid())
+        log_odds = self.of_answers.log_odds(traces)
+        return answer_detections(traces.example_ids, log_odds, self.threshold, position)
 
 
 DetectorLike = Detector | str | os.PathLike[str] | None

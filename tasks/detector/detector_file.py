@@ -13,8 +13,9 @@ from reslens.core.files import claim, replacing
 from reslens.tasks.detector.scorer import Scorer, names_by_set
 from reslens.tasks.stats.linear import Logistic, Probe
 
-# 2 added probes and the lens; 3 the control, attention, sentences and `recall`.
-FORMAT_VERSION = 3
+# 2 added probes and the lens; 3 the control, attention, sentences and `recall`; 4 claims, and the
+# rule that an answer's probability is its worst sentence's.
+FORMAT_VERSION = 4
 MAX_BYTES = 32 * 2**20  # two numbers for each of 256,000 tokens, twice, take half of this
 
 _REMAKE = "make one with `reslens calibrate RUN --out FILE`"
@@ -58,6 +59,7 @@ class StoredScorer(_Strict):
     probes: list[StoredStateProbe] = []
     embedding_probe: StoredProbe | None = None
     attention_probe: StoredProbe | None = None
+    word_weights: dict[str, Number] = {}
 
     @staticmethod
     def of(scorer: Scorer) -> "StoredScorer":
@@ -77,6 +79,7 @@ class StoredScorer(_Strict):
             ],
             embedding_probe=StoredProbe.of(scorer.embedding_probe),
             attention_probe=StoredProbe.of(scorer.attention_probe),
+            word_weights=scorer.word_weights,
         )
 
     def scorer(self) -> Scorer:
@@ -94,11 +97,12 @@ class StoredScorer(_Strict):
             state_probes={stored.layer: stored.probe() for stored in self.probes},
             embedding_probe=self.embedding_probe.probe() if self.embedding_probe else None,
             attention_probe=self.attention_probe.probe() if self.attention_probe else None,
+            word_weights=self.word_weights,
         )
 
     def check_features(self, given: set[str]) -> None:
         """Each must be one of those `given`, or one that it has learned."""
-        known = given | {"token_commonness", "token_error_rate"}
+        known = given | {"token_commonness", "token_error_rate", "claim_word_score"}
         known |= {f"probe@{probe.layer}" for probe in self.probes}
         known |= {name for name in ("embedding_probe", "attention_probe") if getattr(self, name)}
         for feature in self.features:
@@ -138,7 +142,7 @@ class DetectorFile(StoredScorer, _Head):
         given: set[str] = set().union(*names_by_set(self.n_layers).values())
         if self.sentences:
             self.sentences.check_features(given)
-            given.add("pooled_sentences")
+            given |= {"pooled_sentences", "worst_sentence"}
         self.check_features(given)
         return self
 

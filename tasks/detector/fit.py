@@ -1,7 +1,8 @@
 """From scored runs to a detector, with a threshold where the data can support one."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 
@@ -31,6 +32,8 @@ from reslens.tasks.detector.thresholds import Goal, HeldOut, Scored
 from reslens.tasks.signals.traces import Traces
 from reslens.tasks.stats.arrays import Bools, Floats
 from reslens.tasks.stats.ranking import Ranking
+
+Key = TypeVar("Key", int, str)
 
 MIN_EXAMPLES = 10  # of each class
 _RATE_DECIMALS = 4  # of a token's error rate, of which a file holds thousands
@@ -179,20 +182,20 @@ def _detector(
 
 def _scorer(trained: TrainedClassifier, token_counts: dict[int, int]) -> Scorer:
     probes = dict(trained.learned.probes)
-    rates = {
-        token_id: rounded
-        for token_id, rate in trained.learned.token_error_rates.items()
-        if (rounded := round(rate, _RATE_DECIMALS))
-    }
     return Scorer(
         features=trained.feature_names,
         logistic=trained.logistic,
         token_counts=token_counts if "token_commonness" in trained.feature_names else {},
-        token_error_rates=rates,
+        token_error_rates=_rounded(trained.learned.token_error_rates),
+        word_weights=_rounded(trained.learned.word_weights),
         embedding_probe=probes.pop("embedding_probe", None),
         attention_probe=probes.pop("attention_probe", None),
         state_probes={int(name.removeprefix("probe@")): probe for name, probe in probes.items()},
     )
+
+
+def _rounded(rates: Mapping[Key, float]) -> dict[Key, float]:
+    return {key: rounded for key, rate in rates.items() if (rounded := round(rate, _RATE_DECIMALS))}
 
 
 def _metrics(units: Units, draws: Floats | None) -> MetricsRow | None:

@@ -12,7 +12,12 @@ from reslens.core.errors import InputError
 from reslens.storage.records import Rows, StoredRun
 from reslens.storage.run_settings import RunSettings
 from reslens.storage.tables import EXAMPLE_TABLES
-from reslens.tasks.detector.requirements import SETTINGS_OF_PASSES, describe_lens, describe_model
+from reslens.tasks.detector.requirements import (
+    SETTINGS_OF_PASSES,
+    describe_lens,
+    describe_model,
+    sentence_rule_of,
+)
 from reslens.tasks.grading.stage import with_columns
 from reslens.tasks.stats.arrays import Ints
 
@@ -58,10 +63,16 @@ def _check_alike(first: StoredRun, other: StoredRun) -> None:
     def contexts(run: StoredRun) -> str:
         return "contexts" if run.rows.predictions["context"].drop_null() else "no contexts"
 
+    def claims(run: StoredRun) -> str:
+        if not run.rows.sentences["claim"].drop_null():
+            return "no stored claims"
+        return f"claims by sentence rule {sentence_rule_of(run.info.settings)}"
+
     is_alike = {
         model: first.info.model_revision == other.info.model_revision,
         lens: first.info.settings.lens == other.info.settings.lens,
         contexts: contexts(first) == contexts(other),
+        claims: claims(first) == claims(other),
     }
     for describe, alike in is_alike.items():
         if not alike:
@@ -91,4 +102,6 @@ def _without(rows: Rows, feature_set: str) -> Rows:
         nulls = pa.nulls(len(rows.predictions), pa.float32())
         return replace(rows, predictions=with_columns(rows.predictions, p_true=nulls))
     nulls = pa.nulls(len(rows.sentences), pa.float32())
-    return replace(rows, sentences=with_columns(rows.sentences, non_entailment=nulls))
+    return replace(
+        rows, sentences=with_columns(rows.sentences, non_entailment=nulls, contradiction=nulls)
+    )

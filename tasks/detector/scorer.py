@@ -8,6 +8,7 @@ import numpy as np
 from reslens.core.errors import InputError
 from reslens.storage.records import Rows, matrix_of
 from reslens.tasks.classify.features import Features, commonness, features_of
+from reslens.tasks.signals.claim_features import Claims
 from reslens.tasks.signals.traces import Traces
 from reslens.tasks.stats.arrays import Floats
 from reslens.tasks.stats.linear import Logistic, Probe, Vectors, project
@@ -32,6 +33,7 @@ class Scorer:
     state_probes: dict[int, Probe] = field(default_factory=dict)  # by layer
     embedding_probe: Probe | None = None
     attention_probe: Probe | None = None
+    word_weights: dict[str, float] = field(default_factory=dict)  # as `Claims.words` has them
 
     def log_odds(self, traces: Traces, given: Features | None = None) -> Floats:
         """(unit,) of being wrong. `given` are features that the traces alone cannot give."""
@@ -39,6 +41,18 @@ class Scorer:
         if not features.keys() >= set(self.features):
             for feature_set in features_of(traces).values():
                 features |= feature_set
+        return self._weighed(features)
+
+    def log_odds_of_claims(self, claims: Claims) -> Floats:
+        """The same without a language model's rows, for a scorer that `reads_only_claims`."""
+        word_score = {"claim_word_score": claims.word_score(self.word_weights)}
+        return self._weighed({**claims.overlap(), **claims.entailment(), **word_score})
+
+    @property
+    def reads_only_claims(self) -> bool:
+        return all(name.startswith("claim_") for name in self.features)
+
+    def _weighed(self, features: Features) -> Floats:
         for name in self.features:
             if name not in features:
                 raise InputError(f"the detector reads {name}, which this run did not store")
@@ -51,6 +65,8 @@ class Scorer:
             "token_commonness": commonness(traces, self.token_counts).astype(np.float32),
             "token_error_rate": traces.mean(np.array(rates, np.float64)),
         }
+        if "claim_word_score" in self.features and traces.claims:
+            features["claim_word_score"] = traces.claims.word_score(self.word_weights)
         states = traces.states() if self.state_probes else {}
         for layer, probe in self.state_probes.items():
             features[f"probe@{layer}"] = _output(probe, states.get(layer), NEEDS_STATES)

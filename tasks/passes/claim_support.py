@@ -1,8 +1,11 @@
 """Sentences in, and for each its claim, how far the context entails it, and the evidence."""
 
+import math
+import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
+from itertools import count, groupby
 from typing import Any, NamedTuple
 
 from reslens.tasks.models.entailment import Entailed, EntailmentModel, TextPair
@@ -16,6 +19,7 @@ TRUNCATED = (
 )
 # Where a claim's closest parts entail it with this probability, its window is not read.
 _SETTLED = 0.9
+_MAX_CLAIM_BYTES = 700  # a longer one is judged in pieces, since a model would cut it short
 
 
 class SplitAnswer(NamedTuple):
@@ -47,8 +51,9 @@ class Support:
 
 
 class _Sought(NamedTuple):
-    """A claim, and the parts of its context from which it may follow."""
+    """A claim, or a piece of a very long one, and the parts from which it may follow."""
 
+    sentence: int  # counts those of all the answers
     claim: Claim
     parts: ContextParts
     closest: list[int]
@@ -75,12 +80,12 @@ def support_of(answers: Sequence[SplitAnswer], model: EntailmentModel | None) ->
             for one, so_far in zip(sought, readings, strict=True)
         ]
         _read(model, list(zip(sought, windows, strict=True)), readings)
-    return [
-        _support(one, of_claim)
-        if model
-        else Support(one.claim.text, one.parts.passage(one.closest))
-        for one, of_claim in zip(sought, readings, strict=True)
-    ]
+    supports = []
+    for _, pieces in groupby(zip(sought, readings, strict=True), lambda pair: pair[0].sentence):
+        judged = [_support(one, of_piece, model is not None) for one, of_piece in pieces]
+        worst = max(judged, key=lambda support: support.non_entailment or 0)
+        supports.append(replace(worst, claim=" ".join(support.claim for support in judged)))
+    return supports
 
 
 def whole_sentence_support(
@@ -104,13 +109,24 @@ def _sought(answers: Sequence[SplitAnswer], model: EntailmentModel | None) -> li
     no_claim_odds = None
     if model and model.files.revision == NoClaimProbe.shipped().model_revision:
         no_claim_odds = partial(_no_claim_odds, model)
-    sought = []
+    sought, numbers = [], count()
     for text, spans, context, question in answers:
         parts = parts_of(context)
-        for claim in claims_of(text, spans, question, no_claim_odds):
-            window = parts.window(claim.text, question) if claim.text and model else []
-            sought.append(_Sought(claim, parts, parts.closest(claim.text), window))
+        for claim, number in zip(
+            claims_of(text, spans, question, no_claim_odds), numbers, strict=False
+        ):
+            for piece in _pieces(claim):
+                window = parts.window(piece.text, question) if piece.text and model else []
+                sought.append(_Sought(number, piece, parts, parts.closest(piece.text), window))
     return sought
+
+
+def _pieces(claim: Claim) -> list[Claim]:
+    n_pieces = math.ceil(len(claim.statement.encode()) / _MAX_CLAIM_BYTES)
+    if n_pieces <= 1:
+        return [claim]
+    width = len(claim.statement) // n_pieces + 40  # so that no few words are left over
+    return [Claim(piece) for piece in textwrap.wrap(claim.statement, width)]
 
 
 def _no_claim_odds(model: EntailmentModel, clauses: Sequence[str]) -> list[float]:
@@ -139,13 +155,14 @@ def _is_settled(sought: _Sought, readings: Sequence[Entailed]) -> bool:
     return has_no_more or any(reading.probability >= _SETTLED for reading in readings)
 
 
-def _support(sought: _Sought, readings: Sequence[Entailed]) -> Support:
-    if not sought.claim.text:
-        return Support("")
-    if not readings:  # the context is empty
-        return Support(sought.claim.text, non_entailment=1.0, contradiction=0.0)
+def _support(sought: _Sought, readings: Sequence[Entailed], has_model: bool) -> Support:
+    """The reading that entails it most decides."""
     support = Support(sought.claim.text, sought.parts.passage(sought.closest))
-    return _with_reading(support, readings[-1])
+    if not (support.claim and has_model):
+        return support
+    of_empty_context = Entailed(holds=False, probability=0.0, truncated=False)
+    deciding = max(readings, key=lambda reading: reading.probability, default=of_empty_context)
+    return _with_reading(support, deciding)
 
 
 def _with_reading(support: Support, reading: Entailed) -> Support:

@@ -18,6 +18,7 @@ from reslens.tasks.passes.claim_support import (
     whole_sentence_support,
 )
 from reslens.tasks.passes.further_pass import Pass, PassResult, Setup
+from reslens.tasks.prompts.encoded import PassCost
 from reslens.tasks.sentences.alignment import SENTENCE_RULE, Sentence, sentences_with_tokens
 from reslens.tasks.sentences.splitting import TextSpan
 
@@ -53,6 +54,10 @@ class Sentences(SentencePass):
         if setup.has_contexts and options.entailment_model:
             model = locate_entailment_model(options.entailment_model, options.trust_remote_code)
         return cls(setup.has_contexts, model, rule=setup.sentence_rule)
+
+    @property
+    def cost(self) -> PassCost:
+        return PassCost(windows_context=self.model is not None and self.rule == SENTENCE_RULE)
 
     @property
     def model_bytes(self) -> int:

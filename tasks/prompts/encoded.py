@@ -19,6 +19,8 @@ class PassCost:
     # How far it reaches beyond each, which the model's context length must hold.
     after_prompt: int = 0
     after_answer: int = 0
+    # Whether it reads a context of any length itself, so that the model may be shown only a part.
+    windows_context: bool = False
     # What it stores.
     rows: int = 0
     bytes: int = 0

@@ -24,10 +24,13 @@ from reslens.tasks.prompts.reply_form import ReplyForm
 from reslens.tasks.prompts.shots import Shot
 from reslens.tasks.prompts.template import Template
 from reslens.tasks.prompts.turns import Turns
+from reslens.tasks.sentences.evidence import CONTEXT_TOO_LONG, MAX_CONTEXT_CHARACTERS, ContextParts
 
 # Each is raised whenever the same example could get other tokens.
 _PROMPT_VERSION = 1
 _TEMPLATE_PATHS_VERSION = 2  # of placeholders such as {choices[0]}
+_CHECKED_THOUGHTS_VERSION = 2  # of what counts as the thought of a response with a context
+_TOO_LONG = "past the model's context length"
 # In a context's place, to show where that lies among the tokens. No real text holds it.
 _STAND_IN_CONTEXT = "\ue000"
 
@@ -71,6 +74,8 @@ class PromptEncoder:
         self.rule_versions = {"prompt": _PROMPT_VERSION}  # `check` adds those that rows call for
         if template and not set(template.placeholders()) <= set(template.roles):
             self.rule_versions["template_paths"] = _TEMPLATE_PATHS_VERSION
+        if method.has_contexts and method.reads_responses:
+            self.rule_versions["checked_thoughts"] = _CHECKED_THOUGHTS_VERSION
 
     @property
     def turn_end(self) -> str:
@@ -109,11 +114,15 @@ class PromptEncoder:
 
     def encode(self, examples: Sequence[Example]) -> list[Encoded | Skipped]:
         results = self._encode(examples)
-        for index, result in enumerate(results):
+        for index, (example, result) in enumerate(zip(examples, results, strict=True)):
+            if isinstance(result, Skipped) and result.reason.startswith(_TOO_LONG):
+                result = self._with_less_context(result)
             if isinstance(result, Encoded) and result.example.context:
                 result = self._with_context_found(result)
             if isinstance(result, Encoded) and result.example.samples:
                 result = replace(result, given_samples=self._given_samples(result))
+            if isinstance(result, Encoded):
+                result = replace(result, example=example)  # with its whole context
             results[index] = result
         return results
 
@@ -132,6 +141,22 @@ class PromptEncoder:
             text, token_ids = result.given_text or "", result.continuation_ids[0]
             samples.append(GivenSample(text, token_ids, own_prompt_ids))
         return samples
+
+    def _with_less_context(self, too_long: Skipped) -> Encoded | Skipped:
+        """The parts that bear on the answer, where a pass checks it against the whole context."""
+        example = too_long.example
+        if not (example.context and any(cost.windows_context for cost in self.pass_costs)):
+            return too_long
+        if len(example.context) > MAX_CONTEXT_CHARACTERS:
+            return Skipped(example, CONTEXT_TOO_LONG)
+        parts, n_bytes = ContextParts(example.context), self._context_length or 0
+        while n_bytes:
+            window = parts.window(example.response or "", example.prompt, n_bytes)
+            (result,) = self._encode([replace(example, context=parts.joined(window))])
+            if isinstance(result, Encoded):
+                return result
+            n_bytes //= 4
+        return too_long
 
     def _with_context_found(self, encoded: Encoded) -> Encoded | Skipped:
         """The context's tokens are those that change when another text takes its place."""
@@ -263,7 +288,6 @@ class PromptEncoder:
             rest = "--max-new-tokens" if method.new_tokens else "answer"
             prompt = "context, prompt" if example.context else "prompt"
             return (
-                f"past the model's context length of {self._context_length}: "
-                f"{prompt} and {rest} take {needed} tokens"
+                f"{_TOO_LONG} of {self._context_length}: {prompt} and {rest} take {needed} tokens"
             )
         return None

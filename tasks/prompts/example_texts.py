@@ -39,6 +39,8 @@ class TextDemands(Protocol):
 
     @property
     def settings(self) -> Settings: ...
+    @property
+    def has_contexts(self) -> bool: ...
     def continuations(self, example: Example) -> list[str]: ...
 
 
@@ -125,13 +127,14 @@ class PromptWriter:
 
     def _with_response(self, turns: Turns, response: str) -> ExampleTexts:
         """The response's thought is part of the prompt."""
+        is_checked = self._method.has_contexts and not self._method.from_server
         if self.chat:
-            prompt, parts = self.chat.answered(turns, response)
+            prompt, parts = self.chat.answered(turns, response, is_checked)
             answer = self.chat.as_written(parts.answer)
             if not prompt.endswith(" "):
                 answer = self.chat.form.gap + answer
         else:
-            prompt, parts = self._asking(turns), self.reply_form.split(response)
+            prompt, parts = self._asking(turns), self.reply_form.split(response, is_checked)
             prompt += self._joined_as_given(prompt, parts.before)
             answer = self._joined_as_given(prompt, parts.answer)
         continuations = [answer]

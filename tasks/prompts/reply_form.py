@@ -81,13 +81,17 @@ class ReplyForm:
                 return len(begun.split()) > 1  # one word of it could be the answer's own
         return False
 
-    def split(self, response: str) -> SplitResponse:
-        """A whole response. One that ends while thinking has no answer."""
+    def split(self, response: str, is_checked: bool = False) -> SplitResponse:
+        """A whole response. One that ends while thinking has no answer.
+
+        In one that `is_checked` against a context, only a thought that opens with its mark counts.
+        Otherwise a stray closing mark would hide the claims before it.
+        """
         thought, answer = "", response
         if marks := self.opened_by(response):
             thought, _, answer = response.lstrip().removeprefix(marks.start).partition(marks.end)
             answer = answer.lstrip()
-        elif end := self._bare_end(response):
+        elif not is_checked and (end := self._bare_end(response)):
             thought, answer = response[: end.start()], response[end.end() :].lstrip()
         if opening := self.answer_opening_of(answer):
             answer = answer.lstrip().removeprefix(opening).lstrip()

@@ -105,6 +105,13 @@ def claims_of(
     return claims
 
 
+def statement_in(claim: str) -> str:
+    """The words of a claim's `text` that are its own, and that a context could hold."""
+    statement = claim.rpartition("? ")[2]
+    statement = statement if _is_bare(statement) else claim
+    return "" if _YES_OR_NO.fullmatch(statement) else statement
+
+
 def status_of(
     claim: str | None, contradiction: float | None, flagged: bool | None
 ) -> Status | None:

@@ -19,6 +19,7 @@ MAX_PART_CHARACTERS = 500  # three of them and a claim fit an entailment model's
 PREMISE_PARTS = 3
 WINDOW_BYTES = 1_400  # about 300 tokens, in any script
 MAX_CONTEXT_CHARACTERS = 1_000_000
+CONTEXT_TOO_LONG = f"the context has over {MAX_CONTEXT_CHARACTERS:,} characters"
 _LOST_SPACE = re.compile(r"(?<=\w[a-z\d)][.!?])(?=[A-Z][a-z]*[ ,])")  # common in text from the web
 
 

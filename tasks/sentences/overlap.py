@@ -1,6 +1,8 @@
 """How much of a sentence is in neither its context nor its question, by words alone."""
 
+import re
 from collections.abc import Collection, Sequence
+from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -14,6 +16,9 @@ from reslens.tasks.sentences.words import (
     words_of,
     written_words,
 )
+
+_NEGATION = re.compile(r"\b(?:no|not|never|none|neither|nor|without|cannot|false)\b|n['’]t\b", re.I)
+_KEY = re.compile(r"(?:^ *(?:- )?|[{,] )(\w{1,40}):(?: (false|no|none)\b|\s)", re.I | re.M)
 
 
 class Novelty(NamedTuple):
@@ -33,6 +38,15 @@ class Novelty(NamedTuple):
     outside_premise: float  # and that the closest three lack
 
 
+class Mismatch(NamedTuple):
+    """Between a claim and the closest three parts of its context."""
+
+    misplaced_numbers: float  # how many of its numbers those lack, wherever else they stand
+    misplaced_names: float
+    negation_differs: float  # whether either it or the closest part is negated, but not both
+    n_words: float
+
+
 class Vocabulary:
     """The words of a context and a question. Build it once for all their answers."""
 
@@ -41,7 +55,7 @@ class Vocabulary:
         self._words = {*texts[0], *texts[1]}
         self._pairs = {*pairwise(texts[0]), *pairwise(texts[1])}
         self._stems = {stem(word) for word in self._words}
-        self._parts = ContextParts(context)
+        self._context, self._parts = context, ContextParts(context)
 
     def novelty(self, sentence: str) -> Novelty:
         written = written_words(without_item_number(sentence))
@@ -60,6 +74,36 @@ class Vocabulary:
             outside_evidence=1 - in_evidence / len(distinct) if distinct else 0.0,
             outside_premise=1 - in_premise / len(distinct) if distinct else 0.0,
         )
+
+    def mismatch(self, claim: str) -> Mismatch:
+        written, closest = written_words(claim), self._parts.closest(claim)
+        nearby = {stem(word) for word in words_of(self._parts.joined(closest))}
+        numbers = {plain_form(word) for word in written if is_number(word)}
+        names = content_stems([plain_form(word) for word in written[1:] if word[0].isupper()])
+        negated = {
+            bool(_NEGATION.search(text)) for text in (claim, self._parts.joined(closest[:1]))
+        }
+        return Mismatch(
+            len(numbers - nearby), len(set(names) - nearby), len(negated) - 1, len(written)
+        )
+
+    def telling_words(self, claim: str) -> list[str]:
+        """Its stems that the context lacks, and those that are keys of a record in the context.
+
+        A key comes as "wifi:", and also as "wifi: no" if the record denies it.
+        """
+        stems = list(dict.fromkeys(content_stems(words_of(claim))))
+        words = [word for word in stems if word not in self._stems and not is_number(word)]
+        marked = (f"{word}{mark}" for word in stems for mark in (":", ": no"))
+        return words + [word for word in marked if word in self._keys]
+
+    @cached_property
+    def _keys(self) -> set[str]:
+        keys = set()
+        for key, denial in _KEY.findall(self._context):
+            stems = content_stems(words_of(key))
+            keys |= {f"{word}{mark}" for word in stems for mark in (":", ": no" if denial else ":")}
+        return keys
 
 
 def _share_and_count(items: Sequence[object], known: Collection[object]) -> tuple[float, float]:

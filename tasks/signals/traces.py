@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from reslens.storage.records import Rows, RunInfo, matrix_of
 from reslens.storage.run_settings import RunSettings
 from reslens.tasks.sentences.overlap import Novelty, Vocabulary
+from reslens.tasks.signals.claim_features import Claims
 from reslens.tasks.stats.arrays import Floats, Ints
 from reslens.tasks.stats.linear import Vectors
 
@@ -138,6 +139,13 @@ class Traces:
             vocabulary = Vocabulary(context, question)
             measures[units] = [vocabulary.novelty(self.texts[unit]) for unit in units]
         return dict(zip(Novelty._fields, measures.T, strict=True))
+
+    @cached_property
+    def claims(self) -> Claims | None:
+        """If the units are sentences, and the run stored their claims."""
+        if self.sentences is None or not self.has("sentences.claim"):
+            return None
+        return Claims.of(self.sentences, self.rows.predictions)
 
     def token_ids_by_unit(self) -> list[tuple[int, ...]]:
         token_ids = self.integers("token_id").tolist()

@@ -61,10 +61,16 @@ def test_a_detector_gives_new_answers_what_the_fit_does():
     classifier = replace(classifier, trusted=(*classifier.trusted, "attention"))
     trained = train(answers, {"a": classifier}, half, ~half, np.random.default_rng(0))["a"]
     found = fitted.detect(part(RUN, np.flatnonzero(~half).tolist()).rows)
-    for table, expected in zip(found, (trained, trained.sentences), strict=True):
-        assert table["error_probability"].to_numpy() == pytest.approx(
-            expected.probability, abs=2e-3
-        )
+    assert found.answers["error_probability"].to_numpy() == pytest.approx(
+        trained.probability, abs=2e-3
+    )
+    # An answer's sentences keep their differences in log-odds, and the worst has the answer's.
+    owners, expected = found.sentences["example_id"].to_numpy(), trained.sentences.log_odds.copy()
+    for example_id, of_answer in zip(np.unique(owners), trained.log_odds, strict=True):
+        expected[owners == example_id] += of_answer - expected[owners == example_id].max()
+    assert found.sentences["error_probability"].to_numpy() == pytest.approx(
+        1 / (1 + np.exp(-expected)), abs=2e-3
+    )
 
 
 def test_it_finds_the_wrong_sentences_of_new_answers(calibration, detector):

@@ -211,7 +211,7 @@ def test_differing_settings_give_one_warning_each(detector):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda d: d.update(format_version=4), "newer release"),
+        (lambda d: d.update(format_version=5), "newer release"),
         (lambda d: d.pop("format"), "not a reslens detector"),
         (lambda d: d.pop("threshold"), "threshold"),
         (lambda d: d.update(threshold=1.5), "`threshold`: .* less than or equal to 1"),

@@ -18,7 +18,7 @@ from reslens.tasks.detector.detector import READY_DETECTOR, Detector, DetectorLi
 from reslens.tasks.sentences.claims import Status, status_of
 from reslens.workflows.job.job_data import given_data
 from reslens.workflows.job.option_defaults import with_options_of
-from reslens.workflows.service.answer_rows import ModelRows, other_columns
+from reslens.workflows.service.answer_rows import ClaimRows, ModelRows, other_columns
 
 Row = Mapping[str, Any]  # `response`, `context`, `question`, and any column that a template names
 
@@ -55,7 +55,8 @@ class Verifier:
     def __init__(self, detector: DetectorLike = None, **options: Any) -> None:
         self.detector = load_detector(detector)
         chosen = verifying_options(self.detector, parse_options(VERIFIER_OPTIONS, **options))
-        self._rows_of = ModelRows(self.detector, chosen)
+        reads_model = self.detector.reads_model
+        self._rows_of = ModelRows(self.detector, chosen) if reads_model else ClaimRows(chosen)
 
     def verify(
         self, response: str, context: Any = None, question: str | None = None, **columns: Any

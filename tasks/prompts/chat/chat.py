@@ -67,13 +67,15 @@ class Chat:
             return prompt
         return self.form.before_answer(prompt)
 
-    def answered(self, turns: Turns, response: str) -> tuple[str, SplitResponse]:
+    def answered(
+        self, turns: Turns, response: str, is_checked: bool = False
+    ) -> tuple[str, SplitResponse]:
         """The text before a given response's answer, with its thought, and the response's parts."""
         form = self.form
         for turn_end in form.reply.turn_ends:
             if response.rstrip().endswith(turn_end):  # as some logs have it
                 response = response.rstrip().removesuffix(turn_end)
-        parts = form.reply.split(response)
+        parts = form.reply.split(response, is_checked)
         if form.moves_given_answers:
             closed = [*self.conversation(turns), assistant_turn(parts.before + ANSWER)]
             return self.template.transcript(closed).rpartition(ANSWER)[0], parts

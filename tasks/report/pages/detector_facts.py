@@ -32,9 +32,9 @@ _FEATURE_KINDS = {
     ),
     "the hidden states": ("probe@",),
     "the attention that falls on the context": ("attention_probe",),
-    "which words the context lacks": ("novel_", "outside_"),
     "how much the context changes the prediction": ("context_",),
-    "an entailment model's judgement": ("non_entailment",),
+    "an entailment model's judgement": ("non_entailment", "claim_non_entailment", "claim_contra"),
+    "which words the context lacks": ("novel_", "outside_", "claim_"),
     "a sentence's place": (
         *("log_sentences_before", "share_of_sentences_before"),
         *("is_first_sentence", "is_last_sentence"),
