@@ -91,6 +91,20 @@ class Settling:
 
 
 @dataclass(frozen=True, kw_only=True)
+class EarlyExit:
+    """The rule that saves most on half of the groups, as it does on the others. It takes ten."""
+
+    rule: Literal["layer", "confidence"] | None = None
+    threshold: float | None = None
+    layers_saved: float | None = None
+    same_token: float | None = None
+    low: float | None = None  # of `same_token`
+    high: float | None = None
+    oracle_layers_saved: float  # on all groups, with no token changed
+    text: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class SentenceSummary(Auc):
     """The AUC is that of `classifier`, or without one the final layer's."""
 
@@ -171,6 +185,7 @@ class Findings(Areas):
     baseline_gain_high: float | None = None
     fold_draws: int | None = None
     settling: Settling | None = None
+    early_exit: EarlyExit | None = None
     probe_by_layer: tuple[LayerProbe, ...] = ()
     sentences: SentenceSummary | None = None
     evaluated: dict[str, Evaluation] = field(default_factory=dict)  # the user's own scores

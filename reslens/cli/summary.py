@@ -111,6 +111,7 @@ def _finding_lines(summary: RunSummary) -> dict[str, str]:
         "layers": summary.layers,
         "probe": summary.probe,
         "attention": summary.attention,
+        "exit": summary.early_exit,
     }
     lines |= {label: wrapped(finding.text) for label, finding in findings.items() if finding}
     if summary.evaluated:

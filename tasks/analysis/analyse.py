@@ -18,6 +18,7 @@ from reslens.storage.run_summary import (
 )
 from reslens.tasks.analysis.audit import audit, describe_spacing
 from reslens.tasks.analysis.convergence import settling_of
+from reslens.tasks.analysis.early_exit import early_exit_of
 from reslens.tasks.analysis.feature_gain import UNLABELLED, Terms
 from reslens.tasks.analysis.last_analysis import (
     answer_detections,
@@ -59,10 +60,12 @@ def analyse(run: StoredRun) -> Analysis:
     metrics = pa.concat_tables([assessor.table(scores), layer_probe_metrics(layer_probes)])
     rankings = assessor.rankings(scores, ["cross_entropy", *PROBABILITIES, *own])
     sentences = analyse_sentences(run, answers, judgement.of_sentences)
+    exits = early_exit_of(answers)
     summary = replace(
         _with_findings(outline(run), run, answers, judgement, metrics),
         interval_note=assessor.bootstrap.note() if assessor.bootstrap else None,
         settling=_settling(answers, signals, judgement),
+        early_exit=exits.summary if exits else None,
         probe_by_layer=layer_probes,
         sentences=sentences.summary if sentences else None,
         evaluated=evaluate_user_scores(run, answers, own, assessor),
@@ -80,6 +83,7 @@ def analyse(run: StoredRun) -> Analysis:
         roc={name: ranking.roc() for name, ranking in rankings.items()},
         risk_coverage={name: ranking.risk_coverage() for name, ranking in rankings.items()},
         reliability=assessor.reliabilities(scores),
+        exits=exits,
         sentences=sentences,
         control_reads=Terms.of(answers.fitted).control,
     )

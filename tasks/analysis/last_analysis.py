@@ -51,7 +51,8 @@ def detector_scores(run: StoredRun, traces: Traces) -> dict[str, Floats]:
 
 
 def user_scores(run: StoredRun, traces: Traces) -> dict[str, Floats]:
-    ours = {*MEANINGS, *run.summary.detector_signals}
+    """A score that was added to a run stays the user's, even where reslens has one of its name."""
+    ours = {*MEANINGS, *run.summary.detector_signals} - run.summary.evaluated.keys()
     return {name: score for name, score in stored_scores(run, traces).items() if name not in ours}
 
 

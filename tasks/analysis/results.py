@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from reslens.storage.records import SentenceResults
 from reslens.storage.run_summary import Areas, RunSummary, SentenceSummary
+from reslens.tasks.analysis.early_exit import ExitCurves
 from reslens.tasks.classify.classifiers import CLASSIFIERS
 from reslens.tasks.signals.signals import SIGNAL_MEANINGS
 from reslens.tasks.stats.arrays import Bools, Floats, Ints
@@ -124,6 +125,7 @@ class Analysis:
     roc: dict[str, Roc]
     risk_coverage: dict[str, RiskCoverage]
     reliability: dict[str, Reliability]
+    exits: ExitCurves | None
     sentences: SentenceAnalysis | None
     control_reads: str  # in the verdicts' words
 

@@ -16,6 +16,7 @@ from reslens.tasks.methods.all_methods import method_of
 from reslens.tasks.report.compared_runs import Compared, with_checkpoints
 from reslens.tasks.report.figures.canvas import render
 from reslens.tasks.report.figures.comparison_figure import comparison
+from reslens.tasks.report.figures.exit_figure import early_exit
 from reslens.tasks.report.figures.layer_figures import (
     cross_entropy_by_layer,
     final_distribution,
@@ -57,6 +58,8 @@ def run_report(
         figures |= render("cross_entropy_by_layer", cross_entropy_by_layer, analysis)
     if settling := analysis.summary.settling:
         figures |= render("settling", settling_depths, analysis, settling)
+    if analysis.exits:
+        figures |= render("early_exit", early_exit, analysis.exits)
     if analysis.sentences and analysis.sentences.roc:
         figures |= render("sentence_roc", sentence_roc, analysis.sentences, analysis.n_layers)
     if has_layer_probes(analysis):

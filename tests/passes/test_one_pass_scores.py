@@ -9,11 +9,13 @@ import pytest
 import torch
 
 from reslens import Lens
-from reslens.storage.records import Rows
+from reslens.storage.records import SCORES, Rows, table_of
+from reslens.tasks.analysis.last_analysis import user_scores, with_user_scores
 from reslens.tasks.classify.features import features_of
 from reslens.tasks.grading.stage import with_columns
 from reslens.tasks.signals.traces import Traces
 from tests.methods.test_given_and_choices import LENS, MODEL, TOKENIZER, ids, rows_of
+from tests.synthetic import synthetic_run
 from tests.tiny import WINDOW, tiny_model
 from tests.twin import layer_logits
 
@@ -81,6 +83,12 @@ def test_they_feed_no_classifier():
         with_columns(rows.layers, top_probability=[None] * len(rows.layers)),
     )
     np.testing.assert_equal(*(features_of(Traces.of(each, 3)) for each in (rows, earlier)))
+
+
+def test_a_score_that_a_user_added_under_one_of_these_names_stays_theirs():
+    scores = table_of(SCORES, ({"example_id": n, "signal": "rauq", "value": n} for n in range(4)))
+    run = with_user_scores(synthetic_run(4, 3), scores)
+    assert user_scores(run, Traces.of(run.rows, 3))["rauq"].tolist() == [0, 1, 2, 3]
 
 
 @torch.no_grad()

@@ -59,7 +59,10 @@ def assert_fits_with_its_images(page):
 def test_every_kind_of_run_gets_all_its_files(visit, options, says):
     run = synthetic_run(**options)
     files = run_report(run, analyse(run))
-    assert_files(files, ["cross_entropy_by_layer", "final_distribution", "roc", "diagnostics"])
+    figures = ["cross_entropy_by_layer", "final_distribution", "roc", "diagnostics"]
+    figures += ["early_exit"] if options["n"] else []
+    figures += ["settling"] if options["n"] == 80 else []  # which takes both classes
+    assert_files(files, figures)
     assert b"/Type3" not in files["roc.pdf"]
     page = visit(files["report.html"], **PHONE)
     expect(page.locator("#finding")).to_contain_text(says)

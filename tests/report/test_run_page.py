@@ -1,5 +1,7 @@
 from collections import defaultdict
+from dataclasses import replace
 
+import pyarrow.compute as pc
 import pytest
 from playwright.sync_api import expect
 
@@ -83,6 +85,18 @@ def test_choosing_an_example_shows_every_layer(visit, six):
     page.get_by_role("cell", name="Piece of").click()
     expect(page.locator(".rl-layer .rl-word")).to_have_text([f"top3.{n}" for n in range(4)])
     expect(page.locator(".rl-nats")).to_have_text(["3.90", "2.90", "1.90", "0.90"])
+
+
+def test_layers_keep_their_numbers_where_only_some_were_read(visit, six):
+    run = with_columns(six, "layers", rank=[9, 9, 1, 1] * 6)
+    layers = run.rows.layers.filter(pc.field("layer") != 1)
+    run = replace(run, rows=replace(run.rows, layers=layers))
+    page = visit(page_of(with_info(run, settings=run.info.settings | {"lens_layers": "0,2,3"})))
+    expect(page.locator("#method")).to_contain_text("read after layers 0, 2, 3 alone")
+    page.get_by_role("cell", name="Piece of").click()
+    expect(page.locator(".rl-layer > :first-child")).to_have_text(["L0", "L2", "L3"])
+    page.get_by_role("button", name="layer 2").click()
+    expect(page.locator(":focus")).to_contain_text("top3.2")
 
 
 def test_focus_moves_without_selecting_and_tab_reaches_the_tokens(visit, six):

@@ -8,6 +8,7 @@ from reslens.tasks.analysis.results import MEANINGS, Analysis
 from reslens.tasks.analysis.slices import Slicing
 from reslens.tasks.grading.graders import describe_grading
 from reslens.tasks.methods.all_methods import method_of
+from reslens.tasks.report.figures.exit_figure import count_exit_panels
 from reslens.tasks.report.figures.layer_figures import count_layer_panels
 from reslens.tasks.report.figures.signal_figures import MAX_USER_CURVES
 from reslens.tasks.report.flags import flags_of
@@ -61,6 +62,7 @@ def run_page(
         has_long_answers=len(run.rows.tokens) > n_with_tokens,
         has_expected=predictions["expected"].null_count < len(predictions),
         n_layer_panels=count_layer_panels(analysis),
+        n_exit_panels=count_exit_panels(analysis.exits) if analysis.exits else 0,
         misleading_layers=by_layer.layers[by_layer.high < 0.5].tolist(),
         signals=ranked_signals(analysis.metrics, analysis.n_layers),
         meanings=MEANINGS | {"control": f"a classifier on {analysis.control_reads}"},
