@@ -84,8 +84,7 @@ class Generation:
     @property
     def seed(self) -> int | None:
         """What repeats a sampled text."""
-        seed: int | None = self._run.info.settings["seed"]
-        return seed
+        return self._run.info.settings.seed
 
     @property
     def tokens(self) -> pa.Table:

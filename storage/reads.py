@@ -49,19 +49,19 @@ def count_skipped(connection: Connection, run_id: str, reasons: Sequence[str]) -
 
 def read_columns(connection: Connection, run_id: str, name: str, *columns: str) -> pa.Table:
     """Some of a table's plain columns, in its key's order."""
-    rows = connection.sql(f"FROM stored_{name} WHERE run_id = {literal(run_id)}")
-    return rows.order(", ".join(TABLES[name].key)).select(*columns).to_arrow_table()
+    quoted = ", ".join(f'"{column}"' for column in columns)
+    query = f"SELECT {quoted} FROM stored_{name} WHERE run_id = {literal(run_id)}"
+    return connection.sql(f"{query} ORDER BY {', '.join(TABLES[name].key)}").to_arrow_table()
 
 
 def read_table(connection: Connection, run_id: str, name: str) -> pa.Table:
     table, schema = TABLES[name], schema_of(name)
-    rows = connection.sql(f"FROM stored_{name} WHERE run_id = {literal(run_id)}")
     *other_columns, last_column = schema.names
     last_type, _ = table.columns[last_column]
     if last_type != HALVES:
-        ordered = rows.select(*schema.names).order(", ".join(table.key))
-        return ordered.to_arrow_table().cast(schema)
+        return read_columns(connection, run_id, name, *schema.names).cast(schema)
     # Sorting vectors in DuckDB takes several copies of them, so each goes straight to its place.
+    rows = connection.sql(f"FROM stored_{name} WHERE run_id = {literal(run_id)}")
     keys = rows.select(*other_columns).to_arrow_table()
     order = pc.sort_indices(keys, [(key, "ascending") for key in table.key])
     vectors = _read_vectors(connection, rows.select(last_column), np.argsort(order.to_numpy()))

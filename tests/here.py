@@ -6,7 +6,6 @@ from types import SimpleNamespace
 from reslens.core.option_parsing import parse_options
 from reslens.core.options import Options, Settings
 from reslens.core.progress import Progress
-from reslens.storage.database import Database
 from reslens.tasks.data.example import Example
 from reslens.tasks.detector.detector import as_detector
 from reslens.workflows.job.in_process import InProcess
@@ -15,6 +14,7 @@ from reslens.workflows.job.job_data import given_data
 from reslens.workflows.job.option_defaults import settle
 from reslens.workflows.run.run import run_job
 from reslens.workflows.run.sweep import Sweep, check_jobs
+from tests.stored import prepared
 
 
 def method(kind="score", **given):
@@ -41,7 +41,6 @@ def job_here(model, dataset, kind="score", detector=None, **options):
 
 def run_here(model, dataset, db, kind="score", detector=None, **options):
     """Like `reslens.run`, or with `kind="generate"` like `reslens generate --dataset`."""
-    job, database = job_here(model, dataset, kind, detector, **options), Database(db)
-    database.prepare()
+    job, database = job_here(model, dataset, kind, detector, **options), prepared(db)
     executor = _loaded(job.model.files, job.options.lens)
     return run_job(job, database, executor, as_detector(detector), Progress())

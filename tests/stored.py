@@ -3,8 +3,10 @@
 import gzip
 import subprocess
 import sys
+import tempfile
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import duckdb
@@ -32,10 +34,27 @@ def part(run, ids):
 _analysed = {}  # by id(run), with the run, which keeps that id from being used again
 
 
+@cache
+def _empty_file():
+    with tempfile.TemporaryDirectory() as folder:
+        database = Database(Path(folder) / "empty.duckdb")
+        database.prepare()
+        return database.path.read_bytes()
+
+
+def prepared(path):
+    """A new database is a copy of one that was made before, which is several times as quick."""
+    database = Database(path)
+    if not database.path.exists():
+        database.path.parent.mkdir(parents=True, exist_ok=True)
+        database.path.write_bytes(_empty_file())
+    database.prepare()
+    return database
+
+
 def store(path, run, ids=None):
     """All of the run, complete, or only the examples `ids`."""
-    database = Database(path)
-    database.prepare()
+    database = prepared(path)
     with database.writing() as connection:
         writes.begin_run(connection, run.info)
         writes.append_shards(connection, run.info.run_id, [part(run, ids or run.rows.example_ids)])

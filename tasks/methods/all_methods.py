@@ -28,7 +28,7 @@ def choose_method(kind: str, options: Options, has_responses: bool = False) -> t
 def method_of(info: RunInfo) -> type[Method]:
     """The method of a stored run. One that is not named follows from its settings."""
     for method in METHODS:
-        if method.name == info.settings.get("method"):
+        if method.name == info.settings.method:
             return method
     options = Options(**{name: value for name, value in info.settings.items() if name in DECLARED})
     return choose_method(info.kind, options)

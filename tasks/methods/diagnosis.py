@@ -35,11 +35,11 @@ def diagnose(run: StoredRun) -> Diagnosis:
         early = f", {n_cut_while_thinking:,} of them while thinking" if n_cut_while_thinking else ""
         warnings.append(
             f"{n_cut_off:,} of {len(replies):,} replies were cut off at "
-            f"{settings['max_new_tokens']:,} tokens{early}, and may lack their answer; raise "
+            f"{settings.max_new_tokens:,} tokens{early}, and may lack their answer; raise "
             "--max-new-tokens."
         )
     if n_left_empty > _MANY * len(replies):
-        remedy = "ask for the answer in --template or --shots" if settings["chat"] else "try --chat"
+        remedy = "ask for the answer in --template or --shots" if settings.chat else "try --chat"
         warnings.append(
             f"{n_left_empty:,} of {len(replies):,} replies are empty: the model takes the "
             f"prompt as finished; {remedy}."
@@ -59,13 +59,13 @@ def _server_warnings(run: StoredRun, replies: pa.Table) -> list[str]:
             f"The server refused {n_refused:,} of {len(replies):,} prompts. A refusal is graded as "
             f"any reply is, and its finish_reason is '{REFUSED}'."
         )
-    if settings.get("server_model") and _samples_repeat_replies(run):
+    if settings.server_model and _samples_repeat_replies(run):
         warnings.append(
             "Every sample repeats its reply, so the signals from samples say nothing. The server "
             "may ignore the temperature, as `transformers serve` does for a model whose "
             "generation_config.json lacks do_sample."
         )
-    if settings.get("judge_model"):
+    if settings.judge_model:
         judged = predictions.filter(pc.list_value_length(pc.field("answers")) > 0)
         if n_unread := judged["correct"].null_count:
             warnings.append(
@@ -110,7 +110,7 @@ def _why_none_is_correct(run: StoredRun, explained: bool) -> str:
         return "The expected answers hold no number; use --match text."
     if explained:
         return "The warning before is the likely cause."
-    if settings.get("extract"):
+    if settings.extract:
         return "--extract may pick nothing, or the wrong part, of the replies."
     if rules == "exact":
         return (

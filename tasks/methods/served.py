@@ -54,7 +54,7 @@ class Served(Method):
 
     @classmethod
     def describe(cls, info: RunInfo) -> str:
-        writer, server = info.settings["server_model"], info.settings["server"]
+        writer, server = info.settings.server_model, info.settings.server
         who = f"{writer}, at {server}, wrote the replies, and {info.model} read them."
         return f"{who} {cls.description}"
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import pyarrow as pa
 
@@ -39,6 +39,47 @@ class RunResult:
     def table(self, view: str) -> pa.Table:
         """This run's rows of a view, such as "predictions" or "layers"."""
         return view_of_run(Database(self.db), view, self.run_id)
+
+
+class PlannedExample(TypedDict):
+    """As the model would see it."""
+
+    example_id: int
+    prompt: str
+    expected: list[str]
+    given: list[str]
+    label: bool | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """What a dry run finds. Its fields are the keys of `RunResult.summary`."""
+
+    parameters: int
+    dtype: str | None
+    prompts: int
+    skipped: int
+    skip_reasons: dict[str, int]
+    tokens: int  # in prompts
+    distinct_tokens: int  # of those, with shared prefixes counted once
+    answer_tokens: int
+    pass_tokens: int
+    total_tokens: int
+    shards: int
+    replicas: int
+    replica: str  # in words, what each has
+    replica_memory: int
+    replica_cpus: float
+    replica_gpus: float
+    rows_at_once: int | None  # 0 if nothing is written, and None on an unknown card
+    weight_passes: dict[str, int] | None  # over offloaded weights, by their purpose
+    rows: int  # of `layers`
+    pass_rows: int
+    pass_bytes: int
+    bytes: int
+    server_requests: int
+    problem: str | None  # why it cannot run here
+    example: PlannedExample | None  # the first
 
 
 def columns_in_words(columns: Mapping[str, str]) -> str:

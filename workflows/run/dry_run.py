@@ -3,7 +3,6 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
 
 from reslens.tasks.prompts.encoded import Tokens
 from reslens.tasks.prompts.sharding import Sharded, make_shards, split_for_sharding
@@ -11,6 +10,7 @@ from reslens.workflows.cluster.executor import OnRay
 from reslens.workflows.cluster.placement import Placement
 from reslens.workflows.cluster.reply_sizes import WritingPlan, rows_per_example
 from reslens.workflows.job.job import Job
+from reslens.workflows.job.run_result import Plan, PlannedExample
 
 # Measured on GPT-2's rows, as DuckDB compresses them.
 _LAYER_BYTES, _TOKEN_BYTES, _EXAMPLE_BYTES = 30, 80, 30
@@ -19,7 +19,7 @@ _TOKENS_IN_A_SENTENCE = 20
 _LOADING_CHECKS, _WRITING_CHECKS = 13, 8
 
 
-def plan(job: Job, executor: OnRay) -> dict[str, Any]:
+def plan(job: Job, executor: OnRay) -> Plan:
     """Where the model writes, the counts are those of replies that reach their limit."""
     placement = executor.placement(job)
     shard_size = executor.shard_tokens(job), executor.shard_examples(job)
@@ -40,33 +40,33 @@ def plan(job: Job, executor: OnRay) -> dict[str, Any]:
     n_sentences = max(n_prompts, sharded.positions // _TOKENS_IN_A_SENTENCE)
     pass_bytes += n_sentences * sum(cost.sentence_bytes for cost in costs)
     size += n_prompts * _EXAMPLE_BYTES + pass_bytes
-    return {
-        "parameters": job.info.parameters,
-        "dtype": job.info.settings["dtype"],
-        "prompts": n_prompts,
-        "skipped": len(sharded.skipped),
-        "skip_reasons": dict(reasons.most_common()),
-        "tokens": sharded.prompt_tokens,
-        "distinct_tokens": sharded.distinct_tokens,
-        "answer_tokens": answer_tokens,
-        "pass_tokens": pass_tokens,
-        "total_tokens": sharded.prompt_tokens + answer_tokens + pass_tokens,
-        "shards": len(sharded.shards),
-        "replicas": min(placement.most, len(sharded.shards)),
-        "replica": placement.describe(),
-        "replica_memory": placement.memory,
-        "replica_cpus": placement.cpus,
-        "replica_gpus": placement.gpus,
-        "rows_at_once": _rows_at_once(job, placement, sharded),
-        "weight_passes": _weight_passes(job, placement, sharded, answer_tokens),
-        "rows": layer_rows,
-        "pass_rows": n_prompts * sum(cost.rows for cost in costs),
-        "pass_bytes": pass_bytes,
-        "bytes": size,
-        "server_requests": n_prompts * job.method.server_requests,
-        "problem": placement.problem,
-        "example": _first_example(job, sharded),
-    }
+    return Plan(
+        parameters=job.info.parameters,
+        dtype=job.info.settings.dtype,
+        prompts=n_prompts,
+        skipped=len(sharded.skipped),
+        skip_reasons=dict(reasons.most_common()),
+        tokens=sharded.prompt_tokens,
+        distinct_tokens=sharded.distinct_tokens,
+        answer_tokens=answer_tokens,
+        pass_tokens=pass_tokens,
+        total_tokens=sharded.prompt_tokens + answer_tokens + pass_tokens,
+        shards=len(sharded.shards),
+        replicas=min(placement.most, len(sharded.shards)),
+        replica=placement.describe(),
+        replica_memory=placement.memory,
+        replica_cpus=placement.cpus,
+        replica_gpus=placement.gpus,
+        rows_at_once=_rows_at_once(job, placement, sharded),
+        weight_passes=_weight_passes(job, placement, sharded, answer_tokens),
+        rows=layer_rows,
+        pass_rows=n_prompts * sum(cost.rows for cost in costs),
+        pass_bytes=pass_bytes,
+        bytes=size,
+        server_requests=n_prompts * job.method.server_requests,
+        problem=placement.problem,
+        example=_first_example(job, sharded),
+    )
 
 
 def _rows_at_once(job: Job, placement: Placement, sharded: Sharded) -> int | None:
@@ -111,7 +111,7 @@ def _weight_passes(
     }
 
 
-def _first_example(job: Job, sharded: Sharded) -> dict[str, Any] | None:
+def _first_example(job: Job, sharded: Sharded) -> PlannedExample | None:
     """The first that would be scored, spelled out from the tokens that the model would get."""
     if not sharded.shards:
         return None

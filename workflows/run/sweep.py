@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from reslens.core.errors import InputError, ReslensError, first_line
@@ -97,7 +97,8 @@ def run_sweep(
         detectors = [detector_for(job, given_detector, _log.warning) for job in jobs]
         if dry_run:
             return [
-                result_of(job, "planned", database, summary=plan(job, executor)) for job in jobs
+                result_of(job, "planned", database, summary=asdict(plan(job, executor)))
+                for job in jobs
             ]
         _refuse_unplaceable(jobs, executor, database)
         for job in jobs:

@@ -164,7 +164,7 @@ def _notes_on_layers(
             f"Both runs hold only {layer_ranges(shared_layers)}, so answers may part earlier "
             "than is shown."
         )
-    if len(shared_layers) > 1 and a.settings.get("lens") != b.settings.get("lens"):
+    if len(shared_layers) > 1 and a.settings.lens != b.settings.lens:
         yield "The runs have different lenses, so inner layers differ even where the models do not."
 
 
