@@ -64,9 +64,8 @@ def _with_changed_scores(run: StoredRun, request: EvaluationRequest) -> tuple[St
     run_id = run.info.run_id
     if run.info.status != "complete":
         raise InputError(f"run {run_id} is {run.info.status}; run its command again first")
-    user_signals = [
-        name for name in run.scores["signal"].unique().to_pylist() if name not in MEANINGS
-    ]
+    ours = MEANINGS.keys() - run.summary.evaluated.keys()
+    user_signals = [name for name in run.scores["signal"].unique().to_pylist() if name not in ours]
     for name in request.remove:
         if name not in user_signals:
             raise InputError(
