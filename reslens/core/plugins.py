@@ -10,11 +10,12 @@ import importlib
 import inspect
 import marshal
 import os
+import re
 import runpy
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,8 @@ from typing import Any
 from reslens.core.errors import InputError, ReslensError, first_line
 
 _PLAIN_TYPES = (str, bytes, int, float, list, tuple, dict, type(None))
+_MAIN_GUARD = re.compile(rb"""^if __name__ == ["']__main__["']""", re.MULTILINE)
+_neighbours: set[str] = set()  # the modules that plug-ins have imported from their own folders
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,7 @@ class Plugin:
     reference: str  # as it is typed on the command line
     name: str
     function: Callable[..., Any]
+    can_be_typed: bool = True  # whether the reference finds the function from a command line
 
     def __str__(self) -> str:
         return self.reference
@@ -63,7 +67,8 @@ def load_plugin(given: Any, flag: str, parameters: Sequence[str]) -> Plugin:
     elif callable(given):
         inner = given.func if isinstance(given, functools.partial) else given
         name = getattr(inner, "__name__", type(inner).__name__).strip("<>")
-        plugin = Plugin(flag, f"{inner.__module__}:{name}", name, given)
+        place = _place_of(given)
+        plugin = Plugin(flag, f"{place or inner.__module__}:{name}", name, given, bool(place))
     else:
         raise InputError(f"{flag} {given!r:.60}: give a function, or its name as file.py:function")
     try:
@@ -74,6 +79,23 @@ def load_plugin(given: Any, flag: str, parameters: Sequence[str]) -> Plugin:
     return plugin
 
 
+def _place_of(function: Any) -> str | None:
+    """The file or module that gives this very function when it is loaded, and starts nothing."""
+    if (
+        not inspect.isfunction(function)
+        or function.__globals__.get(function.__name__) is not function
+    ):
+        return None
+    if function.__module__ != "__main__" and function.__globals__.get("__package__"):
+        return function.__module__  # its relative imports need its package
+    file = Path(function.__code__.co_filename)
+    if file.suffix != ".py" or not file.is_file() or "__file__" not in function.__globals__:
+        return None
+    if function.__module__ == "__main__" and not _MAIN_GUARD.search(file.read_bytes()):
+        return None
+    return os.path.relpath(file)
+
+
 def _import_function(reference: str, flag: str) -> Any:
     place, _, name = reference.rpartition(":")
     if not place or not name.isidentifier():
@@ -82,16 +104,37 @@ def _import_function(reference: str, flag: str) -> Any:
     if file and not file.is_file():
         raise InputError(f"{flag} {reference}: there is no file {place}")
     # It may import its neighbours. Last on the path, none of them stands in for a library.
-    folder = str(file.resolve().parent if file else Path.cwd())
-    if folder not in sys.path:
-        sys.path.append(folder)
+    folder = file.resolve().parent if file else Path.cwd()
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
     try:
-        names = runpy.run_path(str(file)) if file else vars(importlib.import_module(place))
+        with _fresh_neighbours(folder):
+            names = runpy.run_path(str(file)) if file else vars(importlib.import_module(place))
     except (Exception, SystemExit) as error:  # it is the user's code
         raise InputError(f"{flag} {reference} cannot be loaded: {_cause(error)}") from error
     if not callable(names.get(name)):
         raise InputError(f"{flag} {reference}: {place} has no function {name}")
     return names[name]
+
+
+@contextmanager
+def _fresh_neighbours(folder: Path) -> Iterator[None]:
+    """A long-lived process, such as a notebook's, would keep a helper as it was before an edit."""
+    for name in _neighbours:
+        sys.modules.pop(name, None)
+    _neighbours.clear()
+    before = set(sys.modules)
+    # Python takes a cached module for current if its file has the same size and second.
+    wrote_no_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    try:
+        yield
+    finally:
+        sys.dont_write_bytecode = wrote_no_bytecode
+        for name in sys.modules.keys() - before:
+            file = getattr(sys.modules[name], "__dict__", {}).get("__file__") or ""
+            top = str(folder / name.partition(".")[0])
+            if file.endswith(".py") and file.startswith((f"{top}.py", f"{top}{os.sep}")):
+                _neighbours.add(name)
 
 
 def _definition(function: Any) -> Iterator[str]:

@@ -71,6 +71,10 @@ def with_plugin_scores(run: StoredRun, signals: Sequence[Plugin]) -> StoredRun:
     if not signals:
         return run
     scores = plugin_scores(run.rows, run.info.n_layers, signals)
+    scored = set(scores["signal"].unique().to_pylist())
+    for signal in signals:
+        if signal.name not in scored and len(run.rows.tokens):
+            raise InputError(f"--signal {signal} gives NaN or None for every answer")
     return with_user_scores(run, scores, one_pass=True)
 
 

@@ -62,9 +62,7 @@ def grader_for(rules: RuleGrader, options: Options) -> Grader:
     return rules
 
 
-def keeping_verdicts(
-    grader: Grader, database: Database, progress: Progress, run_id: str = ""
-) -> Grader:
+def keeping_verdicts(grader: Grader, database: Database, progress: Progress, run_id: str) -> Grader:
     """A judge's verdicts are paid for, so it stores them and looks there first."""
     if isinstance(grader, Judge):
         return replace(grader, store=ReplyStore(database, run_id), progress=progress)

@@ -99,10 +99,15 @@ def test_a_key_goes_only_to_the_server_that_it_was_set_for(
     options = {"server": writer.url, "server_model": "writer", "match": "judge"}
     db = tmp_path / "r.duckdb"
     result = run_here(stand_in, data, db, judge_model="a", judge_server=umpire.url, **options)
-    assert umpire.keys == ["no-key"] * 2
+    reslens.grade(result, match="judge", judge_model="b", judge_server=umpire.url)
+    assert umpire.keys == ["no-key"] * 3
     monkeypatch.delenv("OPENAI_CUSTOM_HEADERS")
     reslens.grade(result, match="judge", judge_model="c", judge_server=f"{writer.url}/other")
     assert writer.keys == [KEY] * 2
+
+    umpire.respond = lambda body: failure(401)
+    with pytest.raises(InputError, match="wants a key; put it in RESLENS_JUDGE_API_KEY"):
+        reslens.grade(result, match="judge", judge_model="d", judge_server=umpire.url)
 
 
 def test_a_wrong_key_stops_a_run_before_its_model_loads(faulty, stand_in, tmp_path, monkeypatch):

@@ -13,6 +13,7 @@ import transformers
 from packaging.version import Version
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+import reslens
 from reslens.core.errors import InputError
 from reslens.storage.database import Database
 from reslens.storage.replies import ServerReply, add_replies
@@ -233,13 +234,16 @@ def test_thinking_is_the_users_choice_and_samples_are_not_truncated(
     limits = {(b["top_p"], b["top_k"], b["min_p"]) for b in server.bodies if b["temperature"]}
     assert limits == {(1, -1, 0)}
 
+    result = run_here(stand_in, rows, db, thinking=True, **options)
+    assert "1 of them while thinking" in result.summary["warnings"][0]
+
 
 def test_replies_are_deleted_with_the_last_run_that_uses_them(faulty, stand_in, tmp_path, undrawn):
     server, database = faulty(lambda body: completion("yes")), Database(tmp_path / "r.duckdb")
     options = {"server": server.url, "server_model": "writer"}
     everything = run_here(stand_in, ROWS, database.path, **options)
     first_row = run_here(stand_in, ROWS[:1], database.path, **options)
-    judged = run_here(stand_in, ROWS[:1], database.path, match="judge", judge_model="j", **options)
+    judged = reslens.grade(first_row, match="judge", judge_model="j", judge_server=server.url)
     with database.writing() as connection:  # as format 3 stored them, without their uses
         add_replies(connection, server.url, "writer", {"old": ServerReply("a", "end")})
         add_replies(connection, server.url, "gone", {"unused": ServerReply("a", "end")})
@@ -248,7 +252,7 @@ def test_replies_are_deleted_with_the_last_run_that_uses_them(faulty, stand_in, 
         delete_run(database, result.run_id)
         return sorted(model for (model,) in select(result.db, "SELECT model FROM stored_replies"))
 
-    assert models_after_deleting(everything) == ["j", "j", "writer", "writer"]
+    assert models_after_deleting(everything) == ["j", "writer", "writer"]
     assert models_after_deleting(judged) == ["writer", "writer"]
     assert models_after_deleting(first_row) == []
     server.respond = lambda body: completion("a city")

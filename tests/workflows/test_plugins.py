@@ -2,6 +2,7 @@
 
 import functools
 import pickle
+import re
 import sys
 
 import numpy as np
@@ -76,6 +77,27 @@ def test_a_run_is_graded_and_scored_by_plugins_and_nothing_stored_runs_them(mode
     regraded = reslens.grade(result, grader=lambda question, reply, answers: "1" in reply)
     assert regraded.summary["n_correct"] == 3 and "late_drop" in regraded.summary["evaluated"]
     assert not (tmp_path / "loaded").exists()
+
+
+@pytest.mark.parametrize("guard", ["", "if __name__ == '__main__':\n    pass"])
+def test_a_stored_command_names_only_signals_that_it_can_load(model, file, monkeypatch, guard):
+    """Without a guard, loading the script would run all of it."""
+    monkeypatch.chdir(file.parent)
+    file.write_text(PLUGINS + guard)
+    script = {"__name__": "__main__", "__file__": str(file)}
+    exec(compile(file.read_text(), file, "exec"), script)
+    job = job_here(model, ROWS, signal=[script["late_drop"], lambda answer: 1])
+    named = re.findall(r"--signal (\S+)", job.info.command)
+    assert named == (["mine.py:late_drop"] if guard else [])
+    parse_options(signal=named)
+
+
+def test_a_signal_with_no_value_is_an_error(model, tmp_path):
+    def hollow(answer):
+        return np.nan
+
+    with pytest.raises(InputError, match="hollow gives NaN or None for every answer"):
+        run_here(model, ROWS, tmp_path / "r.duckdb", response_column="response", signal=hollow)
 
 
 def test_plugins_work_on_ray_although_no_worker_can_read_their_file(on_ray, model, tmp_path):

@@ -180,6 +180,9 @@ class Job(Workload):
         chosen.pop("revision", None)
         if self.options.grader:  # it takes the place of `--match`, which keeps its default
             chosen.pop("match", None)
+        signals = chosen.pop("signal", ())
+        if typable := [signal for signal in signals if signal.can_be_typed]:
+            chosen["signal"] = typable  # the scores of the others stay with the run all the same
         for name, value in chosen.items():
             is_plain = name == "signal" or isinstance(value, int | float)
             arguments[name] = value if is_plain else _typed(value)

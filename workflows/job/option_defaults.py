@@ -38,7 +38,8 @@ def settle(kind: str, given: Options, model: Model, data: Data) -> tuple[type[Me
     if method.from_server:
         require_openai("--server")
         # The server's model saw a conversation, so one that can be shown it is too.
-        values["chat"] = values["chat"] or bool(model.tokenizer.chat_template)
+        needs_template = is_chat(replace(given, thinking=False), data)  # the server's model thinks
+        values["chat"] = needs_template or bool(model.tokenizer.chat_template)
     else:
         values["server"] = None  # it may have named the judge's
     if given.judge_model:

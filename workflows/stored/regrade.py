@@ -94,6 +94,29 @@ def regrade(
         new = _by_grader(old, options, database, progress or Progress())
     else:
         new = _by_labels(old, labels, options)
+    return _stored_with_agreement(database, old, new)
+
+
+def regrade_if_outdated(database: Database, run_id: str, options: Options) -> RunResult | None:
+    """A run with the grades that `--grader` gives now, if the stored run has others.
+
+    The run's id covers the grader's file, but cannot cover all that it imports or reads.
+    """
+    old = load_run(database, run_id)
+    new = _by_grader(old, options, database, Progress())
+    if new.rows.predictions["correct"].equals(old.rows.predictions["correct"]):
+        return None
+    result = _stored_with_agreement(database, old, new)
+    _log.warning(
+        "--grader %s grades otherwise than it did for run %s; its grades as it stands are run %s",
+        options.grader,
+        run_id,
+        result.run_id,
+    )
+    return result
+
+
+def _stored_with_agreement(database: Database, old: StoredRun, new: StoredRun) -> RunResult:
     result = _stored(database, _with_free_id(database, new), old.info.run_id)
     return replace(result, summary=result.summary | {"agreement": _agreement(old, new, result)})
 
@@ -104,8 +127,10 @@ def _by_grader(
     plugin, predictions = options.grader, old.rows.predictions
     match = "text" if plugin else options.match or old.info.settings.match or "text"
     rules = RuleGrader.of(match, options.extract)
-    # A judge's address is never taken from the stored run, which may be somebody else's.
-    grader = grader_for(rules, replace(options, match=match))
+    # The stored run may be somebody else's, so its server is never asked. It only tells a judge
+    # elsewhere that the usual key is not for it.
+    writer = old.info.settings.server if options.judge_server else None
+    grader = grader_for(rules, replace(options, match=match, server=options.server or writer))
     columns = ("example_id", "prompt", "emitted", "answers")
     submissions = [Submission(*row.values()) for row in predictions.select(columns).to_pylist()]
     if len(old.rows.choices):
@@ -120,19 +145,23 @@ def _by_grader(
     flags = ["--grader", str(plugin)] if plugin else ["--match", match]
     _warn_of_cut_replies(old, rules, flags)
 
-    grades = keeping_verdicts(grader, database, progress).grade(submissions)
+    decisive: dict[str, Any] = {"match": match, "extract": options.extract, **grader.identities}
+    # One-token samples were compared with the first token, and not with `emitted`.
+    keeps_clusters = old.info.settings.entailment_model or not method_of(old.info).whole_answers
+    clusters_again = len(old.rows.samples) and not keeps_clusters and not plugin
+    if clusters_again:
+        decisive |= rule_settings(CLUSTERING_VERSION)
+
+    new_id = run_identity(old.info.run_id, grader.name, decisive)
+    grades = keeping_verdicts(grader, database, progress, new_id).grade(submissions)
     expected = [
         submission.answers[grade.answer_index] if submission.answers else None
         for submission, grade in zip(submissions, grades, strict=True)
     ]
     rows = _with_expected(old.rows, pa.array(expected, pa.string()))
     rows = _with_grades(rows, [grade.correct for grade in grades])
-    # One-token samples were compared with the first token, and not with `emitted`.
-    keeps_clusters = old.info.settings.entailment_model or not method_of(old.info).whole_answers
-    decisive: dict[str, Any] = {"match": match, "extract": options.extract, **grader.identities}
-    if len(rows.samples) and not keeps_clusters and not plugin:
+    if clusters_again:
         rows = replace(rows, samples=_clustered_again(rows, rules))
-        decisive |= rule_settings(CLUSTERING_VERSION)
 
     for name in ("extract", "judge_model", "judge_server"):
         if decisive.get(name):
