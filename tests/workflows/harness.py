@@ -20,7 +20,7 @@ EXAMPLES = 400
 HUB_ID = "bench/pausing"
 
 # On loading it notes its process, hub token and niceness. After some shards it waits while `pause`
-# exists, and notes where.
+# exists, and notes where. It fails while `broken` exists.
 _MODEL_CODE = """
 import os, pathlib, time
 from transformers import GPT2Config, GPT2LMHeadModel
@@ -41,6 +41,8 @@ class Model(GPT2LMHeadModel):
         self.register_forward_pre_hook(Model.wait)
 
     def wait(self, _):
+        if (SIGNALS / "broken").exists():
+            raise RuntimeError("CUDA error: unspecified launch failure")
         self.calls += 1
         if self.calls == 1:
             (SIGNALS / f"loaded-{{os.getpid()}}").write_text(os.environ.get("HF_TOKEN", ""))

@@ -151,3 +151,9 @@ function describeExample(example, words) {
   nodes.push(layersElement);
   return { nodes, tokenElements, layersElement };
 }
+
+function detectorText([probability, flagged]) {
+  const text = `Detector: ${percent(probability)} probability of error`;
+  if (flagged === null) return `${text}.`;
+  return `${text}, ${flagged ? "flagged" : "not flagged"}.`;
+}
