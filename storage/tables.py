@@ -260,6 +260,10 @@ TABLES = {
             "non_entailment": ("FLOAT", "With --entailment-model, 1 - p(the context entails it)."),
             "claim": ("VARCHAR", "What is judged against the context; empty if it claims nothing."),
             "contradiction": ("FLOAT", "With --entailment-model, p(the context contradicts it)."),
+            "claim_probability": (
+                "FLOAT",
+                "Where a probe found no claim, p(it makes one after all).",
+            ),
         },
         _SENTENCE_DETECTED,
     ),

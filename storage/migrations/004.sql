@@ -16,3 +16,4 @@ CREATE TABLE stored_reply_uses (run_id VARCHAR, request_hash VARCHAR);
 -- Claims.
 ALTER TABLE stored_sentences ADD COLUMN claim VARCHAR;
 ALTER TABLE stored_sentences ADD COLUMN contradiction FLOAT;
+ALTER TABLE stored_sentences ADD COLUMN claim_probability FLOAT;
