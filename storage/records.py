@@ -167,9 +167,6 @@ class RunInfo:
     examples: int = 0  # in the data set, scored or not
     grading: str | None = None  # the rules that gave `correct`, such as "text 2" or "labels"
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "settings", RunSettings.of(self.settings))
-
 
 @dataclass(frozen=True)
 class SentenceResults:

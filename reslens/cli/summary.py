@@ -7,7 +7,7 @@ from typing import Any
 from reslens.core.escaping import visible
 from reslens.core.terminal import note, say, say_json, say_table, short_path
 from reslens.storage.run_summary import Auc, RunSummary, SentenceSummary
-from reslens.workflows.job.run_result import RunResult, columns_in_words
+from reslens.workflows.job.run_result import Plan, RunResult, columns_in_words
 
 _NEXT_LINE = "\n" + " " * 12  # under the text of a labelled line
 
@@ -22,7 +22,7 @@ def show_results(results: list[RunResult], json: bool, is_sweep: bool) -> None:
     if json:
         say_json([as_json(result) for result in results] if is_sweep else as_json(results[0]))
     elif results[0].status == "planned":
-        say("\n\n".join(_block(r, _plan_lines(r.summary, r.columns)) for r in results))
+        say("\n\n".join(_block(r, _plan_lines(Plan(**r.summary), r.columns)) for r in results))
     elif len(results) == 1:
         say(_block(results[0], _run_lines(_summary_of(results[0])) | place_lines(results[0])))
     else:
@@ -151,27 +151,27 @@ def _auc(ranked: Auc, label: str = "95% interval ") -> str:
     return f"{ranked.auc:.4f} ({label}{ranked.auc_low:.3f} to {ranked.auc_high:.3f})"
 
 
-def _plan_lines(plan: dict[str, Any], columns: dict[str, str]) -> dict[str, str]:
+def _plan_lines(plan: Plan, columns: dict[str, str]) -> dict[str, str]:
     lines = {"columns": wrapped(visible(columns_in_words(columns)))} if columns else {}
     lines |= {
-        "model": f"{plan['parameters']:,} parameters in {plan['dtype']}",
-        "prompts": f"{plan['prompts']:,}, and {plan['skipped']:,} to skip",
-        **_skip_lines(plan["skip_reasons"]),
+        "model": f"{plan.parameters:,} parameters in {plan.dtype}",
+        "prompts": f"{plan.prompts:,}, and {plan.skipped:,} to skip",
+        **_skip_lines(plan.skip_reasons),
         "tokens": wrapped(_planned_tokens(plan)),
-        "shards": f"{plan['shards']:,}",
-        "replicas": f"up to {plan['replicas']}, each with {plan['replica']}",
-        **_writing_lines(plan["rows_at_once"]),
-        **_offloading_lines(plan["weight_passes"]),
+        "shards": f"{plan.shards:,}",
+        "replicas": f"up to {plan.replicas}, each with {plan.replica}",
+        **_writing_lines(plan.rows_at_once),
+        **_offloading_lines(plan.weight_passes),
         "stored": _planned_rows(plan),
     }
-    if plan["server_requests"]:
-        lines["server"] = f"up to {plan['server_requests']:,} requests for replies and samples"
-    lines |= {"not here": wrapped(plan["problem"])} if plan["problem"] else {}
-    if example := plan["example"]:
+    if plan.server_requests:
+        lines["server"] = f"up to {plan.server_requests:,} requests for replies and samples"
+    lines |= {"not here": wrapped(plan.problem)} if plan.problem else {}
+    if example := plan.example:
         seen = "".join(f"\n{'':12}| {line}" for line in example["prompt"].split("\n"))
         lines["example"] = f"{example['example_id']}, as the model sees it:{seen}"
-        for name in ("given", "expected"):
-            lines |= {name: ", ".join(map(repr, example[name]))} if example[name] else {}
+        for name, texts in {"given": example["given"], "expected": example["expected"]}.items():
+            lines |= {name: ", ".join(map(repr, texts))} if texts else {}
         if example["label"] is not None:
             lines["label"] = "correct" if example["label"] else "wrong"
     return lines
@@ -196,25 +196,25 @@ def _offloading_lines(passes: dict[str, int] | None) -> dict[str, str]:
     return {"offloads": wrapped(f"{total}: {', '.join(parts)}")}
 
 
-def _planned_tokens(plan: dict[str, Any]) -> str:
-    distinct = f"{plan['distinct_tokens']:,} with shared prefixes run once"
-    if plan["total_tokens"] == plan["tokens"]:
-        return f"{plan['tokens']:,}; {distinct}"
-    parts = [f"{plan['tokens']:,} in prompts ({distinct})"]
-    if plan["answer_tokens"]:
-        parts.append(f"{plan['answer_tokens']:,} in answers")
-    if plan["pass_tokens"]:
-        parts.append(f"{plan['pass_tokens']:,} in samples and other passes")
-    return f"up to {plan['total_tokens']:,}: {', '.join(parts)}"
+def _planned_tokens(plan: Plan) -> str:
+    distinct = f"{plan.distinct_tokens:,} with shared prefixes run once"
+    if plan.total_tokens == plan.tokens:
+        return f"{plan.tokens:,}; {distinct}"
+    parts = [f"{plan.tokens:,} in prompts ({distinct})"]
+    if plan.answer_tokens:
+        parts.append(f"{plan.answer_tokens:,} in answers")
+    if plan.pass_tokens:
+        parts.append(f"{plan.pass_tokens:,} in samples and other passes")
+    return f"up to {plan.total_tokens:,}: {', '.join(parts)}"
 
 
-def _planned_rows(plan: dict[str, Any]) -> str:
-    rows = f"up to {plan['rows']:,} layer rows"
-    if plan["pass_rows"]:
-        rows += f" and {plan['pass_rows']:,} of samples or states"
-    if plan["pass_bytes"]:
-        rows += f" ({plan['pass_bytes'] / 2**20:,.1f} MB)"
-    return wrapped(f"{rows}, about {plan['bytes'] / 2**20:,.1f} MB")
+def _planned_rows(plan: Plan) -> str:
+    rows = f"up to {plan.rows:,} layer rows"
+    if plan.pass_rows:
+        rows += f" and {plan.pass_rows:,} of samples or states"
+    if plan.pass_bytes:
+        rows += f" ({plan.pass_bytes / 2**20:,.1f} MB)"
+    return wrapped(f"{rows}, about {plan.bytes / 2**20:,.1f} MB")
 
 
 def _figures(summary: RunSummary) -> list[Any]:

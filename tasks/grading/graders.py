@@ -89,7 +89,7 @@ def describe_grading(info: RunInfo) -> str:
     if name.startswith(f"{_PLUGIN} "):
         function = name.removeprefix(f"{_PLUGIN} ")
         return f"An answer is correct if the user's own grader, {function}, says so."
-    description = describe_rules(name, info.settings.get("extract"))
-    if judge := info.settings.get("judge_model"):
-        description += f" The judge was {judge}, at {info.settings['judge_server']}."
+    description = describe_rules(name, info.settings.extract)
+    if judge := info.settings.judge_model:
+        description += f" The judge was {judge}, at {info.settings.judge_server}."
     return description

@@ -163,7 +163,9 @@ def test_a_shared_command_loses_its_folders_and_nothing_else(command, shared):
 
 
 def test_a_models_folder_is_told_from_a_hub_id_by_its_revision():
-    info = replace(synthetic_run(0).info, model="ann/m", settings={"shots_from": "/ann/s.csv"})
+    info = replace(
+        synthetic_run(0).info, model="ann/m", settings=RunSettings.of({"shots_from": "/ann/s.csv"})
+    )
     assert (for_sharing(info).model, dict(for_sharing(info).settings)) == (
         "ann/m",
         {"shots_from": "s.csv"},

@@ -39,7 +39,7 @@ def detected(run):
 def rich():
     run = detected(synthetic_run(80, 3, max_tokens=3, states=(1, 2), samples=4))
     run = with_detector(
-        run, threshold=0.795, max_error=0.1, dataset="a.csv", caveats=["it is <odd>"]
+        run, threshold=0.795, max_error=0.1, dataset="a.csv", caveats=("it is <odd>",)
     )
     return run, analyse(run), page_of(run)
 
@@ -188,7 +188,9 @@ def test_a_run_that_lacks_the_control_claims_no_gain(visit):
     run = with_rows(synthetic_run(80, 3), embeddings=EMBEDDINGS.empty_table())
     page = visit(page_of(run))
     expect(page.locator("#verdict")).to_contain_text("control")
-    expect(page.locator(".figures-of-merit span")).to_have_text(["Accuracy", "Final-layer AUC"])
+    merits = ["Accuracy", "Final-layer AUC", "Settling, wrong less correct"]
+    expect(page.locator(".figures-of-merit span")).to_have_text(merits)
+    expect(page.locator("#settling")).to_contain_text("No verdict on the settling depths")
 
 
 def test_an_unlabelled_run_is_ranked_by_its_detector_even_in_a_sample(visit, monkeypatch):

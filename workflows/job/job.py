@@ -27,6 +27,7 @@ from reslens.core.options import (
 from reslens.core.plugins import Plugin
 from reslens.core.terminal import escape
 from reslens.storage.records import RunInfo
+from reslens.storage.run_settings import RunSettings
 from reslens.tasks.data.source import BUILT_IN
 from reslens.tasks.grading.graders import LABELS
 from reslens.tasks.grading.submission import Grader
@@ -125,7 +126,7 @@ class Job(Workload):
             n_layers=facts.n_layers,
             dataset=data.name,
             data_hash=data.digest,
-            settings=decisive | self._notes(),
+            settings=RunSettings.of(decisive | self._notes()),
             command=shlex.join(self._command()),
             versions=versions(),
             examples=len(data.table),

@@ -329,7 +329,7 @@ def _stored(database: Database, run: StoredRun, old_id: str) -> RunResult:
             old_entry = read_entry(connection, old_id) or {}
             entry = read_entry(connection, run_id) or {}
         reused = entry.get("status") == "complete"
-        if reused and page.exists():
+        if reused and page.exists() and RunSummary.from_json(entry["summary"]).is_current:
             summary = entry["summary"]
         else:
             aggregated = aggregate(load_run(database, run_id) if reused else run)
