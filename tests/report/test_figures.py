@@ -187,24 +187,21 @@ def test_awkward_text_stays_text_whatever_the_users_matplotlib_settings():
 
 def test_a_character_that_no_font_has_is_written_as_its_code_point(monkeypatch):
     assert fonts.printable("a\U000e0fff\ufffd") == "a⟨U+E0FFF⟩⟨U+FFFD⟩"
-    monkeypatch.setattr(fonts, "_family_of", lambda character: character.isascii())
-    monkeypatch.setattr(fonts, "picture", lambda character: None)
+    monkeypatch.setattr(fonts, "families", lambda: [fonts.MAIN_FAMILY])
     assert fonts.printable("東京 🙂") == "⟨U+6771⟩⟨U+4EAC⟩ ⟨U+1F642⟩"
 
 
+@pytest.mark.draws
+@pytest.mark.filterwarnings("error:Glyph")
 def test_installed_fonts_draw_what_the_main_one_lacks():
     if not any("CJK" in font.name for font in matplotlib.font_manager.fontManager.ttflist):
         pytest.skip("no CJK font is installed")
-    assert fonts.printable("東京") == "東京"
-
-
-@pytest.mark.draws
-def test_an_emoji_is_drawn_in_colour():
-    if not fonts.is_picture("🙂"):
-        pytest.skip("no colour emoji font is needed or installed")
-    files = render("bars", token_bars, pieces_of(generation(["a"])), "🙂", "")
-    title = np.asarray(Image.open(io.BytesIO(files["bars.png"])).convert("RGB"), int)[:60, :70]
-    assert (title[..., 0] - title[..., 2] > 100).sum() > 200  # yellow pixels
+    title = "東京 مرحبا 😀"
+    assert fonts.printable(title) == title
+    assert fonts.width("東京", 72) == pytest.approx(2, abs=0.05)  # an em each
+    assert (
+        b"NotoSansCJK" in render("a", token_bars, pieces_of(generation(["a"])), title, "")["a.pdf"]
+    )
 
 
 def test_shades_darken_with_uncertainty_and_their_text_stays_readable():

@@ -8,10 +8,8 @@ from typing import Any
 import matplotlib.style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.image import BboxImage
 from matplotlib.text import Text
 from matplotlib.ticker import FixedLocator, LogLocator, MaxNLocator, NullLocator, StrMethodFormatter
-from matplotlib.transforms import Bbox, TransformedBbox
 
 from reslens.tasks.report.figures import fonts
 from reslens.tasks.report.palette import GRID, INK, MUTED
@@ -79,7 +77,7 @@ def render(name: str, draw: Callable[..., Figure], *arguments: Any) -> dict[str,
     png, pdf = io.BytesIO(), io.BytesIO()
     with _styled():
         figure = draw(*arguments)
-        families = _choose_fonts(figure, fonts.for_ascii())
+        uses_fallback = _choose_fonts(figure, fonts.for_ascii())
         signature = f"reslens {name}"  # by which a later report knows the file as one to replace
         fast_compression = {"compress_level": 4}
         figure.savefig(
@@ -90,7 +88,7 @@ def render(name: str, draw: Callable[..., Figure], *arguments: Any) -> dict[str,
             metadata={"Software": signature},
         )
         # Publishers ask for TrueType, but an OpenType font embedded as such is a faulty PDF.
-        font_type = 42 if all(map(fonts.is_truetype, families)) else 3
+        font_type = 3 if uses_fallback else 42
         with matplotlib.rc_context({"pdf.fonttype": font_type}):
             figure.savefig(
                 pdf, format="pdf", dpi=DPI, metadata={"CreationDate": None, "Creator": signature}
@@ -98,38 +96,18 @@ def render(name: str, draw: Callable[..., Figure], *arguments: Any) -> dict[str,
     return {f"{name}.png": png.getvalue(), f"{name}.pdf": pdf.getvalue()}
 
 
-def _choose_fonts(figure: Figure, ascii_font: str | None = None) -> set[str]:
-    """Give each text the fonts that it needs. Returns the families of those that are not ASCII."""
-    used: set[str] = set()
+def _choose_fonts(figure: Figure, ascii_font: str | None = None) -> bool:
+    """Give each text the fonts that it needs. Returns whether any needs more than the main one."""
+    uses_fallback = False
     for artist in figure.findobj(Text):
-        text = artist.get_text()
-        if text.isascii() and text.replace("\n", "").isprintable():
+        text = fonts.printable(artist.get_text())
+        artist.set_text(text)
+        if text.isascii():
             artist.get_fontproperties().set_file(ascii_font)
-        else:
-            artist.set_text(fonts.printable(text))
-            needed = fonts.families(text)
-            artist.set_fontfamily(needed)
-            used.update(needed)
-            if any(map(fonts.is_picture, text)):
-                _draw_emoji(figure, artist, text)
-    return used
-
-
-def _draw_emoji(figure: Figure, artist: Text, text: str) -> None:
-    """Fill the gaps that `fonts.printable` left in a horizontal line of text."""
-    size = float(artist.get_fontsize())
-    em = size / fonts.POINTS_PER_INCH
-    box = artist.get_window_extent().transformed(figure.dpi_scale_trans.inverted())  # in inches
-    slack = box.width - fonts.width(text, size)
-    share_before = {"left": 0, "center": 0.5, "right": 1}[artist.get_horizontalalignment()]
-    start = box.x0 + slack * share_before
-    for index, character in enumerate(text):
-        if fonts.is_picture(character):
-            left = start + fonts.width(text[:index], size)
-            square = Bbox.from_bounds(left, (box.y0 + box.y1 - em) / 2, em, em)
-            image = BboxImage(TransformedBbox(square, figure.dpi_scale_trans))
-            image.set_data(fonts.picture(character))
-            figure.add_artist(image)
+        elif fonts.needs_fallback(text):
+            artist.set_fontfamily(fonts.families())
+            uses_fallback = True
+    return uses_fallback
 
 
 def place(figure: Figure, left: float, bottom: float, width: float, height: float) -> Axes:
