@@ -24,12 +24,20 @@ if TYPE_CHECKING:
 PathLike = str | os.PathLike[str]
 
 
+class _Default(str):
+    """Equal to what a caller could give, but told from it by identity."""
+
+
+_DEFAULT_DATASET = _Default("epie")
+
+
 @taking(RUN_OPTIONS)
 def run(
     model: PathLike | Sequence[PathLike] = DEFAULT_MODEL,
-    dataset: Any = "epie",
+    dataset: Any = _DEFAULT_DATASET,
     db: PathLike | None = None,
     *,
+    config: PathLike | None = None,
     detector: DetectorLike = None,
     dry_run: bool = False,
     progress: bool = True,
@@ -41,8 +49,22 @@ def run(
     `workers="1:8"`, and `bos=False` for `--no-bos`. A list of models or of data sets is a sweep,
     and returns a list. A model on the hub may be `"ID@REVISION"`.
     """
+    from reslens.workflows.job.experiment_file import read_experiment
     from reslens.workflows.run.sweep import Sweep, run_sweep
 
+    if config is not None:
+        arguments = {"model": model, "dataset": dataset, "db": db, "detector": detector} | options
+        given = {
+            name: value
+            for name, value in arguments.items()
+            if not (value is None or value is DEFAULT_MODEL or value is _DEFAULT_DATASET)
+        }
+        for name, value in read_experiment(config, given).items():
+            is_one = name in ("model", "dataset") and len(value) == 1
+            given[name] = value[0] if is_one else value
+        return run(**given, dry_run=dry_run, progress=progress)
+    if dataset is _DEFAULT_DATASET:
+        dataset = str(dataset)  # a worker could not load its class
     models: list[Any] = list(model) if isinstance(model, list | tuple) else [model]
     # A list of records is one data set.
     many = isinstance(dataset, list | tuple) and not any(map(_is_record, dataset))

@@ -32,14 +32,17 @@ _CHUNKS_AHEAD = 1024
 @contextmanager
 def run_query(database: Database, sql: str) -> Iterator[Result]:
     """The database is held until the block ends."""
-    with database.reading() as connection, _executed(connection, sql):
-        yield _result(connection)
+    with database.reading() as connection, _guarding(connection, sql):
+        yield _result(connection.execute(sql))
 
 
 def query_table(database: Database, sql: str) -> "pa.Table":
     """All rows at once. The database is free again when this returns."""
-    with database.reading() as connection, _executed(connection, sql):
-        return connection.arrow().read_all()
+    with database.reading() as connection, _guarding(connection, sql):
+        rows = connection.sql(sql)
+        if rows is None:
+            raise InputError("the statement gives no table")
+        return rows.to_arrow_table()
 
 
 def view_of_run(database: Database, view: str, run_id: str) -> "pa.Table":
@@ -77,8 +80,8 @@ def stream_query(
         try:
             with database.reading() as connection:
                 opened.append(connection)
-                with _executed(connection, sql):
-                    for chunk in _chunks(as_text(*_result(connection))):
+                with _guarding(connection, sql):
+                    for chunk in _chunks(as_text(*_result(connection.execute(sql)))):
                         wait_for_room()
                         chunks.put(chunk)
             chunks.put(None)
@@ -117,8 +120,8 @@ def _chunks(texts: Iterator[str]) -> Iterator[str]:
 
 
 @contextmanager
-def _executed(connection: Connection, sql: str) -> Iterator[None]:
-    """Fetch the rows inside the block, since a query can also fail then."""
+def _guarding(connection: Connection, sql: str) -> Iterator[None]:
+    """Inside the block `sql` can only read, and its failure is the user's error."""
     if _CATALOG.search(sql):
         with suppress(duckdb.InvalidInputException):  # a file of today's format has its own
             comment_on_views(connection)
@@ -127,7 +130,6 @@ def _executed(connection: Connection, sql: str) -> Iterator[None]:
     try:
         if not connection.extract_statements(sql):
             raise InputError("the query is empty")
-        connection.execute(sql)
         yield
     except duckdb.Error as error:
         if is_damage(error):

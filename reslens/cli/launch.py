@@ -41,6 +41,10 @@ def run(
             "hub data set. Repeat it for a sweep.",
         ),
     ] = None,
+    config: Annotated[
+        Path | None,
+        Option(metavar="FILE.toml", help="Take options from this file. The command line wins."),
+    ] = None,
     db: Db = None,
     detector: Detector = None,
     dry_run: DryRun = False,

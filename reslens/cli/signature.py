@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from reslens.core.option_parsing import keywords, parse_options
 from reslens.core.options import DECLARED, Group, flag, names_of
@@ -39,17 +39,24 @@ By = Annotated[
 
 
 def with_options(*groups: type[Group] | str) -> Callable[[Command], Command]:
-    """Give a command these options, or groups of them. It gets them checked, as `options`."""
+    """Give a command these options, or groups of them. It gets them checked, as `options`.
+
+    If it has a parameter `config`, that file fills in whatever was not typed.
+    """
     names = names_of(*groups)
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
-        def parsed(**given: Any) -> None:
-            options = parse_options(**{name: _meant(name, given.pop(name)) for name in names})
+        def parsed(ctx: Context, **given: Any) -> None:
+            given |= {name: _meant(name, given[name]) for name in names}
+            if given.get("config"):
+                given |= _from_file(given["config"], ctx)
+            options = parse_options(**{name: given.pop(name) for name in names})
             _set_verbosity(options.verbose)
             command(options=options, **given)
 
-        parameters = [
+        parameters = [inspect.Parameter("ctx", inspect.Parameter.KEYWORD_ONLY, annotation=Context)]
+        parameters += [
             parameter.replace(kind=parameter.KEYWORD_ONLY)
             for parameter in inspect.signature(command).parameters.values()
             if parameter.name != "options"
@@ -61,6 +68,14 @@ def with_options(*groups: type[Group] | str) -> Callable[[Command], Command]:
         return parsed
 
     return decorate
+
+
+def _from_file(config: Path, context: Context) -> dict[str, Any]:
+    from reslens.workflows.job.experiment_file import read_experiment
+
+    sources = {name: context.get_parameter_source(name) for name in context.params}
+    typed = [name for name, source in sources.items() if source and source.name == "COMMANDLINE"]
+    return read_experiment(config, typed)
 
 
 def _annotation(name: str) -> Any:

@@ -4,6 +4,7 @@ It replaces or removes only what it wrote itself, and only inside the place that
 Files are known by their content, so a folder can be moved or copied.
 """
 
+import hashlib
 import os
 import re
 import uuid
@@ -14,6 +15,7 @@ from pathlib import Path
 from reslens.core.errors import InputError, ReslensError
 
 PAGE = "report.html"
+EXPERIMENT = "experiment.toml"
 # Checked before a run begins.
 _RUN_FIGURE_STEMS = (
     "cross_entropy_by_layer",
@@ -107,8 +109,18 @@ def is_detector_file(path: Path) -> bool:
     return re.search(rb'"format":\s*"reslens-detector"', _head(path)) is not None
 
 
+def signed(text: str) -> bytes:
+    """A text that users may edit, under a comment by which to tell whether they have."""
+    digest = hashlib.sha256(text.encode()).hexdigest()[:8]
+    mark = f"# Written by reslens ({digest}), which leaves it alone once it is edited."
+    return f"{mark}\n{text}".encode()
+
+
 def is_report_file(path: Path) -> bool:
-    """A page, a comparison's table, or a figure under the name that it was drawn for."""
+    """A page, a comparison's table, an unedited experiment, or a figure under its own name."""
+    if path.name == EXPERIMENT:
+        content = path.read_bytes()
+        return content == signed(content.partition(b"\n")[2].decode())
     if path.name == "comparison.csv":
         return _head(path).startswith(b"run_id,model,parameters,n_layers,dataset,status,")
     if path.suffix not in (".png", ".pdf"):
@@ -146,10 +158,10 @@ def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
 
 
 def remove_report(folder: Path) -> None:
-    """Its page and figures, and the folder too unless it holds anything else."""
+    """Its page, figures and experiment, and the folder too unless it holds anything else."""
     if folder.is_symlink():
         return
-    candidates = (folder / PAGE, *folder.glob("*.png"), *folder.glob("*.pdf"))
+    candidates = (folder / PAGE, folder / EXPERIMENT, *folder.glob("*.png"), *folder.glob("*.pdf"))
     try:
         for path in candidates:
             if _is_file_that(path, is_report_file):

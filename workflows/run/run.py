@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from reslens.core.errors import ReslensError, first_line
+from reslens.core.files import EXPERIMENT
 from reslens.core.progress import Progress
 from reslens.storage import writes
 from reslens.storage.database import Database, run_lock
@@ -23,6 +24,7 @@ from reslens.tasks.detector.detector import Detector
 from reslens.tasks.grading.graders import check_grader, keeping_verdicts
 from reslens.tasks.prompts.sharding import KILLS_REPLICA, OUT_OF_MEMORY
 from reslens.tasks.report.aggregation import aggregate
+from reslens.workflows.job.experiment_file import write_experiment
 from reslens.workflows.job.job import Job
 from reslens.workflows.job.run_result import RunResult
 from reslens.workflows.job.scoring import Executor, graded_shards
@@ -64,6 +66,11 @@ def run_job(
             summary = store_aggregate(database, run_id, aggregate(_read(job, database), detector))
         else:
             summary = entry["summary"]
+        has_new_command = adds_scores or not was_complete
+        if not job.method.free_text and (
+            has_new_command or not page.with_name(EXPERIMENT).exists()
+        ):
+            write_experiment(job, page.parent)
     return result_of(job, "complete", database, summary=summary, report=page, reused=was_complete)
 
 
