@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PARALLEL := -n 2 --dist loadgroup --no-loadscope-reorder
+AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: run test quick lint bench findings detector docs floors floor-pins install
+.PHONY: run test test-cluster quick lint bench findings detector docs floors floor-pins install
 
 # The whole job, small: GPT-2 on the bundled idioms. ARGS adds options.
 run: install
@@ -10,6 +11,12 @@ run: install
 
 test: install
 	$(BIN)/pytest $(PARALLEL) $(ARGS)
+
+# Five hosts and a Slurm, in a closed network on this machine. It needs root, and the Debian
+# packages slurm-wlm, munge and iproute2.
+test-cluster: install
+	$(AS_ROOT) env HOSTS=5 tests/testbed/loopback-only tests/testbed/test-slurm \
+		$(BIN)/pytest tests/testbed --basetemp /run/testbed/tmp -p no:cacheprovider $(ARGS)
 
 # The tests that need no Ray, browser or download.
 quick: install
