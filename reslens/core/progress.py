@@ -19,8 +19,11 @@ class Progress:
     def stage(self, text: str) -> None:
         """A step whose length is not known."""
 
-    def count(self, done: int, total: int, replicas: int, unit: str = "examples") -> None:
+    def count(self, done: int, total: int, unit: str = "examples") -> None:
         """How much is stored so far."""
+
+    def replicas(self, ready: int, hosts: int) -> None:
+        """How many are at work now. `hosts` is 0 outside a cluster."""
 
     def tell(self, text: str) -> None:
         """A line that stays."""
@@ -30,39 +33,50 @@ class _Rated(Progress):
     """The rate counts from the first ready replica, and leaves out what was resumed."""
 
     _start: tuple[float, int] | None = None
+    _replicas: int | None = None  # None where the work takes none
+    _hosts = 0
 
     def stage(self, text: str) -> None:
-        self._start = None
+        self._start, self._replicas, self._hosts = None, None, 0
+
+    def replicas(self, ready: int, hosts: int) -> None:
+        self._replicas, self._hosts = ready, hosts
 
     def tell(self, text: str) -> None:
         note(text)
 
-    def _words(self, done: int, total: int, replicas: int, unit: str) -> str:
+    def count(self, done: int, total: int, unit: str = "examples") -> None:
+        if self._replicas == 0 and self._start is None and done < total:
+            return  # the model is still loading
         now = time.monotonic()
         since, first = self._start = self._start or (now, done)
         parts = [f"{done:,}/{total:,} {unit}"]
-        if done > first:
+        if self._replicas == 0 and done < total:
+            parts.append("no replica")
+        elif done > first:
             rate = (done - first) / (now - since)
             parts += [f"{rate:,.1f}/s", f"{timedelta(seconds=round((total - done) / rate))} left"]
-        if replicas:
-            parts.append(f"{replicas} replica{'s' * (replicas > 1)}")
-        return ", ".join(parts)
+        if self._replicas:
+            where = f" on {self._hosts} host{'s' * (self._hosts > 1)}" if self._hosts else ""
+            parts.append(f"{self._replicas} replica{'s' * (self._replicas > 1)}{where}")
+        self._show(", ".join(parts), done, total)
+
+    def _show(self, words: str, done: int, total: int) -> None:
+        raise NotImplementedError
 
 
 class _Lines(_Rated):
-    _printed = 0.0
+    _due = 0.0
+    _hosts_shown = 0
 
     def stage(self, text: str) -> None:
         super().stage(text)
+        self._due = 0.0
         note(text)
 
-    def count(self, done: int, total: int, replicas: int, unit: str = "examples") -> None:
-        due = (
-            self._start is None or done == total or time.monotonic() > self._printed + _LINE_SECONDS
-        )
-        words = self._words(done, total, replicas, unit)
-        if due:
-            self._printed = time.monotonic()
+    def _show(self, words: str, done: int, total: int) -> None:
+        if done == total or self._hosts != self._hosts_shown or time.monotonic() > self._due:
+            self._due, self._hosts_shown = time.monotonic() + _LINE_SECONDS, self._hosts
             note(words)
 
 
@@ -76,8 +90,7 @@ class _Bar(_Rated):
         self._display.remove_task(self._task)
         self._task = self._display.add_task(visible(text), total=None)
 
-    def count(self, done: int, total: int, replicas: int, unit: str = "examples") -> None:
-        words = self._words(done, total, replicas, unit)
+    def _show(self, words: str, done: int, total: int) -> None:
         self._display.update(self._task, description=words, completed=done, total=total)
 
 

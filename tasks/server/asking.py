@@ -75,7 +75,7 @@ def replies_to(
                 if store:
                     store.add(arrived, server)
                 replies |= arrived
-                progress.count(len(replies), len(distinct), 0, "replies")
+                progress.count(len(replies), len(distinct), "replies")
     return [replies[request_hash] for request_hash in hashes]
 
 

@@ -154,7 +154,9 @@ class OnRay(RaySession):
             other is job for other in self._sharing(job)[:-1]
         )  # a later job needs them
         try:
-            yield from pool.map(task, shards, keep)
+            for finished in pool.map(task, shards, keep):
+                self._progress.replicas(pool.ready, 0 if self._local else pool.hosts_at_work)
+                yield finished
         except BaseException:
             keep = False
             raise

@@ -190,8 +190,7 @@ def _sum_shards(
     done_tokens = 0
     for finished in executor.map(job, fit_tasks.sum_shard, shards, keep=True):
         done_tokens += sum(sums.tokens for sums in finished)
-        if executor.replicas or finished:
-            progress.count(done_tokens, total_tokens, executor.replicas, "tokens")
+        progress.count(done_tokens, total_tokens, "tokens")
         yield from finished
 
 

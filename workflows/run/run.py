@@ -122,8 +122,7 @@ def _score_missing(
             for shard in finished:
                 writer.add(shard)
                 n_stored += len(shard.rows.predictions) + len(shard.rows.skipped)
-            if executor.replicas or finished:
-                progress.count(n_stored, job.info.examples, executor.replicas)
+            progress.count(n_stored, job.info.examples)
 
 
 def _read(job: Job, database: Database) -> StoredRun:
