@@ -28,6 +28,8 @@ class Job:
     def __init__(self, bench, db, *options, env=None):
         self._bench = bench
         active = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+        for cache in ("RESLENS_CACHE", "HF_MODULES_CACHE", "TORCHINDUCTOR_CACHE_DIR"):
+            active[cache] = str(bench.folder / cache.lower())  # and not on each node
         arguments = bench.words(db, "--work-memory", 48)[len(RESLENS) :]
         self.id = output_of(
             *("sbatch", "--parsable", "--nodes=2", *options, SCRIPT, *arguments),

@@ -43,26 +43,32 @@ def ray_on_job_nodes() -> Iterator[None]:
 @contextmanager
 def _ray_here(head: str | None, neighbour: str) -> Iterator[str]:
     """Gives the head's address. Ray listens on the network that leads to `neighbour`."""
-    import ray
-    from ray._private import parameter
+    from ray._private import parameter, services
     from ray._private.node import Node
 
-    from reslens.workflows.cluster.ray_processes import BUSY_MACHINE_VARIABLES, ray_processes
+    from reslens.workflows.cluster.ray_processes import (
+        BUSY_MACHINE_VARIABLES,
+        ray_processes,
+        replaced,
+    )
 
     os.environ.update(BUSY_MACHINE_VARIABLES | dict(os.environ))
     memory, gpus = available_memory(), int(os.environ.get("SLURM_GPUS_ON_NODE", 0))
 
     def start(folder: str) -> Node:
+        address = services.get_node_ip_address(neighbour)
         parameters = parameter.RayParams(
             gcs_address=head,
-            node_ip_address=ray.util.get_node_ip_address(neighbour),
+            node_ip_address=address,
             num_cpus=max(usable_cpus(), gpus),  # or a GPU would be idle for want of a core
             num_gpus=gpus,
             memory=int(memory * _REPLICAS_SHARE),
             object_store_memory=int(memory * _OBJECT_STORE_SHARE),
             temp_dir=folder,
         )
-        return Node(parameters, head=not head, shutdown_at_exit=False, spawn_reaper=False)
+        # Or Ray looks for a way to the internet, and warns on a node that has none.
+        with replaced(services, "get_node_ip_address", lambda *_: address):
+            return Node(parameters, head=not head, shutdown_at_exit=False, spawn_reaper=False)
 
     # Not in $TMPDIR, which under Slurm is often too long a path for Ray's sockets.
     parent = os.environ.get("RAY_TMPDIR", "/tmp")
@@ -81,11 +87,14 @@ def _ray_on(others: list[str], head: str) -> Iterator[None]:
     """Entered once all have started, since a run sizes its replicas by the nodes that it finds."""
     this_node = shlex.quote(os.environ["SLURMD_NODENAME"])
     program = shlex.join([sys.executable, "-P", "-m", __name__, head])
-    script = f'[ "$SLURMD_NODENAME" = {this_node} ] || {program} || echo "$SLURMD_NODENAME failed"'
+    script = f"""
+        trap : TERM  # or the step would end before the program has cleared up
+        [ "$SLURMD_NODENAME" = {this_node} ] || {program} || echo "$SLURMD_NODENAME failed"
+    """
     # A step on every node fits however the job's GPUs and memory were asked for.
     count = len(others) + 1
-    step = [f"--nodes={count}", f"--ntasks={count}", "--ntasks-per-node=1", "--cpu-bind=none"]
-    step += ["--overlap", "--export=ALL", "--no-kill", "--wait=0", "--kill-on-bad-exit=0"]
+    step = [f"--nodes={count}", f"--ntasks={count}", "--ntasks-per-node=1", "--overlap"]
+    step += ["--export=ALL", "--no-kill", "--wait=0", "--kill-on-bad-exit=0"]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen(["srun", *step, "sh", "-c", script], **pipes, text=True) as srun:
         assert srun.stdin and srun.stdout
