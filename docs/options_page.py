@@ -17,7 +17,7 @@ OPENING = """\
 
 Results go to standard output, and progress and warnings to standard error. A RUN is a name,
 `latest`, or an id's first characters. The exit code is 0 when done, 1 on failure or when nothing
-could be scored, 2 for bad usage or input, and 130 after Ctrl-C.
+could be scored, 2 for bad usage or input, 3 over `--max-flagged`, and 130 after Ctrl-C.
 
 `RESLENS_CACHE` names where EPIE, fonts and facts about models are kept (`~/.cache/reslens`).
 `RESLENS_EPIE_DIR` names a checkout of EPIE, which saves its download.

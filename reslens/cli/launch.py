@@ -1,5 +1,7 @@
 """`reslens run` and `reslens generate`"""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -17,7 +19,7 @@ from reslens.core.options import (
     PromptSource,
     flag,
 )
-from reslens.core.progress import showing_progress
+from reslens.core.progress import Progress, showing_progress
 from reslens.core.terminal import note
 
 _DEFAULT_MODEL = f"the detector's, or {DEFAULT_MODEL}"
@@ -94,26 +96,32 @@ def generate(
     show_generation(result, stored, stream)
 
 
+@contextmanager
+def resumable_progress() -> Iterator[Progress]:
+    """Around a stored run, which Ctrl-C ends without a loss."""
+    try:
+        with showing_progress() as progress:
+            yield progress
+    except KeyboardInterrupt:
+        note("interrupted; the same command goes on from here")
+        raise typer.Exit(130) from None
+
+
 def _sweep(
     kind: str,
     models: list[str],
     datasets: list[str],
     options: Options,
     db: Path | None,
-    detector: Path | None,
+    detector: str | None,
     dry_run: bool,
     json: bool,
 ) -> None:
     from reslens.cli.summary import show_results
     from reslens.workflows.run.sweep import Sweep, run_sweep
 
-    try:
-        with showing_progress() as progress:
-            sweep = Sweep(kind, models, datasets, options, detector)
-            results = run_sweep(sweep, db, progress, dry_run)
-    except KeyboardInterrupt:
-        note("interrupted; the same command goes on from here")
-        raise typer.Exit(130) from None
+    with resumable_progress() as progress:
+        results = run_sweep(Sweep(kind, models, datasets, options, detector), db, progress, dry_run)
     show_results(results, json, is_sweep=len(models) * len(datasets) > 1)
     if any(result.error or result.summary.get("scored") == 0 for result in results):
         raise typer.Exit(1)

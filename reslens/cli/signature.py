@@ -24,8 +24,8 @@ Db = Annotated[
 ]
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON value.")]
 Detector = Annotated[
-    Path | None,
-    Option(metavar="FILE", help="Add probabilities of error, from `reslens calibrate`."),
+    str | None,
+    Option(metavar="FILE|ready", help="Add probabilities of error, from `reslens calibrate`."),
 ]
 DryRun = Annotated[bool, Option("--dry-run", help="Print the plan, and load no weights.")]
 By = Annotated[

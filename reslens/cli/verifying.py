@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 from typer import Exit, Option
 
+from reslens.cli.launch import resumable_progress
 from reslens.cli.signature import Db, Json, with_options
 from reslens.core.errors import InputError, ReslensError
 from reslens.core.options import (
@@ -19,7 +20,6 @@ from reslens.core.options import (
     flag,
     names_of,
 )
-from reslens.core.progress import showing_progress
 from reslens.core.terminal import note, say, say_json
 
 if TYPE_CHECKING:
@@ -143,12 +143,8 @@ def _verify_dataset(
     from reslens.cli.summary import as_json
     from reslens.workflows.run.verify_dataset import unchecked_answers, verify_dataset
 
-    try:
-        with showing_progress() as progress:
-            result, flags = verify_dataset(dataset, detector, options, db, progress)
-    except KeyboardInterrupt:
-        note("interrupted; the same command goes on from here")
-        raise Exit(130) from None
+    with resumable_progress() as progress:
+        result, flags = verify_dataset(dataset, detector, options, db, progress)
     if format == "json":
         say_json(as_json(result) | asdict(flags))
     else:

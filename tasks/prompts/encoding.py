@@ -26,6 +26,7 @@ from reslens.tasks.prompts.template import Template
 from reslens.tasks.prompts.turns import Turns
 from reslens.tasks.sentences.evidence import CONTEXT_TOO_LONG, MAX_CONTEXT_CHARACTERS, ContextParts
 
+EMPTY_ANSWER = "the answer is empty"
 # Each is raised whenever the same example could get other tokens.
 _PROMPT_VERSION = 1
 _TEMPLATE_PATHS_VERSION = 2  # of placeholders such as {choices[0]}
@@ -274,7 +275,7 @@ class PromptEncoder:
         if not has_prompt or not prompt_ids:
             return "the prompt is empty"
         if (method.needs_answers and not answers) or not all((*answers, *continuations)):
-            return "the answer is empty"
+            return EMPTY_ANSWER
         if any(max(ids) >= self._vocabulary for ids in (prompt_ids, *answers, *continuations)):
             return "it has a token that the tokenizer knows and the model does not"
         if self._settings.single_token and min(map(len, answers or continuations), default=1) > 1:

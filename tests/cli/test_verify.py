@@ -128,9 +128,16 @@ def test_a_thought_that_was_left_out_is_shown():
         ("--response a --limit 3", "--limit goes with --dataset"),
         ("--response a --format html", "neither text nor markdown"),
         ("--response a --detector ./ready", "ready"),
-        ("--response a --detector ready", "against its context"),
     ],
 )
 def test_options_that_do_not_go_together_are_refused(cli, words, cause):
     printed = cli("verify", *words.split())
     assert printed.code == 2 and cause in printed.err
+
+
+@pytest.mark.parametrize("command", ["run", "verify"])
+def test_the_ready_detector_is_taken_by_its_name(cli, monkeypatch, tmp_path, command):
+    monkeypatch.setattr("reslens.tasks.detector.detector.READY_DETECTOR", fitted().detector)
+    (tmp_path / "log.csv").write_text("question,answer\nwhat?,a\n")
+    printed = cli(command, "--detector", "ready", "--dataset", "log.csv")
+    assert printed.code == 2 and "no context column among 'question', 'answer'" in printed.err

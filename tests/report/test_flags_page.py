@@ -34,6 +34,7 @@ def checked():
     texts = run.rows.sentences["text"].to_pylist()
     texts[probability.argmax()] = HOSTILE
     run = with_columns(run, "sentences", text=texts, claim=texts, contradiction=rng.random(n))
+    run = with_columns(run, "predictions", thinking=[None] * 15 + ["Hm."])
     keys = run.rows.sentences.select(["example_id", "sentence"]).columns
     results = SentenceResults(
         scores=pa.table([*keys, ["detector"] * n, probability], schema=SENTENCE_SCORES),
@@ -153,6 +154,7 @@ def test_the_list_orders_by_sentence_and_finds_misses_and_false_alarms(visit, ch
         expect(page.locator("#answers-count")).to_contain_text(f"of {len(wanted)}")
 
 
-def test_the_page_says_that_it_holds_the_contexts(visit, checked):
+def test_the_page_says_that_it_holds_the_contexts_and_what_was_not_checked(visit, checked):
     page = visit(checked[1])
     expect(page.locator("#long-answers")).to_contain_text("questions, answers and contexts")
+    expect(page.get_by_text("Not checked")).to_have_text("Not checked, as it is a thought: Hm.")

@@ -8,12 +8,11 @@ from reslens.core.progress import Progress
 from reslens.storage.database import Database
 from reslens.storage.run_summary import RunSummary
 from reslens.tasks.detector.detector import DetectorLike
+from reslens.tasks.prompts.encoding import EMPTY_ANSWER
 from reslens.tasks.report.flags import Flags, flags_of
 from reslens.workflows.job.run_result import RunResult
 from reslens.workflows.run.sweep import Sweep, run_sweep
 from reslens.workflows.stored.reports import load_run
-
-EMPTY_ANSWER = "the answer is empty"
 
 
 def verify_dataset(

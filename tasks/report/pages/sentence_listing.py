@@ -113,6 +113,7 @@ class AnswerJson(TypedDict):
     id: int
     prompt: str
     expected: str
+    thinking: str  # before the answer
     group: str
     correct: bool | None
     scores: list[float | None]
@@ -225,6 +226,7 @@ class _AnswerPacker:
             id=example_id,
             prompt=excerpt(prediction["prompt"], MAX_CHARACTERS),
             expected=excerpt(prediction["expected"], _MAX_CELL_CHARACTERS),
+            thinking=excerpt(prediction["thinking"], _MAX_CELL_CHARACTERS),
             group=excerpt(prediction["group_id"], _MAX_NAME),
             correct=prediction["correct"],
             scores=[_rounded(score.of_answers[index]) for score in self._scores],

@@ -32,7 +32,7 @@ class AnswerCard {
   }
 
   header(rankedBy) {
-    const { id, group, correct, flagged, prompt, expected, columns } = this.answer;
+    const { id, group, correct, flagged, prompt, expected, thinking, columns } = this.answer;
     const score = this.scores[rankedBy];
     const title = html("h3", {}, html("b", { class: "answer-score", title: score.title }, formatScore(score, this.answer.scores[rankedBy])));
     title.append(" ", html("span", {}, `Example ${id}`));
@@ -43,7 +43,8 @@ class AnswerCard {
     }
     const question = prompt ? html("p", { class: "question text", dir: "auto" }, ...foldedText(prompt)) : null;
     const expectation = expected ? note("Expected: ", ...foldedText(expected)) : null;
-    return [html("header", {}, title, namedValues("own-columns", [...columns, ["group", group]])), question, expectation];
+    const thought = thinking ? note("Not checked, as it is a thought: ", ...foldedText(thinking)) : null;
+    return [html("header", {}, title, namedValues("own-columns", [...columns, ["group", group]])), question, expectation, thought];
   }
 
   sentenceElement(sentence, index) {
