@@ -19,7 +19,7 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from reslens.core.errors import ReslensError, first_line
-from reslens.core.options import DTYPES, Device
+from reslens.core.options import DTYPES, Options
 from reslens.core.terminal import note, say
 from reslens.tasks.lens import throughput
 from reslens.tasks.lens.engine import Engine
@@ -99,21 +99,18 @@ class MachineCheck:
         }
 
 
-def check_machine(
-    files: ModelFiles | None, device: str | None, dtype: str | None, tell: Tell
-) -> MachineCheck:
+def check_machine(files: ModelFiles | None, options: Options, tell: Tell) -> MachineCheck:
     """The findings, which `tell` also gets line by line. Without `files`, on random models."""
-    device = pick_device(device)
-    first_device = torch.device(device)
-    machine = _describe(first_device)
+    device = torch.device(pick_device(options.device))
+    machine = _describe(device)
     for name, value in machine.items():
         tell(f"{name:<13} {value}")
     tell("\nerror/limit: of a path, as a share of the vectors' length; of the lens, in nats")
 
     if files:
-        models, speed = _check_given_model(files, device, dtype, tell)
+        models, speed = _check_given_model(files, options, tell)
     else:
-        models, speed = _check_random_models(first_device, dtype, tell)
+        models, speed = _check_random_models(device, options.dtype, tell)
     result = MachineCheck(machine, models, speed)
     if result.right:
         tell("\nright on every path")
@@ -123,9 +120,9 @@ def check_machine(
 
 
 def _check_given_model(
-    files: ModelFiles, device: str, dtype: str | None, tell: Tell
+    files: ModelFiles, options: Options, tell: Tell
 ) -> tuple[list[ModelCheck], DeviceSpeed | None]:
-    model = load_here(files, Device(device=device), dtype)
+    model = load_here(files, options)
     dtype = str(model.dtype).removeprefix("torch.")
     with loading.naming(files.name), torch.inference_mode():
         engine = Engine(model)
@@ -246,9 +243,10 @@ def main() -> int:
     parser.add_argument("--device")
     parser.add_argument("--dtype", choices=DTYPES)
     arguments = parser.parse_args()
+    options = Options(device=arguments.device, dtype=arguments.dtype)
     try:
         files = locate_model(arguments.model) if arguments.model else None
-        return 0 if check_machine(files, arguments.device, arguments.dtype, say).right else 1
+        return 0 if check_machine(files, options, say).right else 1
     except ReslensError as error:
         note(f"error: {error}")
         return error.exit_code

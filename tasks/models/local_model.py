@@ -6,7 +6,7 @@ import torch
 
 from reslens.core.errors import ReslensError
 from reslens.core.job_limits import available_memory
-from reslens.core.options import GIGABYTE, Device
+from reslens.core.options import GIGABYTE, Options
 from reslens.tasks.models import devices, loading
 from reslens.tasks.models.facts import model_facts
 from reslens.tasks.models.model_files import ModelFiles
@@ -14,11 +14,11 @@ from reslens.tasks.models.model_files import ModelFiles
 _MOST_OF_ONE_CARD = 2 / 3  # larger weights are spread, to leave room for the work
 
 
-def load_here(files: ModelFiles, options: Device, dtype: str | None) -> Any:
+def load_here(files: ModelFiles, options: Options) -> Any:
     """A model that does not fit is refused before its weights are fetched."""
     device, facts = devices.pick_device(options.device), model_facts(files)
     on_gpu = device != "cpu"
-    dtype = facts.chosen_dtype(dtype, on_gpu)
+    dtype = facts.chosen_dtype(options.dtype, on_gpu)
     limit = facts.weight_limit(dtype, on_gpu, options.most_weight_bytes)
     weights = limit or facts.weight_bytes(dtype, on_gpu)
 

@@ -69,6 +69,8 @@ def test_a_model_that_does_not_fit_is_given_a_weight_memory_that_does(
     value = re.search(r"With --weight-memory (\S+) it fits", " ".join(refused.err.split()))[1]
     plan = cli(*few, "--weight-memory", value, "--json").json()
     assert refused.code == 1 and plan["problem"] is None
+    if n_cards:  # it has the card to itself, however little it keeps
+        assert cli(*few, "--weight-memory", 3, "--json").json()["replica_gpus"] == 1
     assert float(value) < plan["replica_memory"] / GIGABYTE < float(value) + 2
 
 

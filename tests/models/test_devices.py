@@ -9,7 +9,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from reslens import InputError, Lens, ReslensError
-from reslens.core.options import GIGABYTE, Device
+from reslens.core.options import GIGABYTE, Options
 from reslens.tasks.forward.packed import PackedReader
 from reslens.tasks.forward.sizes import Sizes
 from reslens.tasks.forward.slot_steps import SlotSteps
@@ -196,7 +196,7 @@ def test_weights_are_spread_once_they_would_crowd_a_card(two_cards, monkeypatch)
         shape = billions * 10**9, 64, 5120, None, 152_000
         facts = ModelFacts(*shape, "bfloat16", None, least_resident=2 * 10**9)
         monkeypatch.setattr(local_model, "model_facts", lambda _: facts)
-        return local_model.load_here(SimpleNamespace(name="large"), Device(**options), None)
+        return local_model.load_here(SimpleNamespace(name="large"), Options(**options))
 
     monkeypatch.setattr(loading, "load_model", lambda _, *how: how)
     assert loaded(8) == ("bfloat16", "cuda", None)

@@ -1,5 +1,6 @@
 """`--weight-memory`: the resident model's numbers, within the limit, and nothing left on disk."""
 
+import json
 import multiprocessing
 import os
 import re
@@ -18,6 +19,7 @@ from reslens import InputError, Lens, ReslensError
 from reslens.core.options import GIGABYTE
 from reslens.tasks.models import local_model, offloading
 from reslens.tasks.models.facts import ModelFacts, model_facts
+from reslens.tasks.models.loading import load_model
 from reslens.tasks.models.model_files import locate_model
 from tests.tiny import save_tiny, tiny_image_model, tiny_model, tiny_tokenizer
 from tests.twin import assert_layers_match, greedy, twin_trace
@@ -97,7 +99,8 @@ def test_an_adapter_works_on_offloaded_blocks(kind, tmp_path):
 
 def test_the_weights_stay_within_the_limit_and_give_the_resident_numbers(deep):
     limit, peaks = 260_000, []
-    lens, resident = Lens(deep, weight_memory=limit / GIGABYTE), Lens(deep)
+    lens = Lens(deep, device="cpu", weight_memory=limit / GIGABYTE)
+    resident = Lens(deep, device="cpu")
     model = lens._executor.replica.model
 
     def note_memory(*_):
@@ -110,6 +113,25 @@ def test_the_weights_stay_within_the_limit_and_give_the_resident_numbers(deep):
     assert limit - 4 * 2 * 7744 < max(peaks) <= limit  # no room is left for two more blocks
     ours, theirs = (one.inspect("the cat sat", "dog", parts=True) for one in (lens, resident))
     assert ours.layers == theirs.layers and ours.parts == theirs.parts
+
+
+def test_a_file_that_is_larger_than_memory_is_read(tmp_path):
+    """Linux refuses to map it whole. Here its bulk is a hole, which no weight uses."""
+    files, path = locate_model(save_tiny(tmp_path, "llama")), tmp_path / "model.safetensors"
+    content, hole = path.read_bytes(), 2**40
+    data_start = 8 + int.from_bytes(content[:8], "little")
+    header, data = json.loads(content[8:data_start]), content[data_start:]
+    header["unused"] = {
+        "dtype": "U8",
+        "shape": [hole],
+        "data_offsets": [len(data), len(data) + hole],
+    }
+    text = json.dumps(header).encode().ljust(2**13)
+    path.write_bytes(len(text).to_bytes(8, "little") + text + data)
+    os.truncate(path, path.stat().st_size + hole)
+    model = load_model(files, "float32", "cpu", weight_limit=170_000)
+    path.unlink()
+    assert greedy(model, IDS[0], 3) == greedy(tiny_model("llama"), IDS[0], 3)
 
 
 def test_a_limit_that_holds_all_weights_offloads_nothing(deep):

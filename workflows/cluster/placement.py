@@ -99,7 +99,10 @@ def place_model(
     """`place`, under --weight-memory. A problem ends with the value of it that would do."""
 
     def keeping(weights: int, is_offloaded: bool) -> Placement:
-        placement = place(weights + extra_bytes, hardware, resources, shards, writes)
+        # Two that offload on one card would halve each other's packs, and share one bus.
+        placement = place(
+            weights + extra_bytes, hardware, resources, shards, writes or is_offloaded
+        )
         if is_offloaded and placement.gpus > 1:
             problem = f"a replica that offloads has one GPU, and this needs {placement.describe()}"
             return replace(placement, problem=problem)

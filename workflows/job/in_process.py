@@ -57,7 +57,7 @@ class InProcess:
 
         if options.lens is not None:  # refused before the weights load
             lens_for(options, files, model_facts(files))
-        model = load_here(files, options, options.dtype)
+        model = load_here(files, options)
         return InProcess(files, model, load_tokenizer(files), options)
 
     def job(self, kind: str, data: Data, options: Options) -> Job:

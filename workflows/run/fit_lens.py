@@ -148,7 +148,8 @@ def _split_tokens(available: int, wanted: int, facts: ModelFacts) -> tuple[int, 
 def with_layer_groups(job: LensFitJob) -> LensFitJob:
     """As many layers at once as their sums have room for. Each such group reads the text anew."""
     facts, dtype = job.model.facts, str(job.options.dtype)
-    room = job.options.work_bytes or max(_LEAST_SUMS_BYTES, facts.weight_bytes(dtype) // 6)
+    weights = min(facts.weight_bytes(dtype), job.options.most_weight_bytes or math.inf)
+    room = job.options.work_bytes or max(_LEAST_SUMS_BYTES, int(weights) // 6)
     layer_bytes = fit_regression.layer_bytes(facts.width)
     n_groups = math.ceil(facts.n_layers / max(1, room // layer_bytes))
     layers_at_once = math.ceil(facts.n_layers / n_groups)
