@@ -33,6 +33,12 @@ def test_a_tool_s_log_needs_no_option_in_any_form(save, names):
             assert loaded.warnings == []
 
 
+def test_a_folder_of_csv_files_spells_its_passages_as_one_file_does(tmp_path):
+    rows = [RAGAS, [QUESTION, str(PASSAGES), RESPONSE, TRUTH]]
+    (tmp_path / "train.csv").write_text(separated(rows))
+    assert read(load(tmp_path))[1] == "\n\n".join(PASSAGES)
+
+
 def test_a_table_in_a_passage_keeps_its_bars(save):
     table = "|day|hour|\n|---|---|\n|Mon|7|"
     path = save("a.csv", separated([DEEPEVAL[:3], [QUESTION, table, RESPONSE]]))

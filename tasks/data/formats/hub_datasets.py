@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -22,14 +23,15 @@ def open_folder(name: str, folder: Path, source: DataSource) -> SourceTable:
     try:
         with _quiet():
             if any((folder / mark).exists() for mark in ("state.json", "dataset_dict.json")):
-                dataset = datasets.load_from_disk(str(folder.resolve()))
+                dataset, has_lists = datasets.load_from_disk(str(folder.resolve())), True
             else:
                 dataset = _load(name, str(folder.resolve()), source, streams=False)
+                has_lists = not _is_csv(dataset)
     except ReslensError:
         raise
     except Exception as error:  # the library has no common class for unreadable data
         raise refusal(name, f"this folder is no readable data set ({_cause(error)})") from error
-    return read_object(name, dataset, source)
+    return replace(read_object(name, dataset, source), has_lists=has_lists)
 
 
 def open_hub(name: str, source: DataSource) -> SourceTable:
@@ -42,7 +44,12 @@ def open_hub(name: str, source: DataSource) -> SourceTable:
         with _on_the_hub(name):
             return next(batches, None)
 
-    return read_batches(name, dataset.features, iter(fetch, None))
+    table = read_batches(name, dataset.features, iter(fetch, None))
+    return replace(table, has_lists=not _is_csv(dataset))
+
+
+def _is_csv(dataset: Any) -> bool:
+    return bool(dataset.info.builder_name == "csv")
 
 
 def _load(name: str, path: str, source: DataSource, streams: bool) -> Any:
@@ -60,7 +67,7 @@ def _load(name: str, path: str, source: DataSource, streams: bool) -> Any:
         "streaming": streams and not offline,
     }
     dataset = datasets.load_dataset(path, source.dataset_config, **options)
-    if dataset.info.builder_name != "csv" or (builder.info.features and not offline):
+    if not _is_csv(dataset) or (builder.info.features and not offline):
         return dataset
     # Where the card declares no types, the CSV loader reads 007 as 7 and NA as missing.
     columns = dataset.column_names or next(iter(dataset), ())
