@@ -18,6 +18,7 @@ from reslens.storage.records import (
     table_of,
 )
 from reslens.storage.run_settings import RunSettings
+from reslens.tasks.grading.rules import RuleGrader
 
 WORDS = pa.array([" the", " a", " of", " time", " cake", " alike", " Paris", " day", " ice", ","])
 
@@ -167,7 +168,7 @@ def synthetic_run(
     info = RunInfo(
         run_id, kind, model, "0" * 40, 124_000_000, n_layers, "synthetic", "1" * 16, settings,
         command=f"reslens run --model {model}", versions={"reslens": "0.1.0"}, status="complete",
-        grading=None if generating else f"{settings['match']} 2",
+        grading=None if generating else RuleGrader.of(settings.match, None).name,
     )  # fmt: skip
     return StoredRun(info, rows)
 

@@ -8,6 +8,8 @@ import pyarrow.compute as pc
 from reslens.storage.records import StoredRun
 from reslens.storage.run_summary import Audit
 
+_CASES_SHOWN = 3
+
 
 def audit(predictions: pa.Table) -> Audit:
     prompts = predictions["prompt"].to_pylist()
@@ -46,12 +48,11 @@ def describe_spacing(run: StoredRun) -> str | None:
     answers = wrong_by_a_space(run)
     if not len(answers):
         return None
-    (first,) = answers[:1].to_pylist()
-    emitted, word = first["emitted"][:60], first["expected"].strip()[:60]
-    expected = f" {word}" if emitted == emitted.strip() else word
-    count = "1 answer is" if len(answers) == 1 else f"{len(answers):,} answers are"
-    shown = [text.replace(" ", "␣") for text in (emitted, expected)]
-    return (
-        f"{count} wrong by a space alone: example {first['example_id']} has “{shown[0]}” for "
-        f"“{shown[1]}”."
-    )
+    cases = []
+    for row in answers[:_CASES_SHOWN].to_pylist():
+        emitted, word = row["emitted"][:60], row["expected"].strip()[:60]
+        expected = f"␣{word}" if emitted == emitted.strip() else word
+        cases.append(f"“{emitted.replace(' ', '␣')}” for “{expected}” (#{row['example_id']})")
+    count = "1 is" if len(answers) == 1 else f"{len(answers):,} are"
+    more = ", and more" if len(answers) > _CASES_SHOWN else ""
+    return f"{count} wrong by a space alone: {', '.join(cases)}{more}."

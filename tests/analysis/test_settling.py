@@ -1,8 +1,10 @@
 """What the summary claims of settling, against depths that are planted in `layers`."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
+import pyarrow.compute as pc
 import pytest
 
 from reslens.tasks.analysis.analyse import analyse
@@ -90,3 +92,14 @@ def test_the_figures_hold_the_shares_the_accuracies_and_the_relative_depths():
     depths, _ = settling_by_run([Compared(RUN.info, analysis.summary, analysis.metrics)]).axes
     expected = [depth[~WRONG].mean() / N_LAYERS, depth[WRONG].mean() / N_LAYERS]
     assert [line.get_xdata()[0] for line in depths.lines] == pytest.approx(expected)
+
+
+def test_only_the_layers_that_were_read_count_and_the_words_say_so():
+    depth, read = USUAL + 2 * WRONG, np.array([4, 6, 8])
+    run = settling_at(depth)
+    layers = run.rows.layers.filter(pc.field("layer").isin(read))
+    settling = analyse(replace(run, rows=replace(run.rows, layers=layers))).summary.settling
+    first_read = read[np.searchsorted(read, depth)]
+    assert settling.wrong == pytest.approx(first_read[WRONG].mean())
+    assert settling.correct == pytest.approx(first_read[~WRONG].mean())
+    assert settling.layers == (4, 6, 8) and "Only layers 4, 6, 8 were read." in settling.text

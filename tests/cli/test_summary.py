@@ -38,7 +38,7 @@ def test_an_answer_that_is_wrong_by_a_space_shows_it(cli, capsys):
     run = with_columns(a_run(3), "predictions", correct=[True, False, False], **texts)
     show_results([result_of(run)], json=False, is_sweep=False)
     said = " ".join(capsys.readouterr().out.split())
-    assert "1 answer is wrong by a space alone: example 1 has “game” for “␣game”." in said
+    assert "1 is wrong by a space alone: “game” for “␣game” (#1)." in said
     store(DB, run)
     query = "SELECT expected, emitted, correct FROM predictions WHERE example_id "
     assert "“game” is not “␣game”" in cli("sql", query + "= 1").err

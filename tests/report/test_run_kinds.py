@@ -97,7 +97,8 @@ def test_every_signal_has_its_meaning_metrics_and_cost_on_a_phone_too(visit, ric
     )
     rows = {name: cells for name, *cells in found}
     assert {"control", "control+probe", "detector", "semantic_entropy"} < set(rows)
-    assert all(cells[0] == MEANINGS[name] for name, cells in rows.items())
+    meanings = MEANINGS | {"control": f"a classifier on {analysis.control_reads}"}
+    assert all(cells[0] == meanings[name] for name, cells in rows.items())
     control = analysis.metric("control")
     numbers = [f"{getattr(control, key):z.3f}" for key in ("auprc", "prr", "aurc", "brier", "ece")]
     assert rows["control"][3:] == [*numbers, f"{control.cost:.1f}"]

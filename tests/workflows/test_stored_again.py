@@ -1,7 +1,9 @@
 """The same command on a run that is stored already."""
 
+import json
 from dataclasses import replace
 
+import duckdb
 import pytest
 
 from reslens.tasks.grading.rules import MATCH_RULES
@@ -75,3 +77,13 @@ def test_a_run_made_under_an_older_rule_stays_and_is_not_handed_back(model, tmp_
     assert not new.reused and (old.summary["accuracy"], new.summary["accuracy"]) == (1, 0)
     query = "SELECT run_id, count(*) FILTER (correct) FROM predictions GROUP BY ALL"
     assert dict(select(db, query)) == {old.run_id: 4, new.run_id: 0}
+
+
+def test_a_runs_command_brings_an_earlier_analysis_up_to_date(model, tmp_path):
+    first = run_here(model, ROWS, tmp_path / "r.duckdb")
+    earlier = {key: value for key, value in first.summary.items() if key != "settling"}
+    with duckdb.connect(str(first.db)) as connection:
+        summary = json.dumps(earlier | {"analysis_version": 2})
+        connection.execute("UPDATE stored_runs SET summary = ?", [summary])
+    again = run_here(model, ROWS, first.db)
+    assert again.reused and again.summary == first.summary

@@ -18,6 +18,7 @@ from reslens.storage.reads import (
     read_run,
 )
 from reslens.storage.records import Rows, ShardRows, StoredRun
+from reslens.storage.run_summary import RunSummary
 from reslens.storage.writes import Writer
 from reslens.tasks.analysis.plugin_signals import with_plugin_scores
 from reslens.tasks.detector.detector import Detector
@@ -62,7 +63,7 @@ def run_job(
 
         if entry is None or not was_complete:
             summary = _complete(job, database, executor, detector, progress)
-        elif adds_scores or not page.exists():
+        elif adds_scores or not page.exists() or not _has_todays_analysis(entry):
             summary = store_aggregate(database, run_id, aggregate(_read(job, database), detector))
         else:
             summary = entry["summary"]
@@ -72,6 +73,10 @@ def run_job(
         ):
             write_experiment(job, page.parent)
     return result_of(job, "complete", database, summary=summary, report=page, reused=was_complete)
+
+
+def _has_todays_analysis(entry: dict[str, Any]) -> bool:
+    return RunSummary.from_json(entry["summary"]).is_current
 
 
 def _reopen_if_short_of_memory(run_id: str, database: Database, progress: Progress) -> None:
