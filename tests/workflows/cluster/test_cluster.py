@@ -1,13 +1,16 @@
 """A head with Ray's real autoscaler, whose GPU nodes are processes with a pretend GPU."""
 
 import json
+import re
 import secrets
 import socket
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
+from http.client import HTTPConnection
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -168,7 +171,7 @@ def test_a_request_that_no_node_meets_fails_at_the_deadline(cluster, bench, tmp_
     assert query(tmp_path / "results.duckdb", "SELECT status FROM runs") == [("failed",)]
 
 
-def test_served_replicas_follow_the_load_and_one_that_is_killed_loses_no_request(
+def test_served_replicas_follow_the_load_and_are_replaced_when_killed_broken_or_abandoned(
     cluster, bench, tmp_path
 ):
     detector = reslens.Detector.load(fitted().detector)
@@ -194,6 +197,27 @@ def test_served_replicas_follow_the_load_and_one_that_is_killed_loses_no_request
             bench.release()
         probabilities = [reply.body["error_probability"] for reply in replies]
     assert probabilities == pytest.approx([one.error_probability for one in expected], abs=1e-4)
+
+    # Later applications find Serve with its proxy, which has no route to the replicas.
+    moved = re.search(r"own proxy gets (\d+)", server.err)
+    with closing(HTTPConnection("127.0.0.1", int(moved[1]) if moved else 8000)) as proxy:
+        proxy.request("POST", "/v1/verify", json.dumps(bodies[0]))
+        assert proxy.getresponse().status == 404
+
+    abandoned = [psutil.Process(pid) for pid in bench.pids("loaded") if psutil.pid_exists(pid)]
+    server.process.kill()
+    server = bench.launch([*RESLENS, *words], cluster.env | {"RESLENS_API_KEY": KEY})
+    port = port_of(server)
+    assert abandoned
+    until(lambda: not alive(abandoned), "the killed server's replicas end")
+
+    known = set(bench.pids("loaded"))
+    (bench.signals / "broken").touch()
+    assert ask(port, bodies[0]).status == 503
+    until(lambda: ask(port, None, path="/health").status == 503, "/health fail")
+    (bench.signals / "broken").unlink()
+    until(lambda: ask(port, None, path="/health").status == 200, "/health recover")
+    assert ask(port, bodies[0]).status == 200 and set(bench.pids("loaded")) > known
     server.process.terminate()
     server.finish()
     logs = [path for path in cluster.home.rglob("*") if path.is_file()]
