@@ -28,10 +28,11 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: install .venv-peers/installed
+bench: install .venv-peers/installed .venv-polygraph/installed
 	$(BIN)/python -m benchmarks.speed $(ARGS)
 	$(BIN)/python -m benchmarks.evaluation
 	$(BIN)/python -m benchmarks.replies
+	$(BIN)/python -m benchmarks.polygraph
 	$(BIN)/python -m benchmarks.contexts
 	$(BIN)/python -m benchmarks.service
 
@@ -72,4 +73,9 @@ install: .venv/installed
 .venv-peers/installed: benchmarks/peers/requirements.txt
 	$(PYTHON) -m venv .venv-peers
 	.venv-peers/bin/pip install --quiet -r $<
+	@touch $@
+
+.venv-polygraph/installed: benchmarks/peers/polygraph_requirements.txt
+	$(PYTHON) -m venv .venv-polygraph
+	.venv-polygraph/bin/pip install --quiet -r $<
 	@touch $@

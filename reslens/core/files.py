@@ -27,6 +27,7 @@ _RUN_FIGURE_STEMS = (
     "sentence_roc",
     "probe_by_layer",
     "settling",
+    "early_exit",
 )
 RUN_FIGURES = [f"{stem}.{form}" for stem in _RUN_FIGURE_STEMS for form in ("png", "pdf")]
 LENS_MARK = "reslens_lens"  # the key of a lens file's metadata that holds its format
