@@ -128,22 +128,16 @@ class Inspection:
         """Write the page to an .html file, or with its figures into a folder. Returns its path."""
         from reslens.tasks.report.figures.canvas import render
         from reslens.tasks.report.figures.inspection_figures import grid_figure, parts_figure
-        from reslens.tasks.report.pages.inspection_page import (
-            grid_page,
-            parts_section,
-            with_section,
-        )
+        from reslens.tasks.report.pages.inspection_page import grid_page
 
         grid, attribution = self._grid, self._attribution
         shading = grid_cells.shading_of(shade)
         page_path = claim_output(path, parts=attribution is not None)
         positions = range(len(self.states))
         figures = render("positions", grid_figure, grid, shading, positions)
-        page = grid_page(grid, shading, figures)
         if attribution:
             figures |= render("parts", parts_figure, grid, attribution, positions[-1])
-            page = with_section(page, parts_section(grid, attribution, figures["parts.png"]))
-        files = {page_path.name: page}
+        files = {page_path.name: grid_page(grid, shading, figures, attribution)}
         if not _is_page(path):
             files |= figures
         write_files(page_path.parent, files)

@@ -106,9 +106,9 @@ def test_the_parts_show_the_models_logit_in_a_table_a_terminal_a_figure_and_a_pa
     named = [(row["layer"], row["part"]) for row in parts]
     assert named == [(0, "embedding"), *in_blocks, (3, "bias")]
 
-    assert re.search(rf"bias +{dog[-1]:.2f} +{dog[-1] - logits[-1].mean():.2f}\n", str(view))
+    assert re.search(rf"bias +{dog[-1] - logits[-1].mean():.2f} +{dog[-1]:.2f}\n", str(view))
     assert "\x1b" not in str(view)
-    panel = view.plot_parts().axes[0]
+    panel = view.plot_parts().axes[1]
     assert panel.get_title("left") == f"dog: logit {dog[-1]:.2f}"
     attention = [row["contribution"] for row in parts if row["part"] == "attention"]
     assert [bar.get_height() for bar in panel.containers[0]] == pytest.approx(attention)

@@ -90,6 +90,11 @@ def lack_of_labels(units: Units, subject: str) -> Verdict | None:
     wrong, groups = units.wrong[units.labelled], units.groups[units.labelled]
     n_wrong, n_correct = int(wrong.sum()), int((~wrong).sum())
     opening = f"Too few examples to say whether the {subject} add anything"
+    if bool(n_wrong) != bool(n_correct):
+        cause = f"none of the {len(wrong):,} {Terms.of(units).units} is"
+        return Verdict(
+            "too_few", f"No verdict on the {subject}: {cause} {'correct' if n_wrong else 'wrong'}."
+        )
     if min(n_wrong, n_correct) < MIN_EXAMPLES:
         counts = f"{n_correct:,} correct and {n_wrong:,} wrong"
         return Verdict("too_few", f"{opening}: {counts}, where it takes {MIN_EXAMPLES} of each.")

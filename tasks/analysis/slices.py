@@ -26,6 +26,7 @@ from reslens.tasks.data.columns import ColumnError, fold, named_path
 from reslens.tasks.data.source import listing
 from reslens.tasks.data.values import scalar_text
 from reslens.tasks.stats.arrays import Floats, Ints
+from reslens.tasks.stats.bootstrap import ROUGH_BELOW
 from reslens.tasks.stats.estimates import Estimate
 from reslens.tasks.stats.folds import assign_folds
 
@@ -121,10 +122,28 @@ class Slicing:
     alone: Estimate | None  # the out-of-fold AUC of the column's value
     # No value occurs in two groups, so answers take their place in folds and in a value's interval.
     inside_groups: bool
+    main_signal: str = "cross_entropy"  # the one that the run's page leads with
 
     @property
     def signals(self) -> list[str]:
         return list(self.overall.answers.scores)
+
+    @property
+    def main_signal_first(self) -> list[str]:
+        return sorted(self.signals, key=lambda signal: signal != self.main_signal)
+
+    def is_thin(self, value: str, signal: str) -> bool:
+        """Whether a value has too few correct or wrong answers for its AUC to mean much."""
+        return min(self.by_value[value].counts(signal)) < ROUGH_BELOW
+
+    def main_aucs(self) -> list[tuple[str, Estimate]]:
+        """Of the values that are not thin, the lowest first."""
+        aucs = []
+        for value, paired in self.by_value.items():
+            if not self.is_thin(value, self.main_signal):
+                auc = paired.estimate(self.main_signal)
+                aucs += [(value, auc)] if auc else []
+        return sorted(aucs, key=lambda pair: pair[1].value)
 
     def is_rivalled(self, signal: str) -> bool:
         """Whether the column alone gets over half as far above chance as the signal does."""
@@ -160,11 +179,15 @@ def slicings_of(run: StoredRun, analysis: Analysis) -> tuple[Slicing, ...]:
         return ()
     predictions = run.rows.predictions
     answers = LabelledScores.of(predictions, analysis.scores, analysis.metrics)
+    main_signal, _ = analysis.summary.headline
+    if analysis.sentences and analysis.sentences.summary.classifier in answers.scores:
+        main_signal = str(analysis.sentences.summary.classifier)
     slicings = []
     for by in run.sliced_by:
         # A later command for the same run may give a column with a role another name.
         with suppress(InputError):
-            slicings.append(slice_by([by], run.info, predictions, answers))
+            slicing = slice_by([by], run.info, predictions, answers)
+            slicings.append(replace(slicing, main_signal=main_signal))
     return tuple(slicings)
 
 

@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Literal
 from urllib.parse import quote
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from reslens.storage import runs as stored_runs
 from reslens.storage.records import RunInfo
 from reslens.storage.run_summary import RunSummary, Verdict
 from reslens.tasks.report.wording import counted, last_part, setting, short_names
+from reslens.tasks.stats.differences import Change, change_of_share
 from reslens.tasks.stats.estimates import Estimate
 
 if TYPE_CHECKING:
@@ -25,6 +27,7 @@ _STEP = re.compile(
 )
 
 _MAX_LABEL_SETTINGS = 30  # characters
+GRADE_COLUMNS = ("example_id", "group_id", "correct")
 _END_OF_HEADER = re.compile(rb'(<nav aria-label="Comparisons">.*?</nav>)?</header>')
 
 
@@ -78,6 +81,7 @@ class Compared:
     answers: "LabelledScores | None" = None  # for paired tests
     slicing: "Slicing | None" = None  # with `--by`
     gains: dict[str, Verdict] = field(default_factory=dict)  # by signal, with `--metric gain`
+    grades: pa.Table | None = None  # GRADE_COLUMNS of its predictions, for a course's trend
 
     def estimate(self, measure: Headline) -> Estimate | None:
         summary, layers = self.summary, self.summary.layers
@@ -99,12 +103,38 @@ class Compared:
 
 
 @dataclass(frozen=True)
+class Trend:
+    """How accuracy changes up to a course's last checkpoint, on the examples that both graded."""
+
+    latest: Change  # from the one before it
+    overall: Change | None  # from the first, if that is another
+
+
+@dataclass(frozen=True)
 class Course:
     """One training's checkpoints, on the same data with the same settings, in order of step."""
 
     name: str  # empty if the comparison has no other
     steps: Sequence[int]
     runs: Sequence[Compared]
+
+    def trend(self) -> Trend | None:
+        if len(self.runs) < 2:
+            return None
+        first, previous, last = self.runs[0], self.runs[-2], self.runs[-1]
+        latest = _change_of_accuracy(previous, last)
+        overall = None if first is previous else _change_of_accuracy(first, last)
+        return Trend(latest, overall) if latest else None
+
+
+def _change_of_accuracy(earlier: Compared, later: Compared) -> Change | None:
+    if earlier.grades is None or later.grades is None:
+        return None
+    rows = pc.index_in(later.grades["example_id"], earlier.grades["example_id"])
+    correct = earlier.grades["correct"].take(rows), later.grades["correct"]
+    before, after = (column.cast(pa.float64()).to_numpy() for column in correct)
+    groups = pc.index_in(later.grades["group_id"], later.grades["group_id"].unique()).to_numpy()
+    return change_of_share(before, after, groups)
 
 
 def with_checkpoints(runs: Sequence[Compared]) -> list[Compared]:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from reslens.core.escaping import visible
 from reslens.tasks.analysis.slices import Slicing
 from reslens.tasks.data.source import BUILT_IN
+from reslens.tasks.stats.bootstrap import ROUGH_BELOW
 from reslens.tasks.stats.estimates import interval_text
 
 MISSING = "–"
@@ -159,7 +160,31 @@ class DescribedSlicing(NamedTuple):
 
 
 def described(slicing: Slicing) -> DescribedSlicing:
-    return DescribedSlicing(slicing, describe_slicing(slicing), " ".join(slicing_caveats(slicing)))
+    finding = f"{_describe_worst_value(slicing)} {describe_slicing(slicing)}".strip()
+    thin = f"An AUC marked * rests on fewer than {ROUGH_BELOW} correct or wrong answers."
+    return DescribedSlicing(slicing, finding, " ".join([thin, *slicing_caveats(slicing)]))
+
+
+def _describe_worst_value(slicing: Slicing) -> str:
+    aucs = slicing.main_aucs()
+    if slicing.n_values == 1:
+        return ""
+    if len(aucs) < 2:
+        return (
+            f"No value can be called the worst: that takes two with {ROUGH_BELOW} correct and "
+            f"{ROUGH_BELOW} wrong answers each."
+        )
+    (worst, lowest), (best, highest) = aucs[0], aucs[-1]
+    signals = {"cross_entropy": "the final layer", "detector": "the detector"}
+    signal = signals.get(slicing.main_signal, f"the classifier {slicing.main_signal}")
+    sentence = (
+        f"By answer, {signal} does worst where {slicing.column} is “{excerpt(worst, 80)}”, with "
+        f"an AUC of {with_interval(*lowest)}, against {number(highest.value)} for "
+        f"“{excerpt(best, 80)}”."
+    )
+    if lowest.high is None or highest.low is None or lowest.high >= highest.low:
+        sentence += " Their intervals do not rule out that this is chance."
+    return sentence
 
 
 def describe_slicing(slicing: Slicing, signals: Sequence[str] | None = None) -> str:

@@ -37,6 +37,11 @@ def column(page, number):
     return page.locator(f"#list tbody td:nth-child({number})").all_text_contents()
 
 
+def hits(page):
+    """The texts that a search has highlighted."""
+    return page.evaluate("[...CSS.highlights.get('hit')].map(String)")
+
+
 def assert_readable(page):
     """Nothing runs off the page, and a box that holds more than it shows says so."""
     page.wait_for_function(
@@ -102,4 +107,4 @@ def generation(tokens, prompt="Once", nats=None):
 
 def compared(run):
     analysis = analyse(run)
-    return Compared(run.info, analysis.summary, analysis.metrics)
+    return Compared(run.info, analysis.summary, analysis.metrics, grades=run.rows.predictions)

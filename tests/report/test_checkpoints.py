@@ -4,7 +4,9 @@ import csv
 import io
 import re
 from dataclasses import replace
+from itertools import pairwise
 
+import numpy as np
 import pyarrow.compute as pc
 import pytest
 from playwright.sync_api import expect
@@ -19,7 +21,7 @@ from reslens.tasks.report.compared_runs import (
 from reslens.tasks.report.figures.comparison_figure import comparison
 from reslens.tasks.report.report_files import comparison_report, for_sharing
 from reslens.tasks.report.signal_metrics import auc_by_layer
-from tests.report.runs import PHONE, assert_readable, compared
+from tests.report.runs import PHONE, assert_readable, compared, with_columns
 from tests.synthetic import synthetic_run
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
@@ -102,6 +104,53 @@ def test_the_page_and_the_table_give_the_steps_and_no_folder(runs, visit):
     expect(page.locator("#runs tbody tr")).to_contain_text(["step 0", "step 20", "step 1,000"])
     assert not re.search(r"\bann\b", page.inner_text("main"))
     assert_readable(page)
+
+
+@pytest.fixture(scope="module")
+def levels():
+    """By its accuracy, a run that gets the first so many of 100 examples right."""
+    run = synthetic_run(100, 3)
+    return {
+        share: compared(with_columns(run, "predictions", correct=np.arange(100) < 100 * share))
+        for share in (0, 0.25, 0.5)
+    }
+
+
+@pytest.mark.parametrize(
+    ("accuracies", "screen", "trend"),
+    [
+        (
+            (0, 0.25, 0.5),
+            {},
+            r"still improve: .* 25.0% at step 1,000 to 50.0% at step 143,000, \+25.0 .* has risen",
+        ),
+        ((0, 0.5, 0.5), PHONE, r"not clearly better or worse .*, \+0.0 points .* has risen"),
+        ((0.25, 0.5, 0), PHONE, r"is worse than the one before: .* -50.0 points .* has fallen"),
+    ],
+)
+def test_the_page_opens_with_the_trend_and_names_why_a_run_has_no_verdict(
+    levels, visit, accuracies, screen, trend
+):
+    runs = [
+        renamed(levels[share], model=f"org/m@step{step}", run_id=f"r{step}")
+        for share, step in zip(accuracies, (0, 1000, 143_000), strict=True)
+    ]
+    page = visit(comparison_report(runs[::-1])["report.html"], **screen)
+    expect(page.locator("#finding > :first-child")).to_have_text(re.compile(trend))
+    expect(page.locator("#runs")).to_contain_text("No answer is correct")
+    assert "Too few" not in page.text_content("main")
+    assert_readable(page)
+
+
+def test_each_checkpoint_is_labelled(runs):
+    steps = [0, 1, 8, 64, 512, 1000, 8000, 64_000, 128_000, 143_000]
+    many = [renamed(runs[0], model=f"m@step{step}", run_id=f"r{step}") for step in steps]
+    accuracy, _, _, by_layer, _ = comparison(with_checkpoints(many)).axes
+    expected = ["0", "1", "8", "64", "512", "1K", "8K", "64K", "128K", "143K"]
+    for axes in (accuracy, by_layer):
+        assert [label.get_text() for label in axes.get_xticklabels()] == expected
+        boxes = [label.get_window_extent() for label in axes.get_xticklabels()]
+        assert not any(left.overlaps(right) for left, right in pairwise(boxes))
 
 
 def test_a_shared_page_keeps_a_hub_id_with_its_revision(runs):

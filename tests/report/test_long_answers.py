@@ -15,6 +15,7 @@ from tests.report.runs import (
     PHONE,
     as_shown,
     assert_readable,
+    hits,
     page_of,
     with_columns,
     with_detections,
@@ -112,6 +113,22 @@ def test_an_answer_s_most_doubtful_sentence_is_one_click_away(visit, marked):
     name = f"sentence {worst['sentence'] + 1}, {worst['error_probability']:.1%}"
     card.get_by_role("button", name=name).click()
     expect(card.locator("[aria-current=true]")).to_have_text(sentences[worst["sentence"]]["text"])
+
+
+@pytest.mark.parametrize("screen", [{}, PHONE])
+def test_a_hit_far_down_a_context_is_scrolled_into_its_box(visit, marked, screen):
+    run, _, files = marked
+    word = run.rows.predictions["context"][0].as_py().split()[-1].strip(".")
+    page = visit(files["report.html"], **screen)
+    page.fill("#answers-find", word)
+    assert {hit.lower() for hit in hits(page)} == {word.lower()}
+    assert page.evaluate(
+        """() => [...CSS.highlights.get("hit")].some((range) => {
+          const context = range.startContainer.parentElement.closest(".context");
+          const [box, hit] = [context?.getBoundingClientRect(), range.getBoundingClientRect()];
+          return box && box.top <= hit.top && hit.bottom <= box.bottom;
+        })"""
+    )
 
 
 def test_answers_are_filtered_searched_ranked_and_paged(visit, marked):

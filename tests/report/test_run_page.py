@@ -13,6 +13,7 @@ from tests.report.runs import (
     as_shown,
     assert_readable,
     column,
+    hits,
     page_of,
     with_columns,
     with_detections,
@@ -122,6 +123,7 @@ def test_focus_moves_without_selecting_and_tab_reaches_the_tokens(visit, six):
         ("don’t", "1"),
         ("it's", "3"),
         ("cafe", "3"),
+        ("tmind", ""),  # it would take leaving out a space
         ("#5", "5"),
         ("Example 4", "4"),
         ("5", "50"),  # the example of that number first
@@ -131,6 +133,29 @@ def test_search_finds_what_a_reader_types(visit, searched, query, found):
     page = visit(searched)
     page.fill("#search", query)
     assert column(page, 1) == list(found)
+
+
+@pytest.mark.parametrize("screen", [{}, PHONE])
+def test_search_highlights_its_hits(visit, searched, screen):
+    page = visit(searched, **screen)
+    page.fill("#search", "CAFE")
+    assert hits(page) == ["café"] * 2  # in the list, and in the example
+    page.fill("#search", "think great")
+    assert set(hits(page)) == {"Great", "think"}
+    page.fill("#search", "")
+    assert hits(page) == []
+
+
+@pytest.mark.parametrize("screen", [{}, PHONE])
+def test_an_example_shows_that_only_its_first_token_is_read(visit, six, screen):
+    run = with_columns(six, "tokens", token=[" bath"] * 6)
+    run = with_columns(run, "predictions", emitted=[" bathwater"] + [" bath"] * 5)
+    page = visit(page_of(run), **screen)
+    expect(page.locator("#example .rl-text")).to_have_text("Fit as a bathwater")
+    expect(page.locator("#example .rl-token")).to_have_text("bath")
+    expect(page.locator("#example")).to_contain_text("Only the answer’s first token is read")
+    page.get_by_role("cell", name="Piece of").click()
+    expect(page.locator("#example")).not_to_contain_text("first token is read")
 
 
 def test_the_address_holds_the_view_for_back_and_for_others(visit, six):

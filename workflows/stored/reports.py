@@ -13,14 +13,14 @@ from reslens.core.errors import InputError, ReslensError
 from reslens.core.files import PAGE, RUN_FIGURES, claim_files, refuse_link, write_files
 from reslens.storage import writes
 from reslens.storage.database import Database
-from reslens.storage.reads import info_of, read_run, read_table
+from reslens.storage.reads import info_of, read_columns, read_run, read_table
 from reslens.storage.records import SLICES, StoredRun
 from reslens.storage.run_summary import RunSummary
 from reslens.storage.runs import find_runs, list_runs
 from reslens.tasks.analysis.slices import column_values
 from reslens.tasks.methods.all_methods import method_of
 from reslens.tasks.report.aggregation import Aggregated, aggregate
-from reslens.tasks.report.compared_runs import Compared, with_links
+from reslens.tasks.report.compared_runs import GRADE_COLUMNS, Compared, with_links
 
 if TYPE_CHECKING:
     from reslens.tasks.analysis.slices import Slicing
@@ -122,6 +122,10 @@ def compare_runs(database: Database, run_ids: list[str], by: Sequence[str] = ())
     with database.reading() as connection:
         entries = {entry["run_id"]: entry for entry in list_runs(connection)}
         metrics = {run_id: read_table(connection, run_id, "metrics") for run_id in run_ids}
+        grades = {
+            run_id: read_columns(connection, run_id, "predictions", *GRADE_COLUMNS)
+            for run_id in run_ids
+        }
     name = hashlib.sha256(" ".join(sorted(run_ids)).encode()).hexdigest()[:8]
     folder = database.path.parent / f"comparison-{name}"
     refuse_link(folder)
@@ -140,6 +144,7 @@ def compare_runs(database: Database, run_ids: list[str], by: Sequence[str] = ())
             slicing = drawn.slicings[-1] if by else None
             compared.append(Compared(info_of(entry), drawn.summary, drawn.metrics, slicing=slicing))
             reports[run_id] = drawn.files
+    compared = [replace(run, grades=grades[run.info.run_id]) for run in compared]
     write_files(folder, comparison_report(compared))
     for run_id, files in reports.items():
         _write_report(database, run_id, files)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from matplotlib import colormaps
@@ -11,7 +12,7 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import FixedLocator, MaxNLocator, NullLocator
+from matplotlib.ticker import MaxNLocator
 
 from reslens.tasks.report.compared_runs import Compared, Course, Headline, courses_of, run_labels
 from reslens.tasks.report.figures import fonts
@@ -22,11 +23,11 @@ from reslens.tasks.report.wording import size_label
 
 MAX_MAPS = 6
 _COLUMNS = 3
-_WIDTH, _ROW, _LEGEND_LINE = 9.0, 2.8, 0.16  # inches
+_WIDTH, _ROW, _LEGEND_LINE = 9.0, 3.0, 0.16  # inches
 _COLOUR_BAR = 0.7  # inches
 _MARKERS = "osD^vPXp*<>"
-_WIDEST_LINEAR_STEPS = 30  # the last step over the first that is not 0
-_MAX_STEP_LABELS = 6  # in a panel of a third of the width
+_STEP_LABELS = 0.48  # inches, for upright ones
+_MAX_STEP_LABELS = 18  # in a panel of a third of the width
 _NO_AUC = "#9aa1a9"
 # White at chance, and in hues that colour-blind readers tell apart.
 _AUC_COLOURS = colormaps["RdBu"].with_extremes(bad=_NO_AUC)
@@ -57,9 +58,9 @@ def by_step(runs: Sequence[Compared]) -> Figure:
     legend_height = _LEGEND_LINE * math.ceil(len(lines) / _COLUMNS) + 0.1 if len(lines) > 1 else 0
     maps_height = _ROW * math.ceil(len(mapped) / _COLUMNS)
     figure = Figure((_WIDTH, _ROW + legend_height + maps_height))
-    bottom = maps_height + legend_height + 0.46
+    bottom = maps_height + legend_height + 0.66
     accuracy, auc, gain = (
-        place(figure, 3 * column + 0.62, bottom, 2.2, _ROW - 0.76) for column in range(_COLUMNS)
+        place(figure, 3 * column + 0.62, bottom, 2.2, _ROW - 0.96) for column in range(_COLUMNS)
     )
 
     label(accuracy, "Accuracy", "Training step", "Share correct")
@@ -115,19 +116,29 @@ def _draw_by_step(axes: Axes, lines: Sequence[_Line], measure: Headline, if_none
 
 
 def _step_axis(axes: Axes, steps: Sequence[int]) -> None:
-    """Steps that are saved at 0, 1, 2, 4 and so on get a logarithmic axis, with room for 0."""
-    first, last = min(step for step in steps if step), max(steps)
-    if last > _WIDEST_LINEAR_STEPS * first:
-        decades = range(math.floor(math.log10(first)), math.ceil(math.log10(last)) + 1)
-        axes.set_xscale("symlog", linthresh=10.0 ** decades[0], linscale=0.6)
-        axes.xaxis.set_major_locator(FixedLocator([0, *(10**power for power in decades)]))
-        axes.xaxis.set_minor_locator(NullLocator())
-        axes.set_xlim(first / 1.5 if min(steps) else -0.3 * 10 ** decades[0], last * 1.5)
-    else:
-        margin = 0.05 * (last - min(steps))
-        axes.set_xlim(min(steps) - margin, last + margin)
-        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
-    axes.xaxis.set_major_formatter(lambda step, _: _step_label(round(step)))
+    """Evenly spaced, so that each has room for its label, whenever checkpoints were saved."""
+    distinct = sorted(set(steps))
+    ends = [distinct[0] - 1, *distinct, distinct[-1] + 1]
+    places = [-0.4, *range(len(distinct)), len(distinct) - 0.6]
+    to_place, to_step = (
+        partial(np.interp, xp=ends, fp=places),
+        partial(np.interp, xp=places, fp=ends),
+    )
+    axes.set_xscale("function", functions=(to_place, to_step))
+    axes.set_xlim(ends[0], ends[-1])
+    _label_steps(axes, distinct, distinct, _MAX_STEP_LABELS)
+
+
+def _label_steps(axes: Axes, places: Sequence[int], steps: Sequence[int], room: int) -> None:
+    """Of more steps than there is `room` for, the last and every few before it."""
+    stride = math.ceil(len(steps) / room)
+    labelled = slice((len(steps) - 1) % stride, None, stride)
+    labels = [_step_label(step) for step in steps[labelled]]
+    is_crowded = len(labels) * (max(map(len, labels)) + 1) > 1.8 * room
+    axes.set_xticks(places[labelled], labels, rotation=90 if is_crowded else 0, fontsize=7)
+    axes.set_xticks(places, minor=True)
+    if is_crowded:
+        axes.xaxis.set_label_coords(0.5, -_STEP_LABELS / (axes.bbox.height / axes.figure.dpi))
 
 
 def _step_label(step: int) -> str:
@@ -156,12 +167,12 @@ def _draw_maps(figure: Figure, courses: Sequence[Course], top: float) -> None:
     width = (_WIDTH - _COLOUR_BAR) / n_columns
     for index, course in enumerate(courses):
         row, column = divmod(index, n_columns)
-        bottom = top - _ROW * (row + 1) + 0.46
-        axes = place(figure, column * width + 0.62, bottom, width - 0.74, _ROW - 0.8)
+        bottom = top - _ROW * (row + 1) + 0.66
+        axes = place(figure, column * width + 0.62, bottom, width - 0.74, _ROW - 1)
         title = f"AUC by layer: {course.name}" if course.name else "AUC by layer and step"
         label(axes, fonts.fit(title, 9, width - 0.7), "Training step", "Layer")
         _draw_map(axes, course, _MAX_STEP_LABELS * _COLUMNS // n_columns - 1)
-    bar = place(figure, _WIDTH - _COLOUR_BAR + 0.02, top - _ROW + 0.46, 0.1, _ROW - 0.8)
+    bar = place(figure, _WIDTH - _COLOUR_BAR + 0.02, top - _ROW + 0.66, 0.1, _ROW - 1)
     scale = ScalarMappable(Normalize(0, 1), _AUC_COLOURS)
     figure.colorbar(scale, bar, ticks=QUARTERS, label="AUC of the cross-entropy")
 
@@ -177,6 +188,5 @@ def _draw_map(axes: Axes, course: Course, max_labels: int) -> None:
         aucs, _AUC_COLOURS, vmin=0, vmax=1, origin="lower", aspect="auto", interpolation="none"
     )
     axes.grid(False)
-    labelled = range(0, len(course.steps), math.ceil(len(course.steps) / max_labels))
-    axes.set_xticks(labelled, [_step_label(course.steps[column]) for column in labelled])
+    _label_steps(axes, range(len(course.steps)), course.steps, max_labels)
     axes.yaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 4, 5, 10]))

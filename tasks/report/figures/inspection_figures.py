@@ -152,7 +152,7 @@ def _legend_entry(tracked_label: str) -> str:
 
 
 def parts_figure(grid: Grid, attribution: Attribution, position: int) -> Figure:
-    """A row for each word: the parts of its logit, and of its centred logit."""
+    """A row for each word: the parts of its centred logit, and of its logit."""
     names = tracked_labels(grid)[:MOST_WORDS]
     figure = NotebookFigure((_WIDTH, _HEADING + _ROW * len(names)))
     (model,) = short_names([grid.model])
@@ -165,15 +165,20 @@ def parts_figure(grid: Grid, attribution: Attribution, position: int) -> Figure:
 
     for word, name in enumerate(names):
         bottom = _ROW * (len(names) - 1 - word) + 0.46
-        left = place(figure, 0.65, bottom, 3.0, _ROW - 0.8)
-        right = place(figure, 4.35, bottom, 3.0, _ROW - 0.8)
+        centred_axes = place(figure, 0.65, bottom, 3.0, _ROW - 0.8)
+        logit_axes = place(figure, 4.35, bottom, 3.0, _ROW - 0.8)
         name = fonts.fit(name, 9, 1.3)
-        _draw_parts(left, attribution.logit, position, word)
-        _draw_parts(right, attribution.centred, position, word)
+        _draw_parts(logit_axes, attribution.logit, position, word)
+        _draw_parts(centred_axes, attribution.centred, position, word)
         logit = attribution.logit.total[position, word]
         centred = attribution.centred.total[position, word]
-        label(left, f"{name}: logit {logit:z.2f}", "Layer", "Added to the logit")
-        label(right, f"{name}: centred logit {centred:z.2f}", "Layer", "Added to the centred logit")
+        label(logit_axes, f"{name}: logit {logit:z.2f}", "Layer", "Added to the logit")
+        label(
+            centred_axes,
+            f"{name}: centred logit {centred:z.2f}",
+            "Layer",
+            "Added to the centred logit",
+        )
     return figure
 
 

@@ -4,10 +4,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from reslens.storage.records import RunInfo
+from reslens.tasks.analysis.feature_gain import MIN_EXAMPLES
 from reslens.tasks.grading.graders import describe_grading
 from reslens.tasks.methods.all_methods import method_of
 from reslens.tasks.report.compared_runs import (
     Compared,
+    Course,
     count_models,
     courses_of,
     differing_settings,
@@ -17,7 +19,8 @@ from reslens.tasks.report.compared_runs import (
 from reslens.tasks.report.figures.checkpoint_figure import MAX_MAPS, mapped_courses
 from reslens.tasks.report.pages.document import page
 from reslens.tasks.report.pages.explanations import describe_task
-from reslens.tasks.report.wording import described
+from reslens.tasks.report.wording import described, interval, percent
+from reslens.tasks.stats.differences import Change
 
 
 class LabelledRun(NamedTuple):
@@ -39,6 +42,7 @@ def comparison_page(runs: Sequence[Compared], figures: Mapping[str, bytes]) -> b
         "comparison.html",
         figures,
         entries=entries,
+        trends=[sentence for sentence in map(_describe_trend, courses) if sentence],
         by_auc=sorted(with_auc, key=lambda entry: entry.run.summary.auc or 0),
         n_gains=sum(verdict.outcome == "gain" for verdict in verdicts),
         n_verdicts=sum(verdict.gain is not None for verdict in verdicts),
@@ -53,12 +57,44 @@ def comparison_page(runs: Sequence[Compared], figures: Mapping[str, bytes]) -> b
         any_without_step=not all(run.checkpoint for run in runs),
         n_mapped=len(mapped_courses(runs)),
         max_maps=MAX_MAPS,
+        min_examples=MIN_EXAMPLES,
         any_probe=any(run.summary.probe for run in runs),
         any_user_signal=any(run.summary.evaluated for run in runs),
         slicings=[(label, described(run.slicing)) for label, run in entries if run.slicing],
         tasks=_labels_by_sentence(entries, describe_task),
         methods=_labels_by_sentence(entries, _describe_method),
     )
+
+
+def _describe_trend(course: Course) -> str | None:
+    trend = course.trend()
+    if trend is None:
+        return None
+    opening = {
+        1: "The checkpoints still improve",
+        0: "The last checkpoint is not clearly better or worse than the one before",
+        -1: "The last checkpoint is worse than the one before",
+    }[trend.latest.direction]
+    which = f" ({course.name})" if course.name else ""
+    first, previous, last = course.steps[0], course.steps[-2], course.steps[-1]
+    sentence = (
+        f"{opening}{which}: accuracy goes from {percent(trend.latest.first)} at step {previous:,} "
+        f"to {percent(trend.latest.second)} at step {last:,}, {_in_points(trend.latest)}."
+    )
+    if trend.overall:
+        moved = {1: "has risen", 0: "has not clearly changed", -1: "has fallen"}
+        sentence += (
+            f" Since step {first:,}, where it was {percent(trend.overall.first)}, it "
+            f"{moved[trend.overall.direction]}."
+        )
+    return sentence
+
+
+def _in_points(change: Change) -> str:
+    points = f"{100 * change.difference:+z.1f} points"
+    if change.low is None or change.high is None:
+        return points
+    return f"{points} (95% interval {interval(100 * change.low, 100 * change.high, '+', 1)})"
 
 
 def _describe_method(info: RunInfo) -> str:

@@ -11,6 +11,7 @@ import pyarrow as pa
 from reslens.storage.records import StoredRun
 from reslens.tasks.analysis.audit import wrong_by_a_space
 from reslens.tasks.analysis.last_analysis import answer_detections
+from reslens.tasks.methods.all_methods import method_of
 from reslens.tasks.report.pages.token_json import MAX_CHARACTERS, PieceJson, TokenPacker
 from reslens.tasks.report.shown_examples import (
     as_asked,
@@ -67,6 +68,7 @@ class ExampleJson(TypedDict):
     turns: NotRequired[list[tuple[str, str]]]  # role and content
     inTemplate: NotRequired[str]  # the prompt
     thinking: NotRequired[str]
+    unread: NotRequired[str]  # what follows the first token, where only that is read
     wrongBySpace: NotRequired[bool]
     cutOff: NotRequired[bool]  # by --max-new-tokens
     refused: NotRequired[bool]  # by the server
@@ -108,6 +110,10 @@ def pack_examples(
             example["turns"] = _turns([(turn["role"], turn["content"]) for turn in turns], limits)
         elif turns[-1]["content"] != row["prompt"]:
             example["inTemplate"] = excerpt(turns[-1]["content"], limits.characters)
+        if not method_of(run.info).whole_answers and example["pieces"]:
+            first_token = join_pieces(tokens[example_id])[0].text
+            if row["emitted"] != first_token and row["emitted"].startswith(first_token):
+                example["unread"] = excerpt(row["emitted"][len(first_token) :], limits.characters)
         if row["thinking"]:
             example["thinking"] = excerpt(row["thinking"], limits.characters)
         if example_id in by_a_space:

@@ -49,9 +49,26 @@ class StaticRow(NamedTuple):
     cells: list[StaticCell]
 
 
-def grid_page(grid: Grid, shading: grid_cells.Shading, figures: Mapping[str, bytes]) -> bytes:
+def grid_page(
+    grid: Grid,
+    shading: grid_cells.Shading,
+    figures: Mapping[str, bytes],
+    attribution: Attribution | None = None,
+) -> bytes:
     view = _view(grid, shading, _PAGE_CELLS)
-    return page("inspection.html", figures, _SCRIPTS, view=view, model=grid.model)
+    finding, parts = None, None
+    if attribution:
+        finding = word_tables(grid, attribution, len(grid.token_ids) - 1)[0].finding
+        parts = Markup(parts_section(grid, attribution, figures.get("parts.png")))
+    return page(
+        "inspection.html",
+        figures,
+        _SCRIPTS,
+        view=view,
+        model=grid.model,
+        finding=finding,
+        logit_parts=parts,
+    )
 
 
 def grid_fragment(grid: Grid, shading: grid_cells.Shading) -> str:
@@ -114,9 +131,3 @@ def parts_section(grid: Grid, attribution: Attribution, figure_png: bytes | None
         centred_meaning=CENTRED_MEANING,
         lens=grid.lens,
     )
-
-
-def with_section(page: bytes, section: str) -> bytes:
-    """The page with one more section at its end. A user's text is escaped, so it has no footer."""
-    body, footer_tag, footer = page.rpartition(b"<footer")
-    return body + section.encode() + footer_tag + footer

@@ -1,6 +1,7 @@
 """The parts of a tracked word's logit, as the rows that the terminal and the page show."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -16,18 +17,59 @@ CENTRED_MEANING = (
     "since a shift of them all changes no probability."
 )
 _COLUMN = 11  # characters
+_CLEAR_LEAD = 1.25  # how many times the runner-up a part must add to be named alone
 
 
 @dataclass(frozen=True)
 class PartsRow:
     label: str
-    cells: list[str]  # attention, MLP and the sum so far: of the logit, and then centred
+    cells: list[str]  # attention, MLP and the sum so far: centred, and then of the raw logit
 
 
 @dataclass(frozen=True)
 class WordParts:
     title: str
+    finding: str
     rows: list[PartsRow]
+
+
+class Part(NamedTuple):
+    name: str
+    added: float  # to a centred logit
+
+
+class Writers(NamedTuple):
+    """What makes a word's centred logit: its parts, from the highest to the lowest."""
+
+    total: float
+    parts: list[Part]
+
+
+def writers_of(attribution: Attribution, position: int, word: int) -> Writers:
+    added = _in_order(attribution.centred)[position, word].tolist()
+    names = ["the embedding"]
+    for layer in range(1, len(added) // 2):
+        names += [f"the attention of layer {layer}", f"the MLP of layer {layer}"]
+    names.append("the bias, which is the same for every text,")
+    parts = [Part(*part) for part in zip(names, added, strict=True)]
+    return Writers(sum(added), sorted(parts, key=lambda part: -part.added))
+
+
+def describe_writers(word: str, writers: Writers) -> str:
+    total, (first, second, *_, last) = writers
+    if round(total, 2) <= 0:
+        lowering = f", and {last.name} lowers it most ({last.added:+.2f})" if last.added < 0 else ""
+        return f"The model does not favour “{word}”: its centred logit is {total:z.2f}{lowering}."
+    if first.added < _CLEAR_LEAD * second.added:
+        return (
+            f"No single part writes “{word}”: of its centred logit of {total:.2f}, {first.name} "
+            f"adds {first.added:+.2f} and {second.name} {second.added:+.2f}."
+        )
+    return (
+        f"{first.name[0].upper()}{first.name[1:]} does most to write “{word}”: it adds "
+        f"{first.added:+.2f} to a centred logit of {total:.2f}, and no other part more than "
+        f"{second.added:+z.2f}."
+    )
 
 
 def word_tables(grid: Grid, attribution: Attribution, position: int) -> list[WordParts]:
@@ -37,19 +79,20 @@ def word_tables(grid: Grid, attribution: Attribution, position: int) -> list[Wor
     for word, name in enumerate(tracked_labels(grid)):
         logit = _cells(attribution.logit, position, word)
         centred = _cells(attribution.centred, position, word)
-        rows = [PartsRow(label, logit[row] + centred[row]) for row, label in enumerate(labels)]
+        rows = [PartsRow(label, centred[row] + logit[row]) for row, label in enumerate(labels)]
         title = (
             f"What each layer adds to the logit of {name}, after “{after}” at position {position}"
         )
-        tables.append(WordParts(title, rows))
+        finding = describe_writers(name, writers_of(attribution, position, word))
+        tables.append(WordParts(title, finding, rows))
     return tables
 
 
 def terminal_parts(grid: Grid, attribution: Attribution, position: int) -> str:
     lines = []
     for table in word_tables(grid, attribution, position):
-        lines += [f"{table.title}:", ""]
-        lines.append(_line("", ["logit", "", "", "centred"]))
+        lines += [table.finding, f"{table.title}:", ""]
+        lines.append(_line("", ["centred", "", "", "logit"]))
         lines.append(_line("layer", ["attention", "MLP", "sum so far"] * 2))
         lines += [_line(row.label, row.cells) for row in table.rows]
         lines.append("")

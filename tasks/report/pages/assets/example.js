@@ -125,12 +125,14 @@ function describeGrade(example) {
 // Returns the nodes, and among them the answer's tokens and the place for one token's layers.
 function describeExample(example, words) {
   const tokenElements = example.pieces.map((piece) => html("span", { class: "rl-token", style: shade(pieceNats(piece)) }, words[piece.text]));
+  const unread = example.unread ? [html("span", { class: "rl-unread" }, example.unread)] : [];
   const layersElement = html("div", { class: "token-details" });
 
-  const nodes = [note(`Example ${example.id} · group ${example.group}`), ...describeExchange(example, tokenElements)];
+  const nodes = [note(`Example ${example.id} · group ${example.group}`), ...describeExchange(example, [...tokenElements, ...unread])];
   if (example.tokensLeftOut) {
     nodes.push(note(`The page has no room for the answer's last ${thousands(example.tokensLeftOut)} tokens.`));
   }
+  if (example.unread) nodes.push(note("Only the answer’s first token is read and scored. The rest has no shade."));
   nodes.push(shadeLegend());
   if (tokenElements.length > 1) {
     const hasInnerLayers = example.pieces[0].tokens[0].nats.length > 1;

@@ -263,6 +263,7 @@ byId("threshold").addEventListener("input", () => {
 });
 byId("threshold").addEventListener("change", () => saveView());
 
+for (const root of [document.querySelector("#list tbody"), byId("example")]) showHits(root, byId("search"));
 saveView = keepInAddress(changedFromFirstView, restoreView);
 if (Object.keys(changedFromFirstView()).length) {
   byId("examples").closest("details")?.setAttribute("open", "");

@@ -35,6 +35,7 @@ class LongAnswerList {
     this.firstState = { find: "", show: "all", rank: this.scores[0].name, first: "highest", sheet: 0, answer: null, sentence: null };
     this.cards = [];
     this.listen();
+    showHits(this.part("cards"), this.part("find"));
     this.save = keepInAddress(() => this.changedState(), (params) => this.restore(params));
     if (isNewVisit() && Object.keys(this.changedState()).length) {
       section.scrollIntoView();
