@@ -74,7 +74,7 @@ def analyse(run: StoredRun) -> Analysis:
     return Analysis(
         summary=summary,
         n_layers=run.info.n_layers,
-        inner_layers=answers.traces.inner_layers,
+        layers_read=answers.traces.layers_read,
         metrics=metrics,
         scores=scores_table(answers.traces, scores),
         examples=AnswerScores(answers.traces.example_ids, answers.labelled, answers.wrong, scores),

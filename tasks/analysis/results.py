@@ -116,7 +116,7 @@ class Analysis:
 
     summary: RunSummary
     n_layers: int
-    inner_layers: bool  # false under --lens-layers final
+    layers_read: tuple[int, ...]
     metrics: pa.Table  # records.METRICS
     scores: pa.Table  # records.SCORES
     examples: AnswerScores
@@ -128,6 +128,11 @@ class Analysis:
     exits: ExitCurves | None
     sentences: SentenceAnalysis | None
     control_reads: str  # in the verdicts' words
+
+    @property
+    def inner_layers(self) -> bool:
+        """False under --lens-layers final."""
+        return len(self.layers_read) > 1
 
     @property
     def n_wrong(self) -> int:

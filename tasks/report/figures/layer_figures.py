@@ -42,6 +42,12 @@ _WRONG = ClassStyle("Wrong", WRONG, "--")
 _UNLABELLED = ClassStyle("Unlabelled", MUTED, ":")
 
 
+def noting_layers_read(axis_name: str, layers: Sequence[int]) -> str:
+    if len(layers) > layers[-1]:
+        return axis_name
+    return f"{axis_name} (only {len(layers)} layers were read)"
+
+
 def count_layer_panels(analysis: Analysis) -> int:
     """Of `cross_entropy_by_layer`."""
     count = len(_bands_by_title(analysis))
@@ -53,9 +59,10 @@ def cross_entropy_by_layer(analysis: Analysis) -> Figure:
     count = count_layer_panels(analysis)
     figure, row = panels(count, 3.0 if count == 3 else 3.6, 2.8)
     bands_by_title = _bands_by_title(analysis)
+    x_label = noting_layers_read("Layer", analysis.layers_read)
     highest = max(_highest_quartile(bands) for bands in bands_by_title.values())
     for axes, (title, bands) in zip(row, bands_by_title.items(), strict=False):
-        label(axes, title, "Layer", "Cross-entropy (nats, asinh scale)")
+        label(axes, title, x_label, "Cross-entropy (nats, asinh scale)")
         if _bands_by_class(bands):
             _draw_bands(axes, bands)
             nats_axis(axes, highest)
@@ -98,7 +105,12 @@ def _draw_bands(axes: Axes, bands: Bands) -> None:
 
 
 def _draw_aucs(axes: Axes, analysis: Analysis) -> None:
-    label(axes, "Telling wrong from correct", "Layer", "AUC, with 95% band")
+    label(
+        axes,
+        "Telling wrong from correct",
+        noting_layers_read("Layer", analysis.layers_read),
+        "AUC, with 95% band",
+    )
     axes.axhspan(0, 0.5, color=WRONG, alpha=0.07, lw=0)
     axes.axhline(0.5, color=MUTED, lw=0.5)
     axes.text(0.03, 0.02, "Under 0.5, wrong answers look surer", size=7, transform=axes.transAxes)
