@@ -70,11 +70,13 @@ def test_a_lens_reads_as_defined_and_leaves_the_last_layer(write, engine, tmp_pa
     with torch.inference_mode():
         states = engine.stack.read_alone(tokens)
         found = engine.read(states, [[7]] * 4).expected_cross_entropy
+        at_some = engine.read(states, [[7]] * 4, layers=[2, 3]).expected_cross_entropy
         norm = model.transformer.ln_f
         logits = [model.lm_head(DEFINITIONS[write](states[:, at], at, norm)) for at in range(3)]
         logits.append(model(torch.tensor([tokens])).logits[0])
     expected = -torch.stack(logits, 1).log_softmax(-1)[..., 7]
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(at_some, expected[:, 2:], atol=1e-4, rtol=1e-4)
 
 
 def test_the_digest_follows_the_numbers_and_not_the_name(tmp_path):

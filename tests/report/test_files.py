@@ -31,7 +31,10 @@ from tests.report.runs import (
 )
 from tests.synthetic import synthetic_run
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
+pytestmark = [
+    pytest.mark.draws,
+    pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning"),
+]
 
 
 def assert_files(files, figures, *others):
