@@ -131,9 +131,9 @@ def diff(
     json: Json = False,
 ) -> None:
     """Show which answers changed from one run to another, and at which layer they part."""
-    from reslens.cli.summary import labelled
     from reslens.storage.database import Database
     from reslens.tasks.report import diff_wording
+    from reslens.tasks.report.summary_text import labelled
     from reslens.workflows.stored.diff import diff_runs
 
     if format not in ("text", "markdown"):

@@ -2,10 +2,11 @@
 
 import textwrap
 
-from reslens.cli.summary import labelled, place_lines, wrapped
+from reslens.cli.summary import place_lines
 from reslens.core.escaping import markdown_table, markdown_text
 from reslens.storage.run_summary import RunSummary
 from reslens.tasks.report.flags import Doubted, Flags, is_doubted
+from reslens.tasks.report.summary_text import labelled, wrapped
 from reslens.tasks.report.wording import counted, excerpt, last_part
 from reslens.workflows.job.run_result import RunResult
 from reslens.workflows.service.verifier import CheckedSentence, Verification

@@ -192,8 +192,9 @@ def grade(
     json: Json = False,
 ) -> None:
     """Grade a stored run's answers again, into a new run. No model is loaded."""
-    from reslens.cli.summary import labelled, show_results
+    from reslens.cli.summary import show_results
     from reslens.storage.database import Database
+    from reslens.tasks.report.summary_text import labelled
     from reslens.workflows.stored.regrade import regrade
 
     with showing_progress(wanted=bool(options.judge_model)) as progress:

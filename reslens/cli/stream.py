@@ -6,12 +6,13 @@ import pyarrow as pa
 from rich.console import Console
 from rich.text import Text
 
-from reslens.cli.summary import as_json, labelled, place_lines
+from reslens.cli.summary import as_json, place_lines
 from reslens.core.escaping import visible
 from reslens.core.terminal import note, say_json
 from reslens.lens import Generation
 from reslens.storage.records import StoredRun
 from reslens.tasks.report.palette import LEGEND, shade
+from reslens.tasks.report.summary_text import labelled
 from reslens.workflows.job.job import Job
 from reslens.workflows.job.run_result import RunResult
 

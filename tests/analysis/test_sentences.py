@@ -7,7 +7,6 @@ import pytest
 from scipy.optimize import approx_fprime
 from sklearn.metrics import roc_auc_score
 
-from reslens.cli.summary import _run_lines
 from reslens.core.options import Options
 from reslens.storage.records import SENTENCES, Rows
 from reslens.storage.run_summary import RunSummary
@@ -16,6 +15,7 @@ from reslens.tasks.analysis.last_analysis import with_user_scores
 from reslens.tasks.classify.classifiers import CLASSIFIERS
 from reslens.tasks.classify.cross_validation import out_of_fold_with_sentences
 from reslens.tasks.classify.units import Units
+from reslens.tasks.report.summary_text import run_lines
 from reslens.tasks.signals.signals import signals_of
 from reslens.tasks.signals.traces import Traces
 from reslens.tasks.stats.linear import pooled
@@ -61,7 +61,7 @@ def test_telling_attention_is_a_gain_by_sentence_and_by_answer(analysis):
     assert verdict.outcome == analysis.summary.attention.outcome == "gain"
     assert "wrong sentences" in verdict.text and "word overlap" in verdict.text
     assert verdict.auc_with == sentences.metric("control+attention").auc
-    lines = _run_lines(analysis.summary)
+    lines = run_lines(analysis.summary)
     assert f"{WRONG.sum()} of {len(WRONG)} are wrong" in lines["sentences"]
     assert "wrong answers" in lines["attention"]
 

@@ -1,7 +1,9 @@
 """`--config`, the experiment.toml of each run, `--name`, and a result in Python."""
 
+import base64
 import shutil
 import tomllib
+from dataclasses import replace
 from pathlib import Path
 
 import duckdb
@@ -139,6 +141,13 @@ def test_the_examples_are_valid(path):
     values = read_experiment(path, given=[])
     assert values.keys() == tomllib.loads(path.read_text()).keys()
     assert "openai-community/gpt2-xl" in values["model"]
+
+
+def test_a_notebook_shows_the_summary_and_the_main_figure(made):
+    shown = replace(made, name="<b>x")._repr_html_()
+    figure = made.report.with_name("cross_entropy_by_layer.png").read_bytes()
+    assert "named &lt;b&gt;x" in shown and f"{made.summary['scored']} scored" in shown
+    assert base64.b64encode(figure).decode() in shown
 
 
 def test_tables_are_those_of_the_views_and_leave_the_file_free(made):

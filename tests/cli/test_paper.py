@@ -71,6 +71,10 @@ def test_slices_follow_the_scores_and_stay_on_the_page(cli):
     mine = "SELECT count(*) FROM slices WHERE signal = 'mine'"
     reslens.evaluate("a", SCORES)
     assert select(DB, mine) == [(4,)] and "<h2>By task</h2>" in page.read_text()
+    steps = (
+        f"\nreslens evaluate {'a' * 12} --scores FILE\nreslens report {'a' * 12} --by task</pre>"
+    )
+    assert steps in page.read_text()
     assert cli("evaluate", "a", "--remove", "mine").out == "Removed mine.\n"
     for view in ("slices", "scores", "metrics"):
         assert select(DB, mine.replace("slices", view)) == [(0,)]

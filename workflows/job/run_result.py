@@ -1,5 +1,7 @@
 """What a run returns."""
 
+import base64
+import html
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -7,10 +9,16 @@ from typing import Any, TypedDict
 
 import pyarrow as pa
 
+from reslens.core.escaping import visible
 from reslens.storage.database import Database
 from reslens.storage.query import view_of_run
 from reslens.storage.records import RunInfo
+from reslens.storage.run_summary import RunSummary
 from reslens.storage.runs import name_run
+from reslens.tasks.report.summary_text import labelled, run_lines
+
+# A notebook shows the first of these that the run has.
+_MAIN_FIGURES = ("sentence_roc", "cross_entropy_by_layer", "final_distribution", "token_layers")
 
 
 @dataclass(frozen=True)
@@ -39,6 +47,24 @@ class RunResult:
     def table(self, view: str) -> pa.Table:
         """This run's rows of a view, such as "predictions" or "layers"."""
         return view_of_run(Database(self.db), view, self.run_id)
+
+    @property
+    def heading(self) -> str:
+        facts = [f"run {self.run_id}", self.name and f"named {self.name}"]
+        facts.append("complete already" if self.reused else None)
+        return visible(f"{self.model} on {self.dataset} ({', '.join(filter(None, facts))})")
+
+    def _repr_html_(self) -> str | None:
+        """A plan or a failure has no report, and is shown as any record is."""
+        if self.report is None:
+            return None
+        lines = labelled(run_lines(RunSummary.from_json(self.summary)))
+        shown = "<pre>{}</pre>".format(html.escape(visible(f"{self.heading}\n{lines}", keep="\n")))
+        figures = (self.report.with_name(f"{stem}.png") for stem in _MAIN_FIGURES)
+        if figure := next(filter(Path.is_file, figures), None):
+            source = f"data:image/png;base64,{base64.b64encode(figure.read_bytes()).decode()}"
+            shown += f'<img src="{source}" alt="{figure.stem}" style="max-height:360px">'
+        return shown
 
 
 class PlannedExample(TypedDict):

@@ -70,7 +70,7 @@ def _labels(diff: Diff) -> list[str]:
     candidates = (
         [last_part(run.model) for run in runs],
         [last_part(run.dataset) for run in runs],
-        [str(run.settings.dtype) for run in runs],
+        [str(run.settings.get("dtype")) for run in runs],
     )
     apart = next((two for two in candidates if two[0] != two[1]), [run.run_id for run in runs])
     return [run.name or label for run, label in zip(runs, apart, strict=True)]

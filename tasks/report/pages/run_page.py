@@ -1,8 +1,10 @@
 """The page of a run whose answers can be right or wrong."""
 
+import shlex
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
-from reslens.storage.records import StoredRun
+from reslens.storage.records import RunInfo, StoredRun
 from reslens.tasks.analysis.last_analysis import answer_detections
 from reslens.tasks.analysis.results import MEANINGS, Analysis
 from reslens.tasks.analysis.slices import Slicing
@@ -51,7 +53,7 @@ def run_page(
         "run.html",
         figures,
         scripts,
-        info=run.info,
+        info=replace(run.info, command=_commands(run.info, analysis, slicings)),
         summary=analysis.summary,
         first_example=describe_first_example(run),
         method=method_of(run.info).describe(run.info),
@@ -76,3 +78,12 @@ def run_page(
         inner_layers=analysis.inner_layers,
         skipped=run.rows.skipped,
     )
+
+
+def _commands(info: RunInfo, analysis: Analysis, slicings: Sequence[Slicing]) -> str:
+    """The run's own, and those that added to its page since. A file of scores is not recorded."""
+    steps = []
+    if any(not score.one_pass for score in analysis.summary.evaluated.values()):
+        steps.append(["evaluate", info.run_id, "--scores", "FILE"])
+    steps += [["report", info.run_id, "--by", slicing.column] for slicing in slicings]
+    return "\n".join([info.command, *(shlex.join(["reslens", *step]) for step in steps)])

@@ -1,0 +1,114 @@
+"""A run's summary as labelled lines, for the terminal and for a notebook."""
+
+import textwrap
+
+from reslens.core.escaping import visible
+from reslens.storage.run_summary import Auc, RunSummary, SentenceSummary
+
+_NEXT_LINE = "\n" + " " * 12  # under the text of a labelled line
+
+
+def labelled(lines: dict[str, str]) -> str:
+    return "\n".join(f"  {label:<9} {text}" for label, text in lines.items())
+
+
+def wrapped(text: str) -> str:
+    return _NEXT_LINE.join(textwrap.wrap(text, 86, break_on_hyphens=False))
+
+
+def skip_lines(counts: dict[str, int]) -> dict[str, str]:
+    reasons = "; ".join(f"{why} ({n:,})" for why, n in counts.items())
+    return {"skipped": wrapped(reasons)} if reasons else {}
+
+
+def run_lines(summary: RunSummary) -> dict[str, str]:
+    lines = {"examples": f"{summary.scored:,} scored, {summary.skipped:,} skipped"}
+    lines |= skip_lines(summary.skip_reasons)
+    if writer := summary.written_by:
+        lines["writer"] = visible(f"{writer}, on the server; the model above read its replies")
+    if summary.tokens is not None:
+        lines["tokens"] = f"{summary.tokens:,} generated"
+    if summary.unlabelled:
+        lines["examples"] += f", {summary.unlabelled:,} without a label"
+    if summary.cut_off or summary.empty:
+        lines["replies"] = f"{summary.cut_off:,} cut off by --max-new-tokens"
+        lines["replies"] += f", {summary.empty:,} empty"
+    if summary.n_labelled:
+        lines |= _finding_lines(summary)
+    if summary.sentences:
+        lines |= _sentence_lines(summary.sentences)
+    lines |= _detector_lines(summary)
+    if summary.warnings:
+        lines["warning"] = _NEXT_LINE.join(map(wrapped, summary.warnings))
+    return lines
+
+
+def _detector_lines(summary: RunSummary) -> dict[str, str]:
+    lines = {}
+    if summary.detector:
+        lines["detector"] = summary.detector.message
+    elif summary.flagged is not None:
+        lines["detector"] = f"{summary.flagged:,} flagged"
+    elif summary.detector_source:
+        lines["detector"] = "it has no threshold, so it gives error_probability and flags nothing"
+    if summary.detector_signals:
+        *earlier, last = summary.detector_signals
+        kept = ", ".join(earlier)
+        lines["earlier"] = f"The views scores and metrics keep {kept} beside this one, {last}."
+    if summary.detector_source and summary.detector_source.caveats:
+        lines["but"] = "; ".join(summary.detector_source.caveats)
+    return {label: wrapped(visible(text)) for label, text in lines.items()}
+
+
+def _finding_lines(summary: RunSummary) -> dict[str, str]:
+    lines = {"accuracy": f"{summary.accuracy:.3f} ({summary.n_correct:,} correct)"}
+    if summary.spacing_note:
+        lines["accuracy"] = wrapped(visible(f"{lines['accuracy']}. {summary.spacing_note}"))
+    if summary.auc is None:
+        lines["AUC"] = wrapped(f"none. {summary.auc_note}")
+    else:
+        caveat = f". {summary.interval_note}" if summary.interval_note else ""
+        lines["AUC"] = wrapped(f"{auc_text(summary)}, by the final layer's cross-entropy{caveat}")
+    findings = {
+        "settling": summary.settling,
+        "layers": summary.layers,
+        "probe": summary.probe,
+        "attention": summary.attention,
+        "exit": summary.early_exit,
+    }
+    lines |= {label: wrapped(finding.text) for label, finding in findings.items() if finding}
+    if summary.evaluated:
+        lines["yours"] = _NEXT_LINE.join(
+            wrapped(visible(f"{name}: AUC {auc_text(evaluation)}. {evaluation.verdict}"))
+            for name, evaluation in summary.evaluated.items()
+        )
+    audit = summary.audit
+    lines["data"] = (
+        f"{audit.groups:,} groups, {audit.duplicate_prompts:,} repeated prompts, "
+        f"{audit.conflicting_prompts:,} with conflicting answers"
+    )
+    return lines
+
+
+def _sentence_lines(sentences: SentenceSummary) -> dict[str, str]:
+    parts = []
+    if n_labelled := sentences.n_correct + sentences.n_wrong:
+        parts.append(f"{sentences.n_wrong:,} of {n_labelled:,} are wrong.")
+    if sentences.auc is not None:
+        scorer = sentences.classifier or "the final layer's cross-entropy"
+        parts.append(f"AUC {auc_text(sentences)}, by {scorer}.")
+    elif sentences.classifier:
+        parts.append(f"Each has an error_probability, by {sentences.classifier}.")
+    if sentences.flagged is not None:
+        parts.append(f"{sentences.flagged:,} are flagged.")
+    paragraphs = [" ".join(parts) or "They have scores. Labels or a --detector give probabilities."]
+    paragraphs += [verdict.text for verdict in sentences.verdicts.values()]
+    return {"sentences": _NEXT_LINE.join(map(wrapped, paragraphs))}
+
+
+def auc_text(ranked: Auc, label: str = "95% interval ") -> str:
+    if ranked.auc is None:
+        return "none"
+    if ranked.auc_low is None:
+        return f"{ranked.auc:.4f}"
+    return f"{ranked.auc:.4f} ({label}{ranked.auc_low:.3f} to {ranked.auc_high:.3f})"
