@@ -35,6 +35,7 @@ bench: install .venv-peers/installed .venv-polygraph/installed
 	$(BIN)/python -m benchmarks.polygraph
 	$(BIN)/python -m benchmarks.contexts
 	$(BIN)/python -m benchmarks.service
+	$(BIN)/python -m benchmarks.offloading
 
 findings: install
 	$(BIN)/python -m benchmarks.findings $(ARGS)
