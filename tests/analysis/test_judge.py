@@ -126,12 +126,12 @@ def test_the_table_holds_the_stored_numbers_and_names_stay_text(runs):
     assert len(lines) == len(rows) + 3
     latex = paper_table(runs, "latex")
     assert latex.isascii()
-    assert r"={[}a]\_b \& 50\% \#1 \{\textbackslash{}x\}" in latex
+    assert r"={[}a]\_b \& 50\% \#1 \{{\textbackslash}x\}" in latex
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex, with booktabs")
 def test_the_latex_compiles_whatever_the_names_hold(runs, tmp_path):
-    signs = "".join(map(chr, range(0x250)))
+    signs = "".join(map(chr, [*range(0x400), *range(0x2010, 0x2030), *map(ord, "€←→≈≠≤≥Ж東")]))
     names = [f"[{signs[at : at + 40]}".replace("/", "") for at in range(0, len(signs), 40)]
     more = [replace(runs[0], info=replace(runs[0].info, model=name)) for name in names]
     table = paper_table([*runs, *more], "latex")

@@ -14,6 +14,7 @@ from reslens import InputError, Lens, ReslensError
 from reslens.core.option_parsing import parse_options
 from reslens.storage.database import Database
 from reslens.tasks.replica.task import ScoringTask
+from reslens.workflows.job.in_process import InProcess
 from reslens.workflows.stored.reports import redraw
 from tests.here import job_here, run_here
 from tests.stored import select
@@ -77,6 +78,27 @@ def test_a_run_is_graded_and_scored_by_plugins_and_nothing_stored_runs_them(mode
     regraded = reslens.grade(result, grader=lambda question, reply, answers: "1" in reply)
     assert regraded.summary["n_correct"] == 3 and "late_drop" in regraded.summary["evaluated"]
     assert not (tmp_path / "loaded").exists()
+
+
+def test_a_run_has_the_grades_of_a_helper_as_it_now_stands(model, tmp_path, monkeypatch):
+    monkeypatch.setattr("sys.path", list(sys.path))
+    (tmp_path / "mine.py").write_text(
+        "from my_limit import LIMIT\ndef low(question, *_): return int(question[2:]) < LIMIT"
+    )
+
+    def run_with(limit):
+        (tmp_path / "my_limit.py").write_text(f"LIMIT = {limit}")
+        grader = f"{tmp_path}/mine.py:low"
+        return run_here(
+            model, ROWS, tmp_path / "r.duckdb", response_column="response", grader=grader
+        )
+
+    first = run_with(3)
+    monkeypatch.setattr(InProcess, "start", lambda *_: pytest.fail("the model was needed"))
+    second, third, first_again = run_with(5), run_with(7), run_with(3)
+    assert [run.summary["n_correct"] for run in (first, second, third)] == [3, 5, 7]
+    assert len({first.run_id, second.run_id, third.run_id}) == 3 and not second.reused
+    assert first_again.reused and first_again.run_id == first.run_id
 
 
 @pytest.mark.parametrize("guard", ["", "if __name__ == '__main__':\n    pass"])

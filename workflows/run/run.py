@@ -30,6 +30,7 @@ from reslens.workflows.job.job import Job
 from reslens.workflows.job.run_result import RunResult
 from reslens.workflows.job.scoring import Executor, graded_shards
 from reslens.workflows.run.server_replies import with_server_replies
+from reslens.workflows.stored.regrade import regrade_if_outdated
 from reslens.workflows.stored.reports import report_page, store_aggregate
 
 _log = logging.getLogger(__name__)
@@ -72,6 +73,10 @@ def run_job(
             has_new_command or not page.with_name(EXPERIMENT).exists()
         ):
             write_experiment(job, page.parent)
+    if entry and job.options.grader:
+        regraded = regrade_if_outdated(database, run_id, job.options)
+        if regraded:
+            return replace(regraded, columns=dict(job.data.columns))
     return result_of(job, "complete", database, summary=summary, report=page, reused=was_complete)
 
 

@@ -6,6 +6,8 @@ import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from pylatexenc.latexencode import unicode_to_latex
+
 from reslens.core.escaping import markdown_table, markdown_text, visible
 from reslens.storage.run_summary import Verdict
 from reslens.tasks.analysis.slices import Slicing
@@ -31,33 +33,11 @@ _GAINS_MEAN = (
 )
 
 MAX_NAME = 200  # characters; TeX cannot measure a much wider box
-_SIGNS = {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    '"': r"\texttt{\char34}",
-    **{sign: "\\" + sign for sign in "&%$#_{}"},
-    # After the end of a row [ and * would be arguments, and ` forms ligatures.
-    **{sign: "{" + sign + "}" for sign in "[*`"},
-}
-# The accents that every font encoding has.
-_ACCENT_COMMANDS = {
-    "\N{COMBINING GRAVE ACCENT}": "`",
-    "\N{COMBINING ACUTE ACCENT}": "'",
-    "\N{COMBINING CIRCUMFLEX ACCENT}": "^",
-    "\N{COMBINING TILDE}": "~",
-    "\N{COMBINING MACRON}": "=",
-    "\N{COMBINING BREVE}": "u",
-    "\N{COMBINING DOT ABOVE}": ".",
-    "\N{COMBINING DIAERESIS}": '"',
-    "\N{COMBINING RING ABOVE}": "r",
-    "\N{COMBINING DOUBLE ACUTE ACCENT}": "H",
-    "\N{COMBINING CARON}": "v",
-    "\N{COMBINING CEDILLA}": "c",
-}
+# pylatexenc spells these, and any other script, with commands that a plain document lacks.
+_NEEDS_A_PACKAGE = re.compile("[«»ÐÞðþĄąĐđĘęĮįŉŊŋŲų]|[^\0-\u017fΑ-ώ–—‘’“”…€←→≈≠≤≥]")
+# It leaves these as they are. After the end of a row [ and * would be arguments, ` forms ligatures,
+# and the default fonts have other glyphs for | and ".
+_SIGNS = {"[": "{[}", "*": "{*}", "`": "{`}", "|": r"\textbar{}", '"': r"\texttt{\char34}"}
 
 
 @dataclass(frozen=True)
@@ -232,13 +212,10 @@ def latex_text(text: str) -> str:
 
 
 def _escape(character: str) -> str:
-    if character.isascii():
-        return _SIGNS.get(character, character)
-    decomposed = unicodedata.normalize("NFD", character)
-    letter, accent = decomposed[0], decomposed[1:]
-    if letter.isascii() and letter.isalpha() and accent in _ACCENT_COMMANDS:
-        return "\\" + _ACCENT_COMMANDS[accent] + "{" + letter + "}"
-    return "{[}" + f"U+{ord(character):04X}]"
+    escaped: str = _SIGNS.get(character) or unicode_to_latex(character, unknown_char_warning=False)
+    if _NEEDS_A_PACKAGE.match(character) or not escaped.isascii():
+        return "{[}" + f"U+{ord(character):04X}]"
+    return escaped
 
 
 _FORMATS = {
