@@ -1,6 +1,5 @@
 """`reslens sql`"""
 
-import csv
 import decimal
 import itertools
 import json as jsonlib
@@ -8,14 +7,13 @@ import math
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
-from types import SimpleNamespace
 from typing import Annotated, Any
 
 from typer import Argument, Option, get_text_stream
 
 from reslens.cli import signature as o
 from reslens.core.errors import InputError
-from reslens.core.escaping import spreadsheet_text, visible
+from reslens.core.escaping import csv_lines, visible
 from reslens.core.terminal import note, say, say_table
 
 _TABLE_ROWS = 1000
@@ -75,12 +73,9 @@ def _as_csv(names: list[str], rows: Iterable[list[Any]]) -> Iterator[str]:
     def cell(value: Any) -> Any:
         if isinstance(value, bool | dict | list):
             value = jsonlib.dumps(_plain(value), ensure_ascii=False)
-        if not isinstance(value, str):
-            return value
-        return spreadsheet_text(visible(value) if on_terminal else value)
+        return visible(value) if isinstance(value, str) and on_terminal else value
 
-    writer = csv.writer(SimpleNamespace(write=str), lineterminator="\n")  # returns each line
-    return (writer.writerow(map(cell, row)) for row in itertools.chain([names], rows))
+    return csv_lines(map(cell, row) for row in itertools.chain([names], rows))
 
 
 def _as_json(names: list[str], rows: Iterable[list[Any]]) -> Iterator[str]:

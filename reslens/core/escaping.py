@@ -1,12 +1,15 @@
 """Showing users' and models' text without letting it act."""
 
+import csv
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from types import SimpleNamespace
 
 # Control codes, and the overrides that reorder the text around them.
 _ACTIVE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-# Read by both Python and DuckDB. A lone sign is a common token, and no formula.
-FORMULA_START = r"(?s)^\s*[-=+@]."
+# Read by both Python and DuckDB, whose `\s` differ. A lone sign is a common token, and no formula.
+_INVISIBLE = "\\x00-\\x20\\x7f-\\xa0\u1680\u2000-\u200f\u2028-\u202f\u205f\u2060\u3000\ufeff"
+FORMULA_START = f"(?s)^[{_INVISIBLE}]*[-=+@]."
 _MARKDOWN_SIGN = re.compile(
     r"""[\\`*\[\]<>|~&$]
     | (?<![^\W_])_ | _(?![^\W_])  # inside a word, an underscore is no emphasis
@@ -28,9 +31,16 @@ def visible(text: str, keep: str = "") -> str:
     )
 
 
-def spreadsheet_text(text: str) -> str:
-    """`text`, behind an apostrophe if a spreadsheet would run it as a formula."""
-    return "'" + text if re.match(FORMULA_START, text) else text
+def csv_lines(rows: Iterable[Iterable[object]]) -> Iterator[str]:
+    """A line for each row. A text that a spreadsheet would run as a formula gets an apostrophe."""
+    # It returns each line, and quotes a cell for either character of its line end.
+    writer = csv.writer(SimpleNamespace(write=str), lineterminator="\r\n")
+    for row in rows:
+        yield writer.writerow(map(_without_formula, row)).removesuffix("\r\n") + "\n"
+
+
+def _without_formula(cell: object) -> object:
+    return f"'{cell}" if isinstance(cell, str) and re.match(FORMULA_START, cell) else cell
 
 
 def markdown_text(text: str) -> str:

@@ -13,7 +13,9 @@ import pytest
 
 from reslens.storage.database import run_lock
 from reslens.storage.tables import TABLES, VIEWS
+from tests.report.runs import with_columns
 from tests.stored import a_run, select, store
+from tests.synthetic import synthetic_run
 
 TEXTS = [
     "<script>",
@@ -178,3 +180,15 @@ def test_delete_asks_first_and_removes_that_run_alone(cli, database):
     assert contents(DB) == alone and select(DB, "SELECT run_id FROM runs") == [(A,)]
     store(DB, OTHER)
     assert select(DB, "SELECT count(*) FROM predictions") == [(90,)]
+
+
+def test_no_csv_starts_a_row_or_a_formula_inside_a_text(cli):
+    texts = ["x\r=1+2", *(f"{blank}=1+2" for blank in "\r\n\t\v\f\x1f\x85\xa0\u3000\ufeff")]
+    store(DB, with_columns(synthetic_run(len(texts), 2), "predictions", prompt=texts))
+    printed = cli(
+        "sql", "SELECT prompt FROM predictions ORDER BY example_id", "--format", "csv"
+    ).out
+    cli("export", "--format", "csv", "--out", "out")
+    for written in (printed, Path("out/predictions.csv").read_bytes().decode()):
+        cells = [row["prompt"] for row in csv.DictReader(io.StringIO(written, newline=""))]
+        assert cells == [texts[0], *(f"'{text}" for text in texts[1:])]

@@ -1,10 +1,8 @@
 """Tables for a spreadsheet, with every digit: `reslens table --format csv`, and a comparison's."""
 
-import csv
-import io
 from collections.abc import Iterable, Sequence
 
-from reslens.core.escaping import spreadsheet_text, visible
+from reslens.core.escaping import csv_lines, visible
 from reslens.tasks.report.compared_runs import Compared
 from reslens.tasks.report.tables.table_columns import (
     TableContents,
@@ -97,10 +95,5 @@ def _numbers(estimate: Estimate | None) -> list[float | None]:
 
 
 def _written(rows: Iterable[Sequence[object]]) -> str:
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    for row in rows:
-        writer.writerow(
-            spreadsheet_text(visible(cell)) if isinstance(cell, str) else cell for cell in row
-        )
-    return text.getvalue().removesuffix("\n")
+    shown = ([visible(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
+    return "".join(csv_lines(shown)).removesuffix("\n")
