@@ -97,10 +97,16 @@ def on_ray():
 def hub_model():
     """Gives a hub id back once its files are in the cache."""
     from huggingface_hub import snapshot_download
+    from huggingface_hub.errors import LocalEntryNotFoundError
 
     def fetched(name):
         wanted = ["*.json", "*.txt", "*.jinja", "model.safetensors"]
-        snapshot_download(name, allow_patterns=wanted, ignore_patterns=["*/*"])
+        try:
+            snapshot_download(name, allow_patterns=wanted, ignore_patterns=["*/*"])
+        except LocalEntryNotFoundError:  # it is not cached, and the hub is out of reach
+            if os.environ.get("CI"):
+                raise
+            pytest.skip(f"{name} cannot be downloaded, as there is no network")
         return name
 
     return fetched
