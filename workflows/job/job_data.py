@@ -49,9 +49,9 @@ def load_data(
 
 def with_found_columns(options: Options, data: Data) -> Options:
     """Where a RAG log's columns were found by their names, the run's command names them."""
-    found = {f"{role}_column": name for role, name in data.columns.items()}
+    found: dict[str, Any] = {f"{role}_column": name for role, name in data.columns.items()}
     unnamed = [name for name in found if getattr(options, name) is None]
-    if not {"context_column", "response_column"}.intersection(unnamed):
+    if options.text_column or not {"context_column", "response_column"}.intersection(unnamed):
         return options
     return replace(options, **{name: found[name] for name in unnamed})
 
