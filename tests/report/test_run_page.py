@@ -103,7 +103,7 @@ def test_layers_keep_their_numbers_where_only_some_were_read(visit, six):
 def test_focus_moves_without_selecting_and_tab_reaches_the_tokens(visit, six):
     page = visit(page_of(six))
     prompt = page.locator("#example .rl-prompt")
-    page.locator("[data-sort=score]").focus()
+    page.locator("[data-sort]").last.focus()
     for key in ("Tab", "ArrowDown", "Alt+ArrowDown"):
         page.keyboard.press(key)
     expect(page.locator(":focus")).to_contain_text("Carpe")
