@@ -13,16 +13,23 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from reslens.storage.records import Rows
 from reslens.tasks.data.contexts import context_text
+from reslens.tasks.data.example import Example
 from reslens.tasks.models.entailment import (
     Entailed,
     EntailmentModel,
     TextPair,
     locate_entailment_model,
 )
+from reslens.tasks.signals.claim_features import Claims
+from reslens.tasks.stats.arrays import Bools, Ints
+from reslens.workflows.service.answer_rows import claim_rows
 
 ENTAILMENT_MODEL = "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"
+FOLDS = 5
 MOST_IN_A_GROUP = 10  # of SummEdits' edits of one summary
+_KEPT_AT_ONCE = 64
 
 
 class Part(NamedTuple):
@@ -32,9 +39,9 @@ class Part(NamedTuple):
 
 
 PARTS = {
-    "qa": Part("ragtruth/qa.jsonl", "RAGTruth", 45),
-    "summary": Part("ragtruth/summary.jsonl", "RAGTruth", 45),
-    "data2txt": Part("ragtruth/data2txt.jsonl", "RAGTruth", 25),
+    "qa": Part("ragtruth/qa.jsonl", "RAGTruth", 30),
+    "summary": Part("ragtruth/summary.jsonl", "RAGTruth", 44),
+    "data2txt": Part("ragtruth/data2txt.jsonl", "RAGTruth", 15),
     "scitldr": Part("summedits/scitldr.jsonl", "SummEdits", 17),
     "sales_email": Part("summedits/sales_email.jsonl", "SummEdits", 21),
     "qmsumm": Part("summedits/qmsumm.jsonl", "SummEdits", 16),
@@ -51,6 +58,14 @@ class Labelled:
     response: str
     wrong: bool
     wrong_spans: list[tuple[int, int]] | None  # None where only the answer has a label
+
+    @property
+    def family(self) -> str:
+        return PARTS[self.part].family
+
+    @property
+    def fold(self) -> int:
+        return self.group % FOLDS
 
     @property
     def is_sampled(self) -> bool:
@@ -84,6 +99,53 @@ def _labelled(part: str, group: int, row: dict[str, Any]) -> Labelled:
     return Labelled(part, group, context, row["question"], row["response"], wrong, spans)
 
 
+def cases(file: Path) -> list[Labelled]:
+    """Model-written answers, each with the sentences that should be flagged, to test with alone."""
+    answers = []
+    for number, line in enumerate(file.read_text("utf-8").splitlines()):
+        row = json.loads(line)
+        response, context = row["response"], context_text(row["context"]) or ""
+        starts = map(response.index, row["unsupported"])
+        spans = [
+            (at, at + len(quote)) for at, quote in zip(starts, row["unsupported"], strict=True)
+        ]
+        question = row.get("question") or ""
+        answers.append(
+            Labelled(row["kind"], number, context, question, response, bool(spans), spans)
+        )
+    return answers
+
+
+@dataclass(frozen=True)
+class Judged:
+    """The sentences of labelled answers, as a verifier's detector reads them."""
+
+    answers: Sequence[Labelled]
+    rows: Rows
+    claims: Claims
+    answer: Ints  # (sentence,) its index in `answers`
+    wrong: Bools  # (sentence,) by its spans, or else as its answer is
+
+    @staticmethod
+    def of(answers: Sequence[Labelled], model: EntailmentModel | None) -> "Judged":
+        examples = [
+            Example(example_id=0, prompt=one.question, response=one.response, context=one.context)
+            for one in answers
+        ]
+        rows = claim_rows(examples, model)
+        wrong = []
+        for row in rows.sentences.to_pylist():
+            one, start, end = answers[row["example_id"]], row["start_char"], row["end_char"]
+            spans = [(start, end)] * one.wrong if one.wrong_spans is None else one.wrong_spans
+            wrong.append(any(first < end and last > start for first, last in spans))
+        claims, answer = Claims.of(rows.sentences, rows.predictions), rows.sentences["example_id"]
+        return Judged(answers, rows, claims, answer.to_numpy(), np.array(wrong))
+
+    def by_sentence(self, name: str) -> NDArray[Any]:
+        """(sentence,) an attribute of its answer."""
+        return np.array([getattr(one, name) for one in self.answers])[self.answer]
+
+
 class KeptEntailment(EntailmentModel):
     """Keeps each output in a file, so that a benchmark resumes. It loads only if it must."""
 
@@ -112,13 +174,15 @@ class KeptEntailment(EntailmentModel):
         self, inputs: Sequence[Any], compute: Callable[[list[Any]], Any]
     ) -> list[NDArray[np.float32]]:
         keys = {one: hashlib.sha256(json.dumps(one).encode()).hexdigest()[:24] for one in inputs}
-        if new := [one for one, key in keys.items() if not self._find(key)]:
-            if not self._is_loaded:
-                super().__init__(self.files, "cpu", self._dtype)
-                self._is_loaded = True
-            values = [row.tobytes() for row in np.array(compute(new), np.float32)]
+        new = [one for one, key in keys.items() if not self._find(key)]
+        if new and not self._is_loaded:
+            super().__init__(self.files, "cpu", self._dtype)
+            self._is_loaded = True
+        for start in range(0, len(new), _KEPT_AT_ONCE):
+            batch = new[start : start + _KEPT_AT_ONCE]
+            values = [row.tobytes() for row in np.array(compute(batch), np.float32)]
             with self._kept:
-                rows = zip(map(keys.get, new), values, strict=True)
+                rows = zip(map(keys.get, batch), values, strict=True)
                 self._kept.executemany("INSERT OR REPLACE INTO outputs VALUES (?, ?)", rows)
         return [np.frombuffer(self._find(keys[one])[0], np.float32) for one in inputs]
 

@@ -14,6 +14,7 @@ from reslens.core.errors import InputError
 from reslens.core.files import PAGE, refuse_run_report, write_files
 from reslens.core.option_parsing import parse_options, taking
 from reslens.core.options import (
+    RUN_OPTIONS,
     DataOptions,
     Device,
     LensOption,
@@ -204,7 +205,8 @@ class Lens:
             if not (responses is None and answers is None and choices is None):
                 raise InputError("rows hold their own columns; name them, as in response_column=")
             if loaded_detector:
-                chosen = with_options_of(loaded_detector, chosen)
+                names = RUN_OPTIONS if loaded_detector.reads_model else ["entailment_model"]
+                chosen = with_options_of(loaded_detector, chosen, names)
             data, chosen = _data_of_rows(prompts, chosen)
         else:
             if unused := chosen.changed(*_COLUMNS):

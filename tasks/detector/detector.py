@@ -37,9 +37,9 @@ from reslens.tasks.signals.claim_features import Claims
 from reslens.tasks.signals.signals import signals_of
 from reslens.tasks.signals.traces import Traces
 from reslens.tasks.stats.arrays import Floats
-from reslens.tasks.stats.linear import Logistic, Probe, pooled
+from reslens.tasks.stats.linear import Logistic, Probe, pooled, probability_of
 
-READY_DETECTOR = Path(__file__).with_name("ragtruth.json")
+READY_DETECTOR = Path(__file__).with_name("ready.json")
 # The fields that a detector and its file have in common.
 _FACTS = (
     *("model", "model_revision", "n_layers", "settings", "run_id", "dataset"),
@@ -204,7 +204,9 @@ class Detector:
         if self.of_sentences and not self.reads_model:
             claims = Claims.of(rows.sentences, rows.predictions)
             log_odds = claims.settled(self.of_sentences.log_odds_of_claims(claims))
-            return by_worst_sentence(ScoredSentences.of(rows.sentences, log_odds), self.threshold)
+            example_ids = rows.sentences["example_id"].to_numpy()
+            scored = ScoredSentences.of(example_ids, rows.sentences, log_odds)
+            return by_worst_sentence(scored, self.threshold)
         answers = Traces.of(rows, self.n_layers).under(RunSettings.of(self.settings))
         by_sentence = self._pools_sentences or len(rows.sentences)
         if not (self.of_sentences and by_sentence and len(answers)):
@@ -222,7 +224,7 @@ class Detector:
         log_odds = of_sentences.log_odds(traces)
         if traces.claims and self.format_version >= 4:
             log_odds = traces.claims.settled(log_odds)
-        sentences = ScoredSentences(traces.example_ids, traces.sentences["sentence"], log_odds)
+        sentences = ScoredSentences.of(traces.example_ids, traces.sentences, log_odds)
         given: Features = {
             "pooled_sentences": pooled(log_odds, traces.answer_of_unit, len(answers)),
             "worst_sentence": sentences.worst,
@@ -245,8 +247,8 @@ class Detector:
     def _detections(self, traces: Traces, position: pa.Array) -> pa.Table:
         if not len(traces):
             return DETECTIONS.empty_table()
-        log_odds = self.of_answers.log_odds(traces)
-        return answer_detections(traces.example_ids, log_odds, self.threshold, position)
+        probability = probability_of(self.of_answers.log_odds(traces))
+        return answer_detections(traces.example_ids, probability, self.threshold, position)
 
 
 DetectorLike = Detector | str | os.PathLike[str] | None

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from itertools import count, groupby
+from statistics import fmean
 from typing import Any, NamedTuple
 
 from reslens.tasks.models.entailment import Entailed, EntailmentModel, TextPair
@@ -38,6 +39,7 @@ class Support:
     non_entailment: float | None = None
     contradiction: float | None = None
     truncated: bool = False
+    claim_probability: float | None = None
 
     @property
     def columns(self) -> dict[str, Any]:
@@ -47,6 +49,7 @@ class Support:
             "claim": self.claim,
             "non_entailment": self.non_entailment,
             "contradiction": self.contradiction,
+            "claim_probability": self.claim_probability,
         }
 
 
@@ -156,13 +159,17 @@ def _is_settled(sought: _Sought, readings: Sequence[Entailed]) -> bool:
 
 
 def _support(sought: _Sought, readings: Sequence[Entailed], has_model: bool) -> Support:
-    """The reading that entails it most decides."""
+    """The reading that entails it most decides, with the mean of the readings' contradiction."""
+    if not sought.claim.text:
+        return Support("", claim_probability=sought.claim.probability)
     support = Support(sought.claim.text, sought.parts.passage(sought.closest))
-    if not (support.claim and has_model):
+    if not has_model:
         return support
-    of_empty_context = Entailed(holds=False, probability=0.0, truncated=False)
-    deciding = max(readings, key=lambda reading: reading.probability, default=of_empty_context)
-    return _with_reading(support, deciding)
+    if not readings:  # the context is empty
+        return replace(support, non_entailment=1.0, contradiction=0.0)
+    deciding = max(readings, key=lambda reading: reading.probability)
+    contradiction = fmean(reading.contradiction for reading in readings)
+    return _with_reading(support, deciding._replace(contradiction=contradiction))
 
 
 def _with_reading(support: Support, reading: Entailed) -> Support:

@@ -5,6 +5,7 @@ greetings, refusals and lines that introduce a list. `make detector` fits it.
 """
 
 import json
+import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
@@ -73,6 +74,7 @@ class NoClaimProbe:
 class Claim(NamedTuple):
     statement: str  # empty if the sentence claims nothing
     question: str = ""  # where the statement is a bare answer to it, such as "1998" or "Yes"
+    probability: float | None = None  # where the probe found no claim, that there is one after all
 
     @property
     def text(self) -> str:
@@ -91,14 +93,13 @@ def claims_of(
     """One for each sentence. Without `no_claim_odds`, only layout tells what claims nothing."""
     sentences = [_without_names(sentence) for sentence in plain_sentences(answer, spans)]
     sentences = [one._replace(text=_without_attribution(one.text)) for one in sentences]
-    statements = [sentence.text for sentence in sentences]
+    claims = [Claim(sentence.text) for sentence in sentences]
     if no_claim_odds:
         in_prose = {one.text for one in sentences if one.layout not in ("table_row", "code")}
         in_prose -= {"", *filter(_YES_OR_NO.fullmatch, in_prose)}
         clauses = sorted({clause for text in in_prose for clause in [text, *_clauses(text)[::2]]})
         odds = dict(zip(clauses, no_claim_odds(clauses), strict=True))
-        statements = [_claimed(text, odds) if text in in_prose else text for text in statements]
-    claims = [Claim(statement) for statement in statements]
+        claims = [_claimed(one.text, odds) if one.text in in_prose else one for one in claims]
     first = next((index for index, claim in enumerate(claims) if claim.statement), None)
     if first is not None and sentences[first].layout == "prose":
         claims[first] = _with_question(claims[first].statement, question)
@@ -151,7 +152,7 @@ def _clauses(text: str) -> list[str]:
     return pieces
 
 
-def _claimed(text: str, odds: Mapping[str, float]) -> str:
+def _claimed(text: str, odds: Mapping[str, float]) -> Claim:
     """Of "I don't know, but it opened in 1911", the second clause."""
     pieces = _clauses(text)
     while len(pieces) > 1 and odds[pieces[0]] > _NO_CLAIM_IN_PART:
@@ -159,9 +160,12 @@ def _claimed(text: str, odds: Mapping[str, float]) -> str:
     while len(pieces) > 1 and odds[pieces[-1]] > _NO_CLAIM_IN_PART:
         pieces = pieces[:-2]
     has_claim = any(odds[clause] < -_NO_CLAIM_IN_PART for clause in pieces[::2] if " " in clause)
-    if odds[text] > _NO_CLAIM and not has_claim:
-        return ""
-    return "" if len(pieces) == 1 and odds[pieces[0]] > _NO_CLAIM else "".join(pieces)
+    log_odds = -math.inf if has_claim else odds[text]
+    if len(pieces) == 1:
+        log_odds = max(log_odds, odds[pieces[0]])
+    if log_odds > _NO_CLAIM:
+        return Claim("", probability=1 / (1 + math.exp(log_odds)))
+    return Claim("".join(pieces))
 
 
 def _with_question(statement: str, question: str) -> Claim:

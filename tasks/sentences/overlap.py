@@ -18,7 +18,7 @@ from reslens.tasks.sentences.words import (
 )
 
 _NEGATION = re.compile(r"\b(?:no|not|never|none|neither|nor|without|cannot|false)\b|n['’]t\b", re.I)
-_KEY = re.compile(r"(?:^ *(?:- )?|[{,] )(\w{1,40}):(?: (false|no|none)\b|\s)", re.I | re.M)
+_KEY = re.compile(r"(?:^ *(?:- )?|[{,] )([a-z]\w{0,40}):(?: (false|no|none)\b|\s)", re.I | re.M)
 
 
 class Novelty(NamedTuple):

@@ -76,9 +76,9 @@ class Claims:
         )
         return {
             "claim_non_entailment": doubt,
-            "claim_non_entailment_log_odds": _log_odds(doubt),
             "claim_contradiction": contradiction,
-            "claim_contradiction_log_odds": _log_odds(contradiction),
+            # Apart, a fit to invented claims alone would give contradiction no weight.
+            "claim_doubt": _log_odds(doubt) + _log_odds(contradiction) / 2,
         }
 
     @cached_property

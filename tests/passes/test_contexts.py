@@ -204,3 +204,17 @@ def test_each_sentence_is_put_to_the_entailment_model_with_its_part_of_the_conte
         ).logits
         expected.append(1 - logits.softmax(1)[0, 0].item())
     assert stored.sentences["non_entailment"].to_pylist() == pytest.approx(expected, abs=1e-5)
+
+
+def test_with_an_entailment_model_a_context_may_be_longer_than_the_model_reads(classifier):
+    context = "The dog ran. " * 300 + "The cat sat. " + "A fox jumps. " * 300
+    rows, model = [(context, "who?", "The cat sat on it.")], tiny_model("llama")
+    assert "past the model's context length" in rows_of(model, rows).skipped["reason"][0].as_py()
+    stored = rows_of(model, rows, lambda _: None, entailment_model=str(classifier.folder))
+    assert stored.predictions["context"].to_pylist() == [context]
+    assert stored.sentences["evidence_start_char"].to_pylist() == [context.index("The cat")]
+
+
+def test_a_stray_end_of_a_thought_hides_no_sentence():
+    stored = rows_of(tiny_model(), [(CLOUD, "who?", "A dog ran.</think> The cat sat.")])
+    assert stored.predictions["emitted"].to_pylist() == ["A dog ran.</think> The cat sat."]

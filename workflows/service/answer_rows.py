@@ -68,36 +68,41 @@ class ClaimRows:
         self._lock = threading.Lock()  # a tokenizer serves one thread at a time
 
     def __call__(self, examples: Sequence[Example]) -> Rows:
-        predictions, sentences, skipped, answers = [], [], [], []
-        for example_id, example in enumerate(examples):
-            _, text, thought = ReplyForm().split(example.response or "", is_checked=True)
-            context, row = example.context or "", {"example_id": example_id}
-            if reason := _why_unchecked(text, context):
-                skipped.append(row | {"reason": reason})
-                continue
-            spans = split_answer(text) or [TextSpan(0, len(text))]
-            answers.append(SplitAnswer(text, spans, context, example.prompt))
-            texts = {"context": context, "emitted": text, "thinking": thought.strip() or None}
-            predictions.append(row | texts)
-            sentences += [
-                row
-                | {
-                    "sentence": number,
-                    "start_char": start,
-                    "end_char": end,
-                    "text": text[start:end],
-                }
-                for number, (start, end) in enumerate(spans)
-            ]
         with self._lock:
-            supports = support_of(answers, self._model)
-        _warn(Counter({TRUNCATED: sum(support.truncated for support in supports)}))
-        judged = [row | support.columns for row, support in zip(sentences, supports, strict=True)]
-        return Rows(
-            predictions=table_of(PREDICTIONS, predictions),
-            sentences=table_of(SENTENCES, judged),
-            skipped=table_of(SKIPPED, skipped),
-        )
+            return claim_rows(examples, self._model)
+
+
+def claim_rows(examples: Sequence[Example], model: EntailmentModel | None) -> Rows:
+    """Each example's id is its index."""
+    predictions, sentences, skipped, answers = [], [], [], []
+    for example_id, example in enumerate(examples):
+        _, text, thought = ReplyForm().split(example.response or "", is_checked=True)
+        context, row = example.context or "", {"example_id": example_id}
+        if reason := _why_unchecked(text, context):
+            skipped.append(row | {"reason": reason})
+            continue
+        spans = split_answer(text) or [TextSpan(0, len(text))]
+        answers.append(SplitAnswer(text, spans, context, example.prompt))
+        texts = {"context": context, "emitted": text, "thinking": thought.strip() or None}
+        predictions.append(row | texts)
+        sentences += [
+            row
+            | {
+                "sentence": number,
+                "start_char": start,
+                "end_char": end,
+                "text": text[start:end],
+            }
+            for number, (start, end) in enumerate(spans)
+        ]
+    supports = support_of(answers, model)
+    _warn(Counter({TRUNCATED: sum(support.truncated for support in supports)}))
+    judged = [row | support.columns for row, support in zip(sentences, supports, strict=True)]
+    return Rows(
+        predictions=table_of(PREDICTIONS, predictions),
+        sentences=table_of(SENTENCES, judged),
+        skipped=table_of(SKIPPED, skipped),
+    )
 
 
 def _why_unchecked(answer: str, context: str) -> str | None:
