@@ -30,7 +30,7 @@ from reslens.core.options import (
 from reslens.storage.records import DETECTIONS, Rows, StoredRun
 from reslens.tasks.analysis.plugin_signals import with_plugin_columns
 from reslens.tasks.data.columns import has_answer_column
-from reslens.tasks.data.example import Example
+from reslens.tasks.data.example import Data, Example
 from reslens.tasks.data.values import CellError, tidy
 from reslens.tasks.detector.detector import (
     DetectorLike,
@@ -41,7 +41,7 @@ from reslens.tasks.models.model_files import locate_model
 from reslens.tasks.prompts.chat.chat import split_thought
 from reslens.tasks.signals.hidden_states import with_states_column
 from reslens.workflows.job.in_process import InProcess
-from reslens.workflows.job.job import Data, Job
+from reslens.workflows.job.job import Job
 from reslens.workflows.job.job_data import example_of, given_data, load_data, one_prompt
 from reslens.workflows.job.option_defaults import (
     refuse_flags_in_free_text,

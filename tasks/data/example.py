@@ -1,8 +1,8 @@
-"""One example, whatever its source. Between processes it travels as a row of Arrow."""
+"""One example and a set of them, whatever their source. They travel as rows of Arrow."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import pyarrow as pa
 
@@ -34,6 +34,37 @@ class Example:
     def offset_of(self, answer: str) -> int:
         """Where an answer starts in the response, which may begin with a thought."""
         return max(0, (self.response or "").rfind(answer))
+
+
+@dataclass(frozen=True)
+class Data:
+    """A job's examples. Rows that lack a prompt or an answer, or cannot be read, are in it too."""
+
+    name: str  # the built-in name, hub id or path as given; "dataset" for one from memory
+    table: pa.Table  # records.EXAMPLES
+    digest: str  # SHA-256 of the content, whatever form it was saved in
+    columns: Mapping[str, str] = field(default_factory=dict)  # role -> the source's name for it
+    extra_columns: Sequence[str] = ()  # the keys of every row's `extra`
+    source_columns: Sequence[str] = ()  # all of them, in the source's order, as errors list them
+    single_token: bool = False  # whether it calls for the poster's filter
+    typed_prompt: str | None = None  # where there is one prompt, and no data set
+    by_sentence: bool = False  # whether its answers are split into sentences, however short
+    sentence_rule: int | None = None  # the one that a detector was fitted under
+    warnings: Sequence[str] = ()  # from loading it
+    number_hint: str | None = None  # a further warning, unless it is graded by --match number
+
+    @property
+    def has_labels(self) -> bool:
+        """Whether its examples bring their grades."""
+        return "label" in self.columns or "spans" in self.columns
+
+    @property
+    def has_contexts(self) -> bool:
+        return "context" in self.columns
+
+    def holds(self, column: str) -> bool:
+        """Whether any example has a value there."""
+        return bool(self.table[column].null_count < len(self.table))
 
 
 def examples_of(table: pa.Table | pa.RecordBatch) -> list[Example]:

@@ -1,7 +1,7 @@
 """Loading any data set as examples."""
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,34 +12,14 @@ from reslens.tasks.data.built_in import built_in_table
 from reslens.tasks.data.cell_paths import parse_path
 from reslens.tasks.data.column_layout import needs_values, settle_layout
 from reslens.tasks.data.columns import LABEL_ROLES, fold, wants_answers
+from reslens.tasks.data.example import Data
 from reslens.tasks.data.formats.open_table import open_table
 from reslens.tasks.data.load_warnings import loading_warnings, look_like_solutions
 from reslens.tasks.data.source import BUILT_IN, DataSource, SourceTable, refusal
 from reslens.tasks.data.table_reader import build_examples
 
 
-@dataclass(frozen=True)
-class LoadedExamples:
-    """A loaded data set. Rows that lack a prompt or an answer, or cannot be read, are in it too."""
-
-    name: str  # the built-in name, hub id or path as given; "dataset" for one from memory
-    table: pa.Table  # records.EXAMPLES
-    digest: str  # SHA-256 of the content, whatever form it was saved in
-    single_token: bool  # whether the data set calls for the poster's filter
-    columns: dict[str, str]  # for each role that a column plays, that column's name
-    extra_columns: tuple[str, ...]  # the keys of every row's `extra`
-    source_columns: tuple[str, ...]  # all of them, in the source's order, as errors list them
-    has_responses: bool  # from their own column, or as the closing turns of conversations
-    warnings: list[str]
-    number_hint: str | None  # a further warning, unless the run is graded by --match number
-
-    @property
-    def has_labels(self) -> bool:
-        """Whether a column says which given answers are correct, so that none is graded."""
-        return not LABEL_ROLES.isdisjoint(self.columns)
-
-
-def load_examples(source: DataSource) -> LoadedExamples:
+def load_examples(source: DataSource) -> Data:
     """Raises InputError for input that cannot be used, and ReslensError if a download fails."""
     if source.limit is not None and source.limit < 1:
         raise InputError(f"--limit must be at least 1, not {source.limit}")
@@ -76,7 +56,7 @@ def load_examples(source: DataSource) -> LoadedExamples:
     if look_like_solutions(examples):
         hint = "its answers look like worked solutions; --match number grades by their last number"
         number_hint = visible(f"{name}: {hint}")
-    return LoadedExamples(
+    return Data(
         name=name,
         table=examples,
         digest=built.digest,
@@ -84,7 +64,6 @@ def load_examples(source: DataSource) -> LoadedExamples:
         columns={} if table.plain or is_built_in else roles,
         extra_columns=layout.extra_columns,
         source_columns=() if table.plain or is_built_in else tuple(table.columns),
-        has_responses=has_responses,
         warnings=[visible(warning) for warning in warnings],
         number_hint=number_hint,
     )

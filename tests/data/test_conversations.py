@@ -48,7 +48,7 @@ def test_a_conversation_stays_as_logged_and_its_closing_turn_is_the_answer(save,
     examples = load(save(name, LOGS[name]), unlabelled=True)
     (row,) = examples.table.to_pylist()
     assert (json.loads(row["messages"]), row["prompt"], row["response"]) == (ASKED, UNTIDY, " Oui ")
-    assert examples.has_responses
+    assert examples.holds("response")
     assert examples.digest == load([{"messages": WHOLE}], unlabelled=True).digest
 
 
@@ -61,7 +61,7 @@ def test_a_data_set_may_hold_contents_of_mixed_types():
 def test_an_open_conversation_is_a_prompt():
     examples = load([{"messages": ASKED, "answer": "Oui"}])
     assert examples.columns == {"messages": "messages", "answer": "answer"}
-    assert not examples.has_responses
+    assert not examples.holds("response")
     assert "prompt" in load([{"messages": ASKED, "prompt": "p", "answer": "a"}]).columns
 
 

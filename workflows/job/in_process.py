@@ -10,12 +10,13 @@ import pyarrow as pa
 from reslens.core.errors import InputError, ReslensError
 from reslens.core.options import Options
 from reslens.storage.records import Rows, StoredRun
+from reslens.tasks.data.example import Data
 from reslens.tasks.detector.detector import Detector
 from reslens.tasks.models.facts import facts_of, model_facts
 from reslens.tasks.models.model_files import ModelFiles
 from reslens.tasks.prompts.sharding import Sharded, make_shards
 from reslens.tasks.report.aggregation import Aggregated, aggregate
-from reslens.workflows.job.job import Data, Job, Model, Workload
+from reslens.workflows.job.job import Job, Model, Workload
 from reslens.workflows.job.preparation import lens_for, make_job
 from reslens.workflows.job.scoring import graded_shards
 

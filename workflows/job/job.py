@@ -3,15 +3,13 @@
 import os
 import platform
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
-
-import pyarrow as pa
 
 from reslens.core.options import (
     DECLARED,
@@ -28,6 +26,7 @@ from reslens.core.plugins import Plugin
 from reslens.core.terminal import escape
 from reslens.storage.records import RunInfo
 from reslens.storage.run_settings import RunSettings
+from reslens.tasks.data.example import Data
 from reslens.tasks.data.source import BUILT_IN
 from reslens.tasks.grading.graders import LABELS
 from reslens.tasks.grading.submission import Grader
@@ -37,7 +36,6 @@ from reslens.tasks.models.facts import ModelFacts
 from reslens.tasks.models.model_files import ModelFiles
 from reslens.tasks.passes.further_pass import Pass
 from reslens.tasks.prompts.encoding import PromptEncoder
-from reslens.tasks.sentences.alignment import SENTENCE_RULE
 from reslens.workflows.job.run_id import rule_settings, run_identity
 
 # Options that name a file. Its content is part of a run's id, and its name is only recorded.
@@ -60,33 +58,6 @@ class Model:
     facts: ModelFacts
     tokenizer: Any
     lens: LensFile | None = None
-
-
-@dataclass(frozen=True)
-class Data:
-    name: str
-    table: pa.Table  # records.EXAMPLES
-    digest: str
-    columns: Mapping[str, str] = field(default_factory=dict)  # role -> the source's name for it
-    extra_columns: Sequence[str] = ()
-    single_token: bool = False  # whether it calls for the poster's filter
-    typed_prompt: str | None = None  # where there is one prompt, and no data set
-    by_sentence: bool = False  # whether its answers are split into sentences, however short
-    sentence_rule: int = SENTENCE_RULE  # or the one that a detector was fitted under
-    source_columns: Sequence[str] = ()  # all of them, for errors
-
-    @property
-    def has_labels(self) -> bool:
-        """Whether its examples bring their grades."""
-        return "label" in self.columns or "spans" in self.columns
-
-    @property
-    def has_contexts(self) -> bool:
-        return "context" in self.columns
-
-    def holds(self, column: str) -> bool:
-        """Whether any example has a value there."""
-        return bool(self.table[column].null_count < len(self.table))
 
 
 @dataclass(frozen=True)

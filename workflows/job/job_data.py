@@ -10,13 +10,12 @@ import pyarrow as pa
 
 from reslens.core.errors import InputError
 from reslens.core.options import Options
-from reslens.tasks.data.example import Example, examples_table, group_of
+from reslens.tasks.data.example import Data, Example, examples_table, group_of
 from reslens.tasks.data.load import load_examples
 from reslens.tasks.data.logs.conversations import read_conversation
 from reslens.tasks.data.source import DataSource
 from reslens.tasks.data.values import CellError
 from reslens.tasks.methods.all_methods import choose_method
-from reslens.workflows.job.job import Data
 
 
 def load_data(
@@ -36,15 +35,7 @@ def load_data(
     reads_solutions = options.match in ("number", "math", "judge") or options.grader
     if loaded.number_hint and not reads_solutions:
         warn(loaded.number_hint)
-    return Data(
-        loaded.name,
-        loaded.table,
-        loaded.digest,
-        loaded.columns,
-        loaded.extra_columns,
-        loaded.single_token,
-        source_columns=loaded.source_columns,
-    )
+    return loaded
 
 
 def with_found_columns(options: Options, data: Data) -> Options:

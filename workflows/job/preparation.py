@@ -4,14 +4,13 @@ import hashlib
 import json
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import pyarrow.compute as pc
 
 from reslens.core.errors import InputError
 from reslens.core.options import Options, Settings
-from reslens.tasks.data.example import examples_of
+from reslens.tasks.data.example import Data, examples_of
 from reslens.tasks.data.source import DataSource
 from reslens.tasks.detector.detector import Detector
 from reslens.tasks.grading.graders import grader_for
@@ -26,7 +25,8 @@ from reslens.tasks.prompts.encoding import PromptEncoder
 from reslens.tasks.prompts.sharding import LENS_TOKENS
 from reslens.tasks.prompts.shots import Shot, shots_of
 from reslens.tasks.prompts.template import Template, UnfilledError
-from reslens.workflows.job.job import Data, Job, Model
+from reslens.tasks.sentences.alignment import SENTENCE_RULE
+from reslens.workflows.job.job import Job, Model
 from reslens.workflows.job.option_defaults import settle
 
 _CHARACTERS_IN_A_TOKEN = 5
@@ -64,7 +64,7 @@ def make_job(kind: str, model: Model, data: Data, given: Options, dataset: Any =
             model.facts,
             data.has_contexts,
             by_sentence,
-            data.sentence_rule,
+            data.sentence_rule or SENTENCE_RULE,
         )
     )
     encoder = encoder.leaving_room_for([further.cost for further in passes])
@@ -193,12 +193,10 @@ def _shots(options: Options, dataset: Any) -> list[Shot]:
         split=options.shots_split or options.split,
     )
     try:
-        loaded = load_examples(source)
+        data = load_examples(source)
         if options.unlabelled or not from_the_run:  # or the run has given the same warnings
-            for warning in loaded.warnings:
+            for warning in data.warnings:
                 _log.warning("--shots: %s", warning)
-        data = Data(loaded.name, loaded.table, loaded.digest, loaded.columns, loaded.extra_columns)
-        data = replace(data, source_columns=loaded.source_columns)
         if len(data.table) < options.shots:
             raise InputError(f"{data.name} has only {len(data.table)} rows")
         return shots_of(examples_of(data.table), _template(options, data), options.verbatim)

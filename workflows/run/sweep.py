@@ -11,12 +11,13 @@ from reslens.core.options import DefaultModel, Options
 from reslens.core.progress import Progress
 from reslens.storage.database import Database
 from reslens.storage.reads import read_entry
+from reslens.tasks.data.example import Data
 from reslens.tasks.detector.detector import Detector, DetectorLike, as_detector
 from reslens.tasks.models.facts import model_facts, sharding_tokenizer
 from reslens.tasks.models.model_files import locate_model
 from reslens.tasks.report.wording import last_part
 from reslens.workflows.cluster.executor import OnRay
-from reslens.workflows.job.job import Data, Job, Model
+from reslens.workflows.job.job import Job, Model
 from reslens.workflows.job.job_data import load_data, with_found_columns
 from reslens.workflows.job.option_defaults import is_chat, under_rule_of, with_options_of
 from reslens.workflows.job.preparation import detector_for, lens_for, make_job
