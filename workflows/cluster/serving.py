@@ -79,7 +79,7 @@ class ServedCheck:
             except RayActorError:
                 continue
             except asyncio.CancelledError:
-                response.cancel()
+                response.cancel()  # type: ignore[no-untyped-call]
                 raise
             return outcome
         return ReslensError(f"{_TRIES} replicas died while they held this request")
