@@ -23,6 +23,7 @@ from reslens.tasks.models.blocks import Stack
 from reslens.tasks.prompts.encoded import Tokens
 
 KeyValues = list[tuple[Tensor, Tensor]]  # each block's keys and values along one path of the tree
+Preambles = dict[Tokens, KeyValues]  # the last one that was read, which the next batch may share
 
 
 class _PathLayer(DynamicLayer):
@@ -61,10 +62,7 @@ class PackedReader:
     def __init__(self, stack: Stack, last_mlp: nn.Module | None = None) -> None:
         self._stack = stack
         self._last_mlp = last_mlp
-        self._preamble: tuple[Tokens, KeyValues] = ((), [])
-
-    def forget(self) -> None:
-        self._preamble = ((), [])
+        self.preambles: Preambles = {}
 
     def read(
         self, sequences: Sequence[Tokens], pack_size: int, block: int, preamble: int = 0
@@ -96,12 +94,13 @@ class PackedReader:
         self, tree: PrefixTree, preamble: int, pack_size: int, block: int
     ) -> KeyValues:
         preamble_ids = tuple(tree.tokens[:preamble].tolist())
-        if self._preamble[0] != preamble_ids:
+        if preamble_ids not in self.preambles:
+            self.preambles.clear()
             cache = path_cache(self._stack, [], self._stack.tensor([]))
             for _ in self._packs(tree, np.arange(0), range(preamble), cache, pack_size, block):
                 pass  # only the keys and values are wanted
-            self._preamble = (preamble_ids, path_of(cache))
-        return self._preamble[1]
+            self.preambles[preamble_ids] = path_of(cache)
+        return self.preambles[preamble_ids]
 
     def _packs(
         self,

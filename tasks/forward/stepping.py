@@ -9,7 +9,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from reslens.tasks.forward.packed import KeyValues
+from reslens.tasks.forward.packed import Preambles
 from reslens.tasks.forward.sizes import Sizes
 from reslens.tasks.forward.slot_steps import SlotSteps
 from reslens.tasks.forward.steps import CachedSteps, RecomputedSteps, Steps
@@ -74,6 +74,7 @@ class CheckedModel(Protocol):
 
     stack: Stack
     longest_packed: int
+    preambles: Preambles
 
     @property
     def sizes(self) -> Sizes: ...
@@ -86,7 +87,6 @@ class Stepper:
 
     def __init__(self, model: CheckedModel) -> None:
         self._model = model
-        self._preambles: dict[Tokens, KeyValues] = {}
 
     @cached_property
     def cache_shape(self) -> CacheShape:
@@ -95,15 +95,12 @@ class Stepper:
         steps.start([self._model.stack.probe_tokens(1)])
         return CacheShape.of_layers(steps.hand_over([0]))
 
-    def forget_preamble(self) -> None:
-        self._preambles.clear()
-
     def batch(self, prompts: Sequence[Tokens], new_tokens: int, preamble: int) -> Batch:
         """`prompts` are sorted, and may repeat. Their first `preamble` tokens are the run's."""
         model, sizes = self._model, self._model.sizes
         if preamble < _SHORTEST_PREAMBLE:
             preamble = 0
-        new_tree = partial(TreeSteps, model.stack, sizes.pack_tokens, preamble, self._preambles)
+        new_tree = partial(TreeSteps, model.stack, sizes.pack_tokens, preamble, model.preambles)
         longest = max(map(len, prompts))
 
         by_length = sorted(range(len(prompts)), key=lambda index: -len(prompts[index]))

@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 from transformers.cache_utils import Cache, DynamicLayer
 
-from reslens.tasks.forward.packed import KeyValues, select_rows
+from reslens.tasks.forward.packed import Preambles, select_rows
 from reslens.tasks.forward.prefix_tree import Indices, PrefixTree, between
 from reslens.tasks.forward.steps import take_rows
 from reslens.tasks.forward.tree_attention import additive
@@ -68,9 +68,7 @@ class _GrowingLayer(DynamicLayer):
 
 
 class TreeSteps:
-    def __init__(
-        self, stack: Stack, pack_size: int, preamble: int, known: dict[Tokens, KeyValues]
-    ) -> None:
+    def __init__(self, stack: Stack, pack_size: int, preamble: int, known: Preambles) -> None:
         """All prompts share their first `preamble` tokens, whose keys and values `known` keeps."""
         self._stack, self._pack_size = stack, pack_size
         self._preamble, self._known = preamble, known

@@ -80,6 +80,7 @@ class Engine:
                 raise
             raise UnsupportedModelError(f"a trial run fails: {first_line(error)}") from error
         self._packed, self.longest_packed = packing
+        self.preambles = self._packed.preambles if self._packed else {}  # writing shares them
         self._packs_beyond: dict[int, bool] = {}  # by length
         self.trial = Trial("it needs a GPU")
         if self.readout.weight.is_cuda:
@@ -106,10 +107,6 @@ class Engine:
     def steps(self) -> StepsClass:
         with self.stack.comparing():
             return choose_steps(self.stack)
-
-    def forget_preamble(self) -> None:
-        if self._packed:
-            self._packed.forget()
 
     def read_spans(
         self, spans: Sequence[Span], preamble: int = 0, shares: AttentionShares | None = None

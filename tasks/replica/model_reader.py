@@ -47,10 +47,6 @@ class Equipment:
             self._entailment_model = EntailmentModel(files, self.engine.stack.device)
         return self._entailment_model
 
-    def forget_preamble(self) -> None:
-        self.engine.forget_preamble()
-        self.stepper.forget_preamble()
-
 
 class _Weighed(NamedTuple):
     log_probability: float

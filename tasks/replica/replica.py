@@ -65,7 +65,7 @@ class Replica:
 
     def forget_preamble(self) -> None:
         with self._lock:
-            self._equipment.forget_preamble()
+            self.engine.preambles.clear()
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:
