@@ -9,14 +9,8 @@ two on two cores, and runs that the database holds already are resumed or not ma
 import argparse
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
-
-import numpy as np
-import pyarrow as pa
-import torch
 
 import reslens
 from benchmarks.findings import show
@@ -28,8 +22,6 @@ from reslens.tasks.analysis.run_verdicts import verdict_from
 from reslens.tasks.classify.classifiers import CLASSIFIERS, Classifier
 from reslens.tasks.classify.cross_validation import cross_validate_with_sentences
 from reslens.tasks.classify.units import Units
-from reslens.tasks.models.entailment import EntailmentModel, TextPair, locate_entailment_model
-from reslens.tasks.sentences.evidence import ContextParts
 from reslens.tasks.signals.signals import signals_of
 from reslens.tasks.signals.traces import Traces
 from reslens.tasks.stats.arrays import Bools, Floats
@@ -90,30 +82,6 @@ def gain(verdict: Verdict) -> str:
     return f"**{text}**" if verdict.outcome == "gain" else text
 
 
-@torch.inference_mode()
-def non_entailment_of(run: StoredRun) -> Floats:
-    """What --entailment-model stores for each sentence, without reading the answers again."""
-    answers = run.rows.predictions.select(["example_id", "context"]).to_pylist()
-    contexts = {answer["example_id"]: answer["context"] for answer in answers}
-    parts_of = lru_cache(1)(ContextParts)
-    pairs = [
-        TextPair(parts_of(contexts[row["example_id"]]).premise(row["text"]), row["text"])
-        for row in run.rows.sentences.to_pylist()
-    ]
-    model = EntailmentModel(locate_entailment_model(ENTAILMENT_MODEL, False), "cpu")
-    return np.array([1 - result.probability for result in model(pairs)], np.float32)
-
-
-def with_entailment(run: StoredRun, folder: Path) -> StoredRun:
-    kept = folder / f"{run.info.run_id}-non_entailment.npy"
-    if not kept.exists():
-        np.save(kept, non_entailment_of(run))
-    sentences = run.rows.sentences
-    column = sentences.column_names.index("non_entailment")
-    sentences = sentences.set_column(column, "non_entailment", pa.array(np.load(kept)))
-    return replace(run, rows=replace(run.rows, sentences=sentences))
-
-
 def within_each_task(runs: Mapping[str, StoredRun]) -> None:
     def rows() -> Iterator[list[Any]]:
         for title, run in runs.items():
@@ -141,7 +109,9 @@ def main() -> None:
     options = parser.parse_args()
     runs = {task: read_task(task, options) for task in TASKS}
     for task in options.entailment:
-        runs[f"{task}, with entailment"] = with_entailment(runs[task], options.db.parent)
+        runs[f"{task}, with entailment"] = read_task(
+            task, options, entailment_model=ENTAILMENT_MODEL
+        )
     if options.larger:
         runs[f"qa, first {options.larger}"] = read_task("qa", options, limit=options.larger)
     runs["qa, 360M"] = read_task("qa", options, LARGER_MODEL, limit=options.larger)
