@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import reslens
+from benchmarks.detector_data import ENTAILMENT_MODEL
 from benchmarks.findings import show
 from reslens.storage.database import Database
 from reslens.storage.records import StoredRun
@@ -31,7 +32,6 @@ from reslens.workflows.stored.reports import load_run
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 REVISION = "12fd25f77366fa6b3b4b768ec3050bf629380bac"
 LARGER_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
-ENTAILMENT_MODEL = "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"
 TASKS = ("qa", "summary", "data2txt")
 OPTIONS: dict[str, Any] = {
     "dtype": "float32",
