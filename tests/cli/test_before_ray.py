@@ -39,6 +39,7 @@ def model(tmp_path_factory):
         (["--workers", "5000"], 1, "this machine has room for"),
         (["--device", "cpu", "--work-memory", "100000000"], 1, "of memory"),
         (["--address", "http://127.0.0.1:8265"], 2, "ray job submit"),
+        (["--address", "ray://head:10001"], 2, "ray start --address=head:6379"),
         (["--detector", "missing.json"], 2, "missing.json"),
     ],
 )

@@ -34,6 +34,8 @@ class StandIn:
     stalls_after: int = 10**9  # so many shards
 
     def placed(self):
+        if self.fails == "arrive":
+            os._exit(1)
         return Place("host", self.card)
 
     def load(self):

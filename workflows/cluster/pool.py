@@ -229,6 +229,9 @@ class Pool:
             return
         out_of_memory = isinstance(error, exceptions.OutOfMemoryError)
         cause = "its node ran out of memory" if out_of_memory else "its process or node died"
+        if not slot.ready and not out_of_memory and self._may_be_its_hosts_loss(slot):
+            self._release(slot)
+            return
         if not slot.ready:
             self._deaths_while_loading += 1
             if out_of_memory or self._deaths_while_loading >= _MOST_TRIES_TO_LOAD:
@@ -238,6 +241,10 @@ class Pool:
         _log.warning("lost a replica%s, as %s; its work goes to another", self._where(slot), cause)
         was_preempted = getattr(error, "preempted", False)
         _hand_back(slot, queue, None if was_preempted else cause)
+
+    def _may_be_its_hosts_loss(self, slot: _Slot) -> bool:
+        """Until Ray gives up on a host, it goes on putting new replicas there."""
+        return self._hosts.is_away(slot.place.host) if slot.place else bool(self._hosts.running)
 
     def _handle_broken_device(self, slot: _Slot, queue: ShardQueue, failure: str) -> None:
         """The fault may be the card's or the shard's, so the shard is tried on another card.

@@ -76,6 +76,8 @@ class RaySession(ExitStack):
             signal.signal(signal.SIGTERM, on_sigterm)
 
     def _join(self, address: str, options: dict[str, Any]) -> None:
+        if address == "auto":  # as Ray reads it
+            address = os.environ.get("RAY_ADDRESS") or address
         _check_address(address)
         import ray
 
@@ -148,5 +150,5 @@ def _ways_in(head: str) -> str:
     return (
         "reslens runs on one of the cluster's hosts: use `ray job submit -- reslens ...`, or make "
         f"this machine one with `ray start --address={head} --num-cpus=0 --num-gpus=0` and give "
-        "--address auto"
+        f"--address {head}"
     )

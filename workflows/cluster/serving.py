@@ -30,6 +30,7 @@ from reslens.tasks.models.facts import model_facts
 from reslens.tasks.models.model_files import locate_model
 from reslens.workflows.cluster.placement import Placement, place_model, uses_gpus
 from reslens.workflows.cluster.ray_session import RaySession
+from reslens.workflows.cluster.same_code import code_here, refuse_other_code
 from reslens.workflows.service.batching import MOST_IN_A_BATCH, Batcher, Outcome, trial_row
 from reslens.workflows.service.verifier import Row, Verifier, verifying_options
 
@@ -46,8 +47,14 @@ _log = logging.getLogger(__name__)
 
 class VerifierReplica:
     def __init__(
-        self, detector: Detector, options: dict[str, Any], threads: int, hub_token: str | None
+        self,
+        detector: Detector,
+        options: dict[str, Any],
+        threads: int,
+        release: str,
+        hub_token: str | None,
     ) -> None:
+        refuse_other_code(release)
         import torch
 
         if hub_token:
@@ -122,7 +129,7 @@ def on_ray_serve(detector: Detector, options: Options) -> Iterator[ServedCheck]:
         session.callback(serve.delete, name)
         try:
             handle = serve.run(
-                deployment.bind(*arguments, get_token()), name=name, route_prefix=None
+                deployment.bind(*arguments, code_here(), get_token()), name=name, route_prefix=None
             )
         except RuntimeError as error:
             cause = str(error).strip().splitlines()[-1]

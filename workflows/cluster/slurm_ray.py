@@ -29,8 +29,9 @@ def ray_on_job_nodes() -> Iterator[None]:
     listing = subprocess.check_output(["scontrol", "show", "hostnames"], text=True)
     others = [name for name in listing.split() if name != os.environ["SLURMD_NODENAME"]]
     if not others:
-        os.environ["RAY_ADDRESS"] = "local"
-        yield
+        with _folder_for_ray() as folder:
+            os.environ.update(RAY_ADDRESS="local", RAY_TMPDIR=folder)
+            yield
         return
     # Others share these nodes and their network, so the job has its own token.
     os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32))
@@ -70,16 +71,19 @@ def _ray_here(head: str | None, neighbour: str) -> Iterator[str]:
         with replaced(services, "get_node_ip_address", lambda *_: address):
             return Node(parameters, head=not head, shutdown_at_exit=False, spawn_reaper=False)
 
-    # Not in $TMPDIR, which under Slurm is often too long a path for Ray's sockets.
-    parent = os.environ.get("RAY_TMPDIR", "/tmp")
     with ExitStack() as stack:
         try:
-            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="reslens-", dir=parent))
+            folder = stack.enter_context(_folder_for_ray())
             node = stack.enter_context(ray_processes(partial(start, folder)))
         except Exception as error:  # Ray raises several kinds, a bare one among them
             here = os.environ["SLURMD_NODENAME"]
             raise ReslensError(f"cannot start Ray on {here}: {first_line(error)}") from error
         yield node.gcs_address
+
+
+def _folder_for_ray() -> "tempfile.TemporaryDirectory[str]":
+    """Not in $TMPDIR, which under Slurm is often too long a path for Ray's sockets."""
+    return tempfile.TemporaryDirectory(prefix="reslens-", dir=os.environ.get("RAY_TMPDIR", "/tmp"))
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from reslens import InputError, ReslensError
 from reslens.storage.records import Rows
+from reslens.workflows.cluster.hosts import Hosts
 from reslens.workflows.cluster.placement import Placement
 from reslens.workflows.cluster.pool import Pool
 from reslens.workflows.cluster.shard_queue import ShardQueue
@@ -19,12 +20,12 @@ from tests.workflows.harness import until
 from tests.workflows.stand_in import FOREVER, StandIn, scored, shards_of
 
 
-def pool_of(*kinds, least=1, most=None, wait=600):
+def pool_of(*kinds, least=1, most=None, wait=600, hosts=None):
     """The replicas are of `kinds` in turn, and the last kind ever after."""
     order = itertools.chain(kinds, itertools.repeat(kinds[-1]))
     actor = ray.remote(StandIn).options(num_cpus=1)
     placement = Placement(0, 1, 0, least, most or len(kinds))
-    return Pool(lambda *_: actor.remote(**next(order)), placement, wait)
+    return Pool(lambda *_: actor.remote(**next(order)), placement, wait, hosts)
 
 
 def results(pool, task, shards, keep=False):
@@ -93,6 +94,12 @@ def test_a_replica_that_cannot_load_keeps_its_place_and_the_others_finish(on_ray
     assert sorted(rows.example_ids) == list(range(8))
     assert caplog.messages == ["going on without one replica: no such weights"]
     assert_all_released()
+
+
+def test_on_a_cluster_replicas_that_never_arrive_are_not_the_models_fault(on_ray, caplog):
+    with Hosts() as hosts:
+        rows = score(shards_of(2, 1), *[{"fails": "arrive"}] * 3, {}, most=1, hosts=hosts)
+    assert sorted(rows.example_ids) == [0, 1] and not caplog.messages
 
 
 def test_the_shards_of_a_broken_card_go_to_another_and_no_example_is_blamed(on_ray, caplog):
