@@ -4,26 +4,29 @@ import hashlib
 import os
 import socket
 from functools import cache
+from importlib import import_module
+from importlib.metadata import version
 from pathlib import Path
 
-import reslens
-from reslens import storage, tasks, workflows
 from reslens.core.errors import ReslensError
+
+# An editable install keeps these in folders of their own.
+_PACKAGES = ("reslens", "reslens.storage", "reslens.tasks", "reslens.workflows")
 
 
 @cache
 def code_here() -> str:
     """The version and a hash of the source, which a checkout and its wheel share."""
     sources = {}
-    for package in (reslens, storage, tasks, workflows):  # an editable install keeps them apart
-        root = Path(package.__path__[0])
+    for package in _PACKAGES:
+        root = Path(import_module(package).__path__[0])
         for folder, _, names in os.walk(root):
             for path in (Path(folder, name) for name in names if name.endswith(".py")):
                 parts = path.relative_to(root).with_suffix("").parts
                 if all(part.isidentifier() for part in parts):  # not an editor's copy
-                    sources[".".join((package.__name__, *parts))] = path.read_bytes()
+                    sources[".".join((package, *parts))] = path.read_bytes()
     digest = hashlib.sha256(repr(sorted(sources.items())).encode()).hexdigest()
-    return f"{reslens.__version__} (code {digest[:8]})"
+    return f"{version('reslens')} (code {digest[:8]})"
 
 
 def refuse_other_code(drivers: str) -> None:
