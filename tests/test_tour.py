@@ -22,7 +22,7 @@ def test_the_tour_runs_in_a_kernel_without_ipywidgets(hub_model, tmp_path):
     _, grid, figure, run, sql, detector = (cell.outputs for cell in cells)
     assert "Paris" in grid[-1].data["text/html"]
     assert "image/png" in figure[-1].data
-    assert Path(_printed(run).strip()).is_file()
+    assert all(part in run[-1].data["text/html"] for part in ("80 scored", "<img"))
     assert len(sql[-1].data["text/plain"].splitlines()) == 1 + 13
     easy, hard = re.findall(r", (\d+) is wrong with probability (\d+)%", _printed(detector))
     assert easy[0] == "24" and hard[0] != "30"

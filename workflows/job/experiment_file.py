@@ -86,7 +86,8 @@ def _place(key: str, value: Any, folder: Path) -> str:
     if key == "db" and not value.endswith(".duckdb"):  # or it could plant a file of any name
         raise InputError("in a file, the database's name must end in .duckdb")
     path = Path(os.path.normpath(folder / os.path.expanduser(value)))  # noqa: PTH111
-    is_path = key == "db" or value.startswith(".") or any(map(os.path.lexists, (path, value)))
+    exists = os.path.lexists(path) or os.path.lexists(value)
+    is_path = exists or key == "db" or value.startswith(".")
     if value in _NO_PATHS.get(key, ()) or not is_path:
         return value
     shortened = short_path(path)
