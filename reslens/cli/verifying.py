@@ -193,7 +193,7 @@ def serve(
     fitted, key = load_detector(detector), api_key()
     with suppress(KeyboardInterrupt), ExitStack() as running:  # SIGTERM raises it too
         reserved = running.enter_context(reserve(host, port))
-        note(f"loading {fitted.model}")
+        note(f"loading {fitted.model if fitted.reads_model else 'the entailment model'}")
         if options.address:
             from reslens.workflows.cluster.serving import on_ray_serve
 

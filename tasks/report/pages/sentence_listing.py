@@ -21,6 +21,7 @@ from reslens.storage.records import StoredRun
 from reslens.tasks.analysis.last_analysis import answer_detections
 from reslens.tasks.analysis.metrics import PROBABILITIES
 from reslens.tasks.analysis.results import Analysis, SentenceAnalysis
+from reslens.tasks.data.example import group_of
 from reslens.tasks.report.pages.document import embed
 from reslens.tasks.report.pages.example_json import StoredRow, rows_by_example
 from reslens.tasks.report.pages.token_json import MAX_BYTES, MAX_CHARACTERS, MAX_EXAMPLES
@@ -114,7 +115,7 @@ class AnswerJson(TypedDict):
     prompt: str
     expected: str
     thinking: str  # before the answer
-    group: str
+    group: str  # empty where it only stands for the context
     correct: bool | None
     scores: list[float | None]
     sentences: list[SentenceJson]
@@ -222,12 +223,13 @@ class _AnswerPacker:
             rest += _left_out(len(text) - MAX_CHARACTERS)
         detections = self._detections[example_id] or self._sentences[example_id]
         flags = [row["flagged"] for row in detections if row["flagged"] is not None]
+        is_by_context = prediction["group_id"] == group_of(prediction["context"] or "")
         return AnswerJson(
             id=example_id,
             prompt=excerpt(prediction["prompt"], MAX_CHARACTERS),
             expected=excerpt(prediction["expected"], _MAX_CELL_CHARACTERS),
             thinking=excerpt(prediction["thinking"], _MAX_CELL_CHARACTERS),
-            group=excerpt(prediction["group_id"], _MAX_NAME),
+            group="" if is_by_context else excerpt(prediction["group_id"], _MAX_NAME),
             correct=prediction["correct"],
             scores=[_rounded(score.of_answers[index]) for score in self._scores],
             sentences=sentences,

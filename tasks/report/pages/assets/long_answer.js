@@ -44,7 +44,7 @@ class AnswerCard {
     const question = prompt ? html("p", { class: "question text", dir: "auto" }, ...foldedText(prompt)) : null;
     const expectation = expected ? note("Expected: ", ...foldedText(expected)) : null;
     const thought = thinking ? note("Not checked, as it is a thought: ", ...foldedText(thinking)) : null;
-    return [html("header", {}, title, namedValues("own-columns", [...columns, ["group", group]])), question, expectation, thought];
+    return [html("header", {}, title, namedValues("own-columns", group ? [...columns, ["group", group]] : columns)), question, expectation, thought];
   }
 
   sentenceElement(sentence, index) {
