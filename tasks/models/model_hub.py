@@ -4,7 +4,9 @@ Its library is imported on use, since a model in a folder does not need it.
 """
 
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from reslens.core.errors import InputError, ReslensError, first_line, rate_limit
 
@@ -68,6 +70,16 @@ def fetch_if_reachable(repository: str, file: str, commit: str | None) -> Path |
         if cache_knows or file_exists(repository, file, revision=commit):
             return fetch(repository, file, commit)
     return None
+
+
+def fetch_weights(repository: str, commit: str | None) -> None:
+    """With a progress bar on a terminal. Loading them reports any failure, and shows no bar."""
+    from huggingface_hub import hf_hub_download
+    from tqdm import tqdm
+
+    bar: Any = partial(tqdm, disable=None)
+    with suppress(Exception):  # the HTTP client's own errors pass through
+        hf_hub_download(repository, "model.safetensors", revision=commit, tqdm_class=bar)
 
 
 def file_size(repository: str, file: str, commit: str | None) -> int:

@@ -12,7 +12,7 @@ from reslens.tasks.data.example import Example
 from reslens.tasks.detector.detector import Detector
 from reslens.tasks.models.entailment import EntailmentModel, locate_entailment_model
 from reslens.tasks.models.model_files import locate_model
-from reslens.tasks.models.model_hub import fetch_if_reachable
+from reslens.tasks.models.model_hub import fetch_weights
 from reslens.tasks.passes.claim_support import TRUNCATED, SplitAnswer, support_of
 from reslens.tasks.prompts.reply_form import ReplyForm
 from reslens.tasks.prompts.sharding import make_shards
@@ -62,8 +62,8 @@ class ClaimRows:
 
         device = pick_device(options.device)
         files = locate_entailment_model(str(options.entailment_model), options.trust_remote_code)
-        if not files.is_folder:  # here with a progress bar, which loading would hide
-            fetch_if_reachable(files.location, "model.safetensors", files.commit)
+        if not files.is_folder:
+            fetch_weights(files.location, files.commit)
         self._model = EntailmentModel(files, device, options.dtype or "float32")
         self._lock = threading.Lock()  # a tokenizer serves one thread at a time
 
