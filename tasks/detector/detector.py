@@ -37,7 +37,7 @@ from reslens.tasks.signals.claim_features import Claims
 from reslens.tasks.signals.signals import signals_of
 from reslens.tasks.signals.traces import Traces
 from reslens.tasks.stats.arrays import Floats
-from reslens.tasks.stats.linear import Logistic, Probe, pooled, probability_of
+from reslens.tasks.stats.linear import pooled, probability_of
 
 READY_DETECTOR = Path(__file__).with_name("ready.json")
 # The fields that a detector and its file have in common.
@@ -80,22 +80,9 @@ class Detector:
         return tuple(dict.fromkeys(self.of_answers.features + of_sentences))
 
     @property
-    def logistic(self) -> Logistic:
-        return self.of_answers.logistic
-
-    @property
-    def token_counts(self) -> dict[int, int]:
-        return self.of_answers.token_counts
-
-    @property
-    def probes(self) -> dict[int, Probe]:
-        """On hidden states, by layer."""
-        of_sentences = self.of_sentences.state_probes if self.of_sentences else {}
-        return of_sentences | self.of_answers.state_probes
-
-    @property
     def uses_probes(self) -> bool:
-        return bool(self.probes)
+        scorers = filter(None, (self.of_answers, self.of_sentences))
+        return any(scorer.state_probes for scorer in scorers)
 
     @property
     def needs_context(self) -> bool:
@@ -182,11 +169,6 @@ class Detector:
 
     def caveats(self, run: RunInfo) -> list[str]:
         """Why its numbers on `run` may mislead. Another model or lens is refused."""
-        if self._pools_sentences and method_of(run).free_text:
-            raise InputError(
-                "the detector scores an answer by its sentences, and `generate` scores single "
-                "tokens; use it with `reslens run`"
-            )
         settings = run.settings
         graded_from = self.settings.get("graded_from")
         if graded_from:
@@ -234,15 +216,6 @@ class Detector:
     def score_answers(self, rows: Rows) -> pa.Table:
         """One row of `records.DETECTIONS` for each answer, with a null position."""
         return self.detect(rows).answers
-
-    def score_tokens(self, rows: Rows) -> pa.Table:
-        """One row for each token, read as a one-token answer to all that came before it.
-
-        A token's result needs only its own rows, its embedding and its prediction's
-        `prompt_tokens`.
-        """
-        traces = Traces.of(rows, self.n_layers).token_by_token()
-        return self._detections(traces, traces.rows.tokens["position"])
 
     def _detections(self, traces: Traces, position: pa.Array) -> pa.Table:
         if not len(traces):

@@ -20,7 +20,7 @@ NEEDS_STATES = (
 _NEEDS_ATTENTION = "the detector reads attention to a context, which this run did not store"
 _NEEDS_EMBEDDINGS = (
     "the detector reads the embeddings of the emitted tokens, which this run did not store; "
-    "run its command again to add them"
+    "run it anew, into another --db"
 )
 
 

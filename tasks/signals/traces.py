@@ -78,9 +78,6 @@ class Traces:
             prompt_tokens=self.prompt_tokens[answer] + self.integers("position")[starts],
         )
 
-    def token_by_token(self) -> "Traces":
-        return self.split_at(np.arange(self.rows.tokens.num_rows))
-
     def sentence_by_sentence(self) -> "Traces":
         """From whole answers. A sentence without a token of its own is no unit."""
         stored = self.rows.sentences.filter(pc.field("n_tokens") > 0)

@@ -92,29 +92,8 @@ def test_a_run_that_lacks_one_of_its_features_is_refused(detector):
         detector.score_answers(with_columns(RUN, "layers", step_angle=[None] * 2400).rows)
 
 
-def test_tokens_score_the_same_streamed_as_together(detector):
-    rows = synthetic_run(1, 3, kind="generate", max_tokens=6).rows
-    together = detector.score_tokens(rows).to_pylist()
-    for position in range(6):
-        at = pc.field("position") == position
-        alone = replace(rows, tokens=rows.tokens.filter(at), layers=rows.layers.filter(at))
-        assert detector.score_tokens(alone).to_pylist() == [pytest.approx(together[position])]
-
-
-def test_a_token_scores_as_a_one_token_answer_to_all_before_it(detector):
-    run = synthetic_run(1, 3, kind="generate", max_tokens=3)
-    short = with_columns(run, "predictions", prompt_tokens=[3]).rows
-    longer = with_columns(run, "predictions", prompt_tokens=[5]).rows
-    last = pc.field("position") == 2
-    answer = replace(longer, tokens=longer.tokens.filter(last), layers=longer.layers.filter(last))
-    assert detector.score_tokens(short)["error_probability"][2].as_py() == pytest.approx(
-        detector.score_answers(answer)["error_probability"][0].as_py()
-    )
-
-
 def test_no_rows_give_no_detections(detector):
     assert detector.score_answers(Rows()) == DETECTIONS.empty_table()
-    assert detector.score_tokens(Rows()) == DETECTIONS.empty_table()
 
 
 def test_one_model_under_two_names_is_accepted(detector):
