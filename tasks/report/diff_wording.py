@@ -17,7 +17,7 @@ from reslens.tasks.report.wording import (
 _VERDICTS = {1: "better", 0: "not clearly better or worse", -1: "worse"}
 _LISTED = 20  # examples, outside the page
 _CELL_CHARACTERS = 40
-_SHARED_CHARACTERS = 12  # that are kept before the place where two long answers fork
+_SHARED_CHARACTERS = 20  # that are kept before the place where two long answers fork
 
 
 class Table(NamedTuple):
@@ -144,6 +144,8 @@ def forked_answers(example: DiffedExample) -> list[str]:
     if answers[0] != answers[1] and max(map(len, answers)) > _CELL_CHARACTERS:
         shared = os.path.commonprefix(answers)  # noqa: RUF071, as these are no paths
         start = max(len(shared) - _SHARED_CHARACTERS, 0)
+        if start and " " in shared[start:]:
+            start = shared.index(" ", start) + 1  # at a word's beginning
     end = start + _CELL_CHARACTERS
     return [f"“{'…' * (start > 0)}{text[start:end]}{'…' * (len(text) > end)}”" for text in answers]
 

@@ -1,5 +1,6 @@
 """Several runs side by side."""
 
+import shlex
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -61,6 +62,7 @@ def comparison_page(runs: Sequence[Compared], figures: Mapping[str, bytes]) -> b
         any_probe=any(run.summary.probe for run in runs),
         any_user_signal=any(run.summary.evaluated for run in runs),
         slicings=[(label, described(run.slicing)) for label, run in entries if run.slicing],
+        command=_command(runs),
         tasks=_labels_by_sentence(entries, describe_task),
         methods=_labels_by_sentence(entries, _describe_method),
     )
@@ -95,6 +97,13 @@ def _in_points(change: Change) -> str:
     if change.low is None or change.high is None:
         return points
     return f"{points} (95% interval {interval(100 * change.low, 100 * change.high, '+', 1)})"
+
+
+def _command(runs: Sequence[Compared]) -> str:
+    words = ["reslens", "report", *(run.info.run_id for run in runs)]
+    if slicing := runs[0].slicing:
+        words += ["--by", slicing.column]
+    return shlex.join(words)
 
 
 def _describe_method(info: RunInfo) -> str:
