@@ -192,7 +192,7 @@ class Detector:
         answers = Traces.of(rows, self.n_layers).under(RunSettings.of(self.settings))
         by_sentence = self._pools_sentences or len(rows.sentences)
         if not (self.of_sentences and by_sentence and len(answers)):
-            detections = self._detections(answers, pa.nulls(len(answers)))
+            detections = self._detections(answers)
             return Detections(detections, SENTENCE_DETECTIONS.empty_table())
         sentences, log_odds_of_answers = self._read(answers, self.of_sentences)
         if self.format_version < 4:
@@ -217,11 +217,11 @@ class Detector:
         """One row of `records.DETECTIONS` for each answer, with a null position."""
         return self.detect(rows).answers
 
-    def _detections(self, traces: Traces, position: pa.Array) -> pa.Table:
+    def _detections(self, traces: Traces) -> pa.Table:
         if not len(traces):
             return DETECTIONS.empty_table()
         probability = probability_of(self.of_answers.log_odds(traces))
-        return answer_detections(traces.example_ids, probability, self.threshold, position)
+        return answer_detections(traces.example_ids, probability, self.threshold)
 
 
 DetectorLike = Detector | str | os.PathLike[str] | None

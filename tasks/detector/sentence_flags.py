@@ -65,9 +65,8 @@ def answer_detections(
     example_ids: Ints,
     probability: Floats,
     threshold: float | None,
-    position: pa.Array | None = None,
 ) -> pa.Table:
-    position = pa.nulls(len(example_ids)) if position is None else position
+    position = pa.nulls(len(example_ids))
     columns = [example_ids, position, probability, _flags(probability, threshold)]
     return pa.table(columns, schema=DETECTIONS)
 

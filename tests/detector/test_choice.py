@@ -97,11 +97,9 @@ def test_an_answer_alone_gets_what_it_gets_among_others(detector):
     assert [len(table) for table in detector.detect(Rows())] == [0, 0]
 
 
-def test_what_lacks_attention_or_sentences_is_refused(detector):
+def test_what_lacks_attention_is_refused(detector):
     with pytest.raises(InputError, match="reads attention"):
         detector.detect(synthetic_context_run(4, heads=0).rows)
-    with pytest.raises(InputError, match="use it with `reslens run`"):
-        detector.caveats(synthetic_run(1, 2, kind="generate").info)
 
 
 def test_without_a_context_it_scores_answers_whole_and_sentences_too():

@@ -61,7 +61,8 @@ def test_the_commands_on_stored_runs_work_and_leave_their_source_as_it_was(datab
     assert keys(old) <= keys(results)
     assert reslens.Detector.load("new.json").run_id == IDS["probe"]
     assert_holds(results["evaluate"]["mine"]["auc"], old["evaluate"]["mine"]["auc"])
-    assert_holds(results["grade"], {key: old["grade"][key] for key in ("run_id", "accuracy")})
+    assert_holds(results["grade"]["accuracy"], old["grade"]["accuracy"])
+    assert results["grade"]["run_id"] != old["grade"]["run_id"]  # the rule `text` was revised
     assert database.read_bytes() == before
 
 
