@@ -117,7 +117,7 @@ class Engine:
         `preamble` tokens, which all share and none wants, are kept for the next call.
         `shares` holds the attention of each piece until the next is asked for.
         """
-        short = {i: span for i, span in enumerate(spans) if self._packs(span)}
+        short = {i: span for i, span in enumerate(spans) if self._packs(len(span.token_ids))}
         long = [index for index in range(len(spans)) if index not in short]
         if short:
             self.paths.add("packed")
@@ -191,19 +191,11 @@ class Engine:
         features = self.readout.features(vectors)[row_index, None]  # (token, 1, feature)
         return (self.readout.logit_of(features, token_ids)[:, 0] - totals[row_index]).tolist()
 
-    def _packs(self, span: Span) -> bool:
-        """Past the length that was tried at first, keys and values must also fit the budget.
-
-        Or they must take less than the padded path would, which holds all wanted vectors twice.
-        """
-        length = len(span.token_ids)
+    def _packs(self, length: int) -> bool:
+        """Past the length that was tried at first, keys and values must also fit the budget."""
         if length <= self.longest_packed:
             return True
-        if self.longest_packed < LONGEST_PACKED:
-            return False
-        vector_bytes = (len(self.stack.blocks) + 1) * self._width * self.stack.dtype.itemsize
-        most_bytes = max(self.work_memory / 2, 2 * span.n_positions * vector_bytes)
-        if length * self._path_bytes > most_bytes:
+        if self.longest_packed < LONGEST_PACKED or length * self._path_bytes > self.work_memory / 2:
             return False
         tried = min(2 ** math.ceil(math.log2(length)), self.context_length or math.inf)
         if tried not in self._packs_beyond:
