@@ -275,7 +275,11 @@ class PromptEncoder:
         if not has_prompt or not prompt_ids:
             return "the prompt is empty"
         if (method.needs_answers and not answers) or not all((*answers, *continuations)):
-            return EMPTY_ANSWER
+            if not (example.response or "").strip():
+                return EMPTY_ANSWER
+            if all(continuations):
+                return "the expected answer is empty"
+            return "the response is a thought, with no answer after it"
         if any(max(ids) >= self._vocabulary for ids in (prompt_ids, *answers, *continuations)):
             return "it has a token that the tokenizer knows and the model does not"
         if self._settings.single_token and min(map(len, answers or continuations), default=1) > 1:

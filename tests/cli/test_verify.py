@@ -103,6 +103,18 @@ def test_no_answer_passes_the_gate_for_want_of_a_check(verify):
     assert printed.code == 1 and "1 flagged and 1 not checked" in printed.err
 
 
+@pytest.mark.parametrize(
+    ("unread", "cause"),
+    [(row(f"<think>{BAD}", truth="a"), "is a thought"), (row(BAD, truth=""), "expected answer")],
+)
+def test_only_a_blank_response_passes_the_gate_unread(verify, unread, cause):
+    rows = [row(GOOD, truth="a"), row(" ", truth="a"), unread]
+    columns = ("--answer-column", "truth", "--response-column", "answer")
+    printed = verify(rows, *columns, "--max-flagged", 0)
+    assert printed.code == 1 and "1 not checked" in printed.err
+    assert cause in " ".join(printed.out.split())
+
+
 def test_one_answer_has_the_same_gate_and_any_name_for_a_column(cli, tmp_path):
     (tmp_path / "passages.json").write_text(json.dumps(PASSAGES))
     words = ["verify", "--detector", fitted().detector, "--context", "passages.json"]
