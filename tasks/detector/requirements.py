@@ -6,7 +6,6 @@ from typing import Any
 from reslens.core.errors import InputError
 from reslens.core.options import DECLARED
 from reslens.tasks.detector.scorer import NEEDS_STATES
-from reslens.tasks.sentences.alignment import SENTENCE_RULE
 
 # By set of features, the settings of the pass that gives it.
 SETTINGS_OF_PASSES = {
@@ -47,7 +46,8 @@ def settings_in_use(settings: Mapping[str, Any], reads: Collection[str]) -> dict
 
 def sentence_rule_of(settings: Mapping[str, Any]) -> int:
     """The version of the rule under which a run with these settings made its sentences."""
-    return SENTENCE_RULE if f"sentences {SENTENCE_RULE}" in str(settings.get("rules")) else 1
+    versions = dict(rule.rsplit(" ", 1) for rule in settings.get("rules") or ())
+    return int(versions.get("sentences", 1))
 
 
 def options_of(settings: Mapping[str, Any], model_revision: str) -> dict[str, Any]:

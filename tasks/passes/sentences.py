@@ -57,7 +57,7 @@ class Sentences(SentencePass):
 
     @property
     def cost(self) -> PassCost:
-        return PassCost(windows_context=self.model is not None and self.rule == SENTENCE_RULE)
+        return PassCost(windows_context=self.model is not None and self.rule > 1)
 
     @property
     def model_bytes(self) -> int:
@@ -69,7 +69,7 @@ class Sentences(SentencePass):
 
     @property
     def rule_versions(self) -> dict[str, int]:
-        return {"sentences": self.rule}
+        return super().rule_versions | {"sentences": self.rule}
 
     def run(self, reader: Reader, answers: Sequence[Answer]) -> PassResult:
         rows, split_answers = [], []
@@ -88,9 +88,7 @@ class Sentences(SentencePass):
 
     def _supports(self, reader: Reader, answers: Sequence[SplitAnswer]) -> list[Support]:
         model = reader.entailment_model(self.model) if self.model else None
-        return (support_of if self.rule == SENTENCE_RULE else whole_sentence_support)(
-            answers, model
-        )
+        return (support_of if self.rule > 1 else whole_sentence_support)(answers, model)
 
 
 def _row(answer: Answer, number: int, sentence: Sentence) -> dict[str, Any]:

@@ -52,7 +52,7 @@ def sentences_with_tokens(
 
     A sentence in which no token ends is joined to the next.
     """
-    split = split_answer if rule == SENTENCE_RULE else split_sentences
+    split = split_answer if rule > 1 else split_sentences
     spans = split(text) or [TextSpan(0, len(text))]
     starts = [span.start for span in spans]
     # A token that holds only a character's first bytes is empty, and goes with that character.

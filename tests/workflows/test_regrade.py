@@ -8,6 +8,7 @@ import reslens
 from reslens.cli.main import app
 from reslens.core.errors import InputError
 from reslens.storage.records import PREDICTIONS, SAMPLES
+from reslens.storage.run_settings import RunSettings
 from reslens.storage.tables import EXAMPLE_TABLES
 from reslens.tasks.grading.rules import MATCH_RULES
 from reslens.tasks.methods.all_methods import method_of
@@ -85,6 +86,15 @@ def test_new_rules_make_a_new_run_and_leave_the_old_one(tmp_path, caplog):
         True,
         result.summary["auc"],
     )
+
+
+def test_a_graded_run_keeps_the_rules_that_made_its_rows(tmp_path):
+    run = a_run(len(SAID))
+    settings = RunSettings.of({**run.info.settings, "rules": ["sentences 2", "text 3"]})
+    info = replace(run.info, settings=settings, grading="text 3")
+    database = store(tmp_path / "r.duckdb", replace(run, info=info))
+    graded = load_run(database, grade(database, match="number").run_id).info
+    assert list(graded.settings["rules"]) == ["sentences 2"] and graded.grading == "number 2"
 
 
 def test_extract_alone_keeps_the_runs_grader(tmp_path, undrawn):

@@ -252,7 +252,6 @@ def _derived(
     """It keeps what does not depend on the grades: the user's scores, and its detector's."""
     superseded = {
         "unlabelled",
-        "rules",
         "labels",
         "grader",
         "grader_name",
@@ -261,6 +260,10 @@ def _derived(
     }
     settings = {name: value for name, value in old.info.settings.items() if name not in superseded}
     settings |= {name: value for name, value in decisive.items() if value}
+    # The rules that made its rows still hold for them.
+    kept = [rule for rule in old.info.settings.get("rules") or () if rule != old.info.grading]
+    if rules := sorted({*kept, *decisive.get("rules", ())}):
+        settings["rules"] = rules
     # The method is named, since `match` no longer tells how the answers were read.
     settings |= {"method": method_of(old.info).name, "graded_from": old.info.run_id}
     info = replace(
