@@ -87,3 +87,9 @@ def test_a_template_reaches_choices_as_the_hub_and_pandas_write_them(model):
         for column in ("choices", None):
             rows = [{"prompt": "the", "choices": cell, "answer": "A"}]
             assert last_prompt(job_here(model, rows, choices_column=column, **options)) == "the dog"
+
+
+def test_an_entailment_model_that_no_pass_would_use_is_refused(model):
+    rows = [{"prompt": "the", "answer": "cat", "context": "the cat"}]
+    with pytest.raises(InputError, match="--entailment-model has nothing to judge"):
+        job_here(model, rows, context_column="context", match="exact", entailment_model="a/b")

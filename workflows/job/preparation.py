@@ -80,6 +80,10 @@ def make_job(kind: str, model: Model, data: Data, given: Options, dataset: Any =
     identities |= grader.identities | encoder.identities
     for further in passes:
         identities |= further.identities
+    if options.entailment_model and "entailment_model" not in identities:
+        raise InputError(
+            f"--entailment-model has nothing to judge under the method {method.name!r}"
+        )
     return Job(
         model=model,
         options=options,
