@@ -19,8 +19,8 @@ _MARKDOWN_SIGN = re.compile(
     re.VERBOSE | re.IGNORECASE,
 )
 _LIST_NUMBER = re.compile(r"^(\d+)([.)](?= |$))")
-# GitHub notifies a person or links an issue even if the sign is escaped.
-_MENTION = re.compile(r"(?<![^\W_])@(?=\w)|#(?=\d)")
+# GitHub notifies a person, or links an issue or a mail address, even if the sign is escaped.
+_MENTION = re.compile(r"(?<![a-z0-9])@(?=\w)|@(?=[\w-]+\.\w)|(#|GH-)(?=\d)", re.I | re.A)
 
 
 def visible(text: str, keep: str = "") -> str:

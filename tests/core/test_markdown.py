@@ -28,4 +28,6 @@ def test_any_text_reads_back_as_a_paragraph_and_as_a_cell(text):
 def test_it_notifies_nobody_and_links_nowhere():
     escaped = markdown_text("ask @team about #12 at https://a.b or www.a.b")
     assert not any(active in escaped for active in ("@team", "#12", "s://", "www."))
+    escaped = markdown_text("é@team 请@crew help@a.example gh-12")
+    assert not any(active in escaped for active in ("@team", "@crew", "@a.", "gh-12"))
     assert markdown_text("pythia@step1000, top_p -0.5") == "pythia@step1000, top_p -0.5"
