@@ -41,7 +41,7 @@ findings: install
 	$(BIN)/python -m benchmarks.findings $(ARGS)
 	$(BIN)/python -m benchmarks.ragtruth
 
-# Fits tasks/detector/ragtruth.json anew, and prints its figures.
+# Fits the ready detector anew, and prints its figures.
 detector: install
 	$(BIN)/python -m benchmarks.detector $(ARGS)
 
