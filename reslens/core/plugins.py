@@ -81,17 +81,17 @@ def load_plugin(given: Any, flag: str, parameters: Sequence[str]) -> Plugin:
 
 def _place_of(function: Any) -> str | None:
     """The file or module that gives this very function when it is loaded, and starts nothing."""
-    if (
-        not inspect.isfunction(function)
-        or function.__globals__.get(function.__name__) is not function
-    ):
+    if not inspect.isfunction(function):
         return None
-    if function.__module__ != "__main__" and function.__globals__.get("__package__"):
-        return function.__module__  # its relative imports need its package
-    file = Path(function.__code__.co_filename)
-    if file.suffix != ".py" or not file.is_file() or "__file__" not in function.__globals__:
+    names, file = function.__globals__, Path(function.__code__.co_filename)
+    module: str = function.__module__
+    if names.get(function.__name__) is not function:
         return None
-    if function.__module__ == "__main__" and not _MAIN_GUARD.search(file.read_bytes()):
+    if module != "__main__" and names.get("__package__"):
+        return module  # its relative imports need its package
+    if file.suffix != ".py" or not file.is_file() or "__file__" not in names:
+        return None
+    if module == "__main__" and not _MAIN_GUARD.search(file.read_bytes()):
         return None
     return os.path.relpath(file)
 
