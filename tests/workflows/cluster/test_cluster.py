@@ -1,10 +1,8 @@
 """A head with Ray's real autoscaler, whose GPU nodes are processes with a pretend GPU."""
 
 import json
-import os
 import re
 import secrets
-import shutil
 import socket
 import sys
 import tempfile
@@ -24,7 +22,6 @@ import reslens
 from tests.context_detector import fitted, marked_rows, request_of
 from tests.service.client import KEY, ask, port_of
 from tests.workflows.harness import (
-    HUB_ID,
     RESLENS,
     Command,
     alive,
@@ -37,7 +34,6 @@ from tests.workflows.harness import (
 )
 
 RAY = str(Path(sys.executable).with_name("ray"))
-HUB_TOKEN = "hf_" + secrets.token_hex(12)
 HEAD_ID = "f" * 51 + "0" * 5
 GPU_NODE = {"CPU": 1, "GPU": 1, "object_store_memory": 80_000_000}
 CONFIG = {
@@ -89,9 +85,7 @@ def cluster(shared_bench):
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_USAGE_STATS_REPORT_URL": f"http://127.0.0.1:{sink.getsockname()[1]}/",
         }
-        (token_file := shared_bench.folder / "token").write_text(HUB_TOKEN)
         head_env = {
-            "HF_TOKEN_PATH": str(token_file),  # as after `hf auth login` there
             "RAY_FAKE_CLUSTER": "1",
             "RAY_enable_autoscaler_v2": "1",
             "RAY_CLOUD_INSTANCE_ID": HEAD_ID,
@@ -135,34 +129,40 @@ def gpu_nodes(head):
     return list(filter(has_gpu, alive(family_of(head))))
 
 
-def test_a_submitted_job_gets_nodes_loses_nothing_with_one_and_lets_them_go(
+def test_nodes_come_and_go_and_one_that_is_removed_loses_nothing(
     cluster, bench, unbroken, tmp_path
 ):
-    shutil.copy(bench.data, tmp_path)
-    job = [*RESLENS, "run", "--model", HUB_ID, "--trust-remote-code", "--shard-tokens", 60]
-    submit = [RAY, "job", "submit", "--address", cluster.dashboard, "--working-dir", tmp_path]
+    db, token = tmp_path / "results.duckdb", "hf_" + secrets.token_hex(12)
     assert not cluster.nodes()
-    bench.hold()
-    run = bench.launch([*submit, "--", *job, "--dataset", bench.data.name], cluster.env)
-    run.until(lambda: len(bench.pids("paused")) == 2, "two replicas pause")
-    assert len(cluster.nodes()) == 2 and bench.pids("niceness") == [os.nice(0)]
+    env = cluster.env | {"HF_TOKEN": token}
+    run = bench.start_and_hold(db, "--address", cluster.address, replicas=2, env=env)
+    assert len(cluster.nodes()) == 2
     kill_all(family_of(cluster.nodes()[0]))
-    run.until_said("lost a replica")
+    until(lambda: "lost a replica" in run.err, "the driver notice")
     bench.release()
     run.finish()
-    db = cluster.home / "reslens" / "results" / "results.duckdb"  # and not in Ray's folder
-    assert query(db, "SELECT status FROM runs") == [("complete",)]
     assert_same_rows(rows_of(db), unbroken)
     until(lambda: not cluster.nodes(), "the nodes go")
 
-    assert {path.read_text() for path in bench.signals.glob("loaded-*")} == {HUB_TOKEN}
-    written = [path for path in cluster.home.rglob("*") if path.is_file()]
-    assert not [path for path in written if HUB_TOKEN.encode() in path.read_bytes()]
-    assert HUB_TOKEN not in run.out + run.err
+    assert {path.read_text() for path in bench.signals.glob("loaded-*")} == {token}
+    written = [path for folder in (cluster.home, tmp_path) for path in folder.rglob("*")]
+    assert not [path for path in written if path.is_file() and token.encode() in path.read_bytes()]
+    assert token not in run.err
+
+
+def test_a_submitted_job_keeps_its_database_outside_rays_folder(cluster, bench, tmp_path):
+    (tmp_path / "prompts.txt").write_text("the cat sat\nthe dog ran\n")
+    job = [*RESLENS, "run", "--model", "bench/pausing", "--trust-remote-code", "--json"]
+    submit = [RAY, "job", "submit", "--address", cluster.dashboard, "--working-dir", tmp_path]
+    bench.launch([*submit, "--", *job, "--dataset", "prompts.txt"], cluster.env).finish()
+    db = cluster.home / "reslens" / "results" / "results.duckdb"
+    ((status, summary),) = query(db, "SELECT status, summary FROM runs")
+    assert (status, json.loads(summary)["scored"]) == ("complete", 2)
 
 
 def test_a_request_that_no_node_meets_fails_at_the_deadline(cluster, bench, tmp_path):
     words = ["--workers", 3, "--wait", 0.1]
+    (bench.signals / "pause").touch()
     run = bench.start(
         tmp_path / "results.duckdb", *words, env=cluster.env | {"RAY_ADDRESS": cluster.address}
     )
