@@ -71,8 +71,8 @@ class UnpaddedDeberta:
             distance_queries = self._distance_queries[number][:, buckets]
             mixed = torch.cat(
                 [
-                    _attend(*of_sequence, distance_keys, distance_queries)
-                    for of_sequence in zip(*projected, strict=True)
+                    _attend(queries, keys, values, distance_keys, distance_queries)
+                    for queries, keys, values in zip(*projected, strict=True)
                 ]
             )
             if layer is self._encoder.layer[-1]:
@@ -92,7 +92,9 @@ class UnpaddedDeberta:
         return buckets
 
     def _by_head(self, states: Tensor) -> Tensor:
-        return states.unflatten(1, (self._n_heads, -1)).transpose(0, 1)  # (head, token, width)
+        return states.reshape(len(states), self._n_heads, -1).transpose(
+            0, 1
+        )  # (head, token, width)
 
 
 def _attend(

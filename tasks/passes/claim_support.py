@@ -63,9 +63,7 @@ class _Sought(NamedTuple):
     window: list[int]
 
     def pair(self, chosen: list[int]) -> TextPair:
-        is_yes_or_no = self.claim.affirms is not None
-        hypothesis = self.claim.question.rstrip("?") if is_yes_or_no else self.claim.text
-        return TextPair(self.parts.joined(chosen), hypothesis)
+        return TextPair(self.parts.joined(chosen), self.claim.hypothesis)
 
 
 def support_of(answers: Sequence[SplitAnswer], model: EntailmentModel | None) -> list[Support]:

@@ -47,6 +47,9 @@ _OPENING = re.compile(r"([^,\d]{1,20})(, )(.+)")
 _VERB = re.compile(r"\b(?:is|are|was|were|has|have|had|will|can|cannot|must|costs)\b", re.I)
 _QUESTION_WORD = re.compile(r"(?:wh(?:at|o|om|ose|ich|en|ere|y)|how)\b", re.I)
 _PRONOUN = "(?:i|it|they|you|he|she|we|there|that)"
+_AUXILIARY = "(?:is|are|was|were|do|does|did|can|could|may|will|would|must|should|has|have)"
+_INVERTED = re.compile(rf"({_AUXILIARY}) (?:({_PRONOUN}) )?(.+)", re.I)
+_COLUMN_NAME = re.compile(r"(?:^|, )[^,:]{1,40}: ")
 _YES_OR_NO = re.compile(rf"(yes|no)\b(?:\W+{_PRONOUN} \S+(?: not)?)?\W*", re.I)
 
 Status = Literal["supported", "contradicted", "unsupported", "no_claim"]
@@ -81,6 +84,11 @@ class Claim(NamedTuple):
         return f"{self.question} {self.statement}".strip()
 
     @property
+    def hypothesis(self) -> str:
+        """What an entailment model is asked. Of a yes or no, its question as a statement."""
+        return self.text if self.affirms is None else _as_statement(self.question)
+
+    @property
     def affirms(self) -> bool | None:
         """None unless it is a bare yes or no."""
         word = _YES_OR_NO.fullmatch(self.statement) if self.question else None
@@ -107,10 +115,12 @@ def claims_of(
 
 
 def statement_in(claim: str) -> str:
-    """The words of a claim's `text` that are its own, and that a context could hold."""
-    statement = claim.rpartition("? ")[2]
-    statement = statement if _is_bare(statement) else claim
-    return "" if _YES_OR_NO.fullmatch(statement) else statement
+    """Of a claim's `text`, the words that a context which supports it could be expected to hold."""
+    question, mark, answer = claim.rpartition("? ")
+    if mark and _is_bare(answer):
+        return _as_statement(question) if _YES_OR_NO.fullmatch(answer) else answer
+    cells, n_columns = _COLUMN_NAME.subn(" ", claim)
+    return cells if n_columns > 1 else claim
 
 
 def status_of(
@@ -170,8 +180,17 @@ def _claimed(text: str, odds: Mapping[str, float]) -> Claim:
 
 def _with_question(statement: str, question: str) -> Claim:
     asked = re.split(r"(?<=[.!?])\s+", question.strip())[-1]
-    is_question = asked.endswith("?") or _QUESTION_WORD.match(asked) or _VERB.match(asked)
+    is_question = asked.endswith("?") or _QUESTION_WORD.match(asked) or _INVERTED.match(asked)
     return Claim(statement, asked.rstrip("?") + "?" if is_question and _is_bare(statement) else "")
+
+
+def _as_statement(question: str) -> str:
+    """Of "Is there a lift?", "There is a lift." Its verb is dropped where its place is unknown."""
+    text = question.rstrip("?")
+    if match := _INVERTED.fullmatch(text):
+        verb, pronoun, rest = match.groups()
+        text = f"{pronoun} {verb.lower()} {rest}" if pronoun else rest
+    return f"{text[:1].upper()}{text[1:]}."
 
 
 def _is_bare(statement: str) -> bool:

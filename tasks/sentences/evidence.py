@@ -77,7 +77,7 @@ class ContextParts:
         padded = np.pad(own, 1)
         relevance = own + np.maximum(padded[:-2] / 3, padded[2:] / 2)
         by_relevance = np.argsort(-relevance, kind="stable")[:n_bytes].tolist()
-        window = []
+        window: list[int] = []
         for part in dict.fromkeys([*self.closest(claim), *by_relevance]):
             size = len(self._readable[part].encode()) + 1
             if size <= n_bytes or not window:

@@ -69,7 +69,8 @@ def test_only_a_bare_answer_takes_its_question_whose_words_are_not_its_own():
     ]
     assert claims("It is free.", "Why is it free?") == ["It is free."]
     assert claims("Short words.", "Summarise this.") == ["Short words."]
-    assert [statement_in(text) for text in ("When? 1998.", "Is it free? No.")] == ["1998.", ""]
+    texts = ("When? 1998.", "Is it free? No.", "Do dogs pay? Yes", "Plan: Basic, Fee: 5")
+    assert list(map(statement_in, texts)) == ["1998.", "It is free.", "Dogs pay.", " Basic 5"]
 
 
 @settings(max_examples=150, derandomize=True, deadline=None)
@@ -119,7 +120,7 @@ def test_the_window_is_read_only_where_the_closest_parts_leave_doubt():
 
 def test_a_bare_no_holds_where_its_question_is_contradicted():
     doubts = [
-        judged(word, "Tea is hot.", "Tea is cold?")[0][0].non_entailment for word in ("No", "Yes")
+        judged(word, "Tea is hot.", "Is it cold?")[0][0].non_entailment for word in ("No", "Yes")
     ]
     assert doubts == [0, 1]
 
