@@ -102,7 +102,11 @@ def _caveats(result: RunResult) -> list[str]:
 
 def _judgement(one: CheckedSentence | Doubted) -> str:
     probability = f"error probability {one.error_probability:.2f}"
-    return f"{one.status}, {probability}" if one.status else probability
+    return f"{_status(one)}, {probability}" if one.status else probability
+
+
+def _status(one: CheckedSentence | Doubted) -> str:
+    return (one.status or "").replace("_", " ")
 
 
 def _evidence(one: CheckedSentence | Doubted) -> str:
@@ -112,7 +116,7 @@ def _evidence(one: CheckedSentence | Doubted) -> str:
 
 def _cells(one: CheckedSentence | Doubted) -> list[str]:
     texts = (_on_one_line(one.text), _evidence(one))
-    return [one.status or "", f"{one.error_probability:.2f}", *map(markdown_text, texts)]
+    return [_status(one), f"{one.error_probability:.2f}", *map(markdown_text, texts)]
 
 
 def _on_one_line(text: str, limit: int = 600) -> str:

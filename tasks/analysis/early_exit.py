@@ -168,4 +168,4 @@ def _cautions(traces: Traces, by_rule: dict[Rule, Outcome]) -> Iterator[str]:
     if len(traces.layers_read) <= traces.n_layers:
         yield f"Only layers {', '.join(map(str, traces.layers_read))} were read."
     if all(rule.name == "layer" for rule in by_rule):
-        yield "This run was stored without top_probability, so only fixed layers are tried."
+        yield "The run lacks the top tokens' probabilities, so only fixed layers are tried."

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from reslens.core.errors import InputError
-from reslens.core.options import DECLARED
+from reslens.core.options import DECLARED, flag
 from reslens.tasks.detector.scorer import NEEDS_STATES
 
 # By set of features, the settings of the pass that gives it.
@@ -143,9 +143,13 @@ def describe_lens(digest: Any) -> str:
 
 
 def _describe_setting(key: str, value: Any) -> str:
-    if value is None:
-        return "the model's own answers" if key == "method" else f"no {key}"
-    return f"{key} {_shortened(value)}"
+    if key == "method":
+        return "the model's own answers" if value is None else f"method {_shortened(value)}"
+    if key == "bos":
+        return "a start token" if value else flag(key)
+    if value is None or value is False:
+        return f"no {flag(key)}"
+    return flag(key) if value is True else f"{flag(key)} {_shortened(value)}"
 
 
 def _shortened(value: Any, limit: int = 60) -> str:

@@ -15,7 +15,7 @@ from reslens.tasks.prompts.encoded import PassCost
 
 _UNREADABLE = (
     "this model's attention cannot be read, as it has neither torch's fused attention nor a "
-    "softmax over its tokens, so {count:,} answers have every signal but control+attention"
+    "softmax over its tokens, so {count:,} answers have no signal from attention"
 )
 
 

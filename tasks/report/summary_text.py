@@ -1,11 +1,15 @@
 """A run's summary as labelled lines, for the terminal and for a notebook."""
 
+import re
 import textwrap
+from collections.abc import Mapping
 
 from reslens.core.escaping import visible
-from reslens.storage.run_summary import Auc, RunSummary, SentenceSummary
+from reslens.storage.run_summary import Auc, RunSummary, SentenceSummary, Verdict
 
 _NEXT_LINE = "\n" + " " * 12  # under the text of a labelled line
+# Of a verdict that lacks labels, as `lack_of_labels` words it.
+_SUBJECT = re.compile(r"(?<= the ).+?(?=( add anything)?: )")
 
 
 def labelled(lines: dict[str, str]) -> str:
@@ -33,14 +37,43 @@ def run_lines(summary: RunSummary) -> dict[str, str]:
     if summary.cut_off or summary.empty:
         lines["replies"] = f"{summary.cut_off:,} cut off by --max-new-tokens"
         lines["replies"] += f", {summary.empty:,} empty"
+    if summary.warnings:  # before the findings, which they may explain
+        lines["warning"] = _NEXT_LINE.join(map(wrapped, summary.warnings))
     if summary.n_labelled:
         lines |= _finding_lines(summary)
     if summary.sentences:
         lines |= _sentence_lines(summary.sentences)
     lines |= _detector_lines(summary)
-    if summary.warnings:
-        lines["warning"] = _NEXT_LINE.join(map(wrapped, summary.warnings))
     return lines
+
+
+def verdict_texts(summary: RunSummary) -> dict[str, str]:
+    """Of the settling depth, the layers, the probe and attention, where the run has them."""
+    settling = summary.settling
+    verdicts = {"layers": summary.layers, "probe": summary.probe, "attention": summary.attention}
+    texts = lack_said_once(verdicts | {"settling": settling.verdict if settling else None})
+    if settling is None:
+        return texts
+    if "settling" in texts:
+        del texts["settling"]
+        return {"settling": settling.text} | texts
+    return {"settling": settling.text.removesuffix(settling.verdict.text).rstrip()} | texts
+
+
+def lack_said_once(verdicts: Mapping[str, Verdict | None]) -> dict[str, str]:
+    """The texts of verdicts on the same units. The first that lacks labels speaks for all such."""
+    texts = {name: verdict.text for name, verdict in verdicts.items() if verdict}
+    subjects = {
+        name: found[0]
+        for name, verdict in verdicts.items()
+        if verdict and verdict.outcome == "too_few" and (found := _SUBJECT.search(verdict.text))
+    }
+    if len(subjects) < 2:
+        return texts
+    first, *others = subjects
+    *leading, last = subjects.values()
+    texts[first] = _SUBJECT.sub(f"{', '.join(leading)} or {last}", texts[first], count=1)
+    return {name: text for name, text in texts.items() if name not in others}
 
 
 def _detector_lines(summary: RunSummary) -> dict[str, str]:
@@ -50,7 +83,9 @@ def _detector_lines(summary: RunSummary) -> dict[str, str]:
     elif summary.flagged is not None:
         lines["detector"] = f"{summary.flagged:,} flagged"
     elif summary.detector_source:
-        lines["detector"] = "it has no threshold, so it gives error_probability and flags nothing"
+        lines["detector"] = (
+            "it has no threshold, so it gives probabilities of error and flags nothing"
+        )
     if summary.detector_signals:
         *earlier, last = summary.detector_signals
         kept = ", ".join(earlier)
@@ -69,14 +104,9 @@ def _finding_lines(summary: RunSummary) -> dict[str, str]:
     else:
         caveat = f". {summary.interval_note}" if summary.interval_note else ""
         lines["AUC"] = wrapped(f"{auc_text(summary)}, by the final layer's cross-entropy{caveat}")
-    findings = {
-        "settling": summary.settling,
-        "layers": summary.layers,
-        "probe": summary.probe,
-        "attention": summary.attention,
-        "exit": summary.early_exit,
-    }
-    lines |= {label: wrapped(finding.text) for label, finding in findings.items() if finding}
+    lines |= {label: wrapped(text) for label, text in verdict_texts(summary).items()}
+    if summary.early_exit and summary.early_exit.rule:
+        lines["exit"] = wrapped(summary.early_exit.text)
     if summary.evaluated:
         lines["yours"] = _NEXT_LINE.join(
             wrapped(visible(f"{name}: AUC {auc_text(evaluation)}. {evaluation.verdict}"))
@@ -84,7 +114,8 @@ def _finding_lines(summary: RunSummary) -> dict[str, str]:
         )
     audit = summary.audit
     lines["data"] = (
-        f"{audit.groups:,} groups, {audit.duplicate_prompts:,} repeated prompts, "
+        f"{audit.groups:,} group{'s' * (audit.groups != 1)}, "
+        f"{audit.duplicate_prompts:,} repeated prompt{'s' * (audit.duplicate_prompts != 1)}, "
         f"{audit.conflicting_prompts:,} with conflicting answers"
     )
     return lines
@@ -94,16 +125,22 @@ def _sentence_lines(sentences: SentenceSummary) -> dict[str, str]:
     parts = []
     if n_labelled := sentences.n_correct + sentences.n_wrong:
         parts.append(f"{sentences.n_wrong:,} of {n_labelled:,} are wrong.")
+    scorer = scorer_in_words(sentences)
     if sentences.auc is not None:
-        scorer = sentences.classifier or "the final layer's cross-entropy"
         parts.append(f"AUC {auc_text(sentences)}, by {scorer}.")
     elif sentences.classifier:
-        parts.append(f"Each has an error_probability, by {sentences.classifier}.")
+        parts.append(f"Each has a probability of error, by {scorer}.")
     if sentences.flagged is not None:
         parts.append(f"{sentences.flagged:,} are flagged.")
     paragraphs = [" ".join(parts) or "They have scores. Labels or a --detector give probabilities."]
-    paragraphs += [verdict.text for verdict in sentences.verdicts.values()]
+    paragraphs += lack_said_once(sentences.verdicts).values()
     return {"sentences": _NEXT_LINE.join(map(wrapped, paragraphs))}
+
+
+def scorer_in_words(sentences: SentenceSummary) -> str:
+    if sentences.classifier is None:
+        return "the final layer's cross-entropy"
+    return "the detector" if sentences.classifier == "detector" else "the best classifier"
 
 
 def auc_text(ranked: Auc, label: str = "95% interval ") -> str:

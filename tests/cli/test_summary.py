@@ -3,13 +3,15 @@
 from pathlib import Path
 
 import numpy as np
+import pytest
 from sklearn.metrics import roc_auc_score
 
 from reslens.cli.summary import show_results
 from reslens.tasks.analysis.analyse import analyse
 from reslens.workflows.job.run_result import RunResult
-from tests.report.runs import with_columns, with_detections
+from tests.report.runs import page_of, with_columns, with_detections
 from tests.stored import a_run, store
+from tests.synthetic import synthetic_run
 
 DB = Path("results/results.duckdb")
 
@@ -43,6 +45,22 @@ def test_an_answer_that_is_wrong_by_a_space_shows_it(cli, capsys):
     query = "SELECT expected, emitted, correct FROM predictions WHERE example_id "
     assert "“game” is not “␣game”" in cli("sql", query + "= 1").err
     assert cli("sql", query + "!= 1").err == ""
+
+
+@pytest.mark.parametrize(
+    ("accuracy", "opening", "subjects"),
+    [
+        (0.5, "Too few examples", "whether the layers, hidden states or settling depths add"),
+        (0.0, "No verdict", "on the layers or hidden states: none of the 8 answers is correct."),
+    ],
+)
+def test_a_small_run_says_once_what_it_lacks(capsys, accuracy, opening, subjects):
+    run = synthetic_run(8, 3, accuracy=accuracy, states=(1, 2))
+    show_results([result_of(run)], json=False, is_sweep=False)
+    page = page_of(run).decode()
+    for text in (" ".join(capsys.readouterr().out.split()), page):
+        assert text.count(opening) == 1 and subjects in text
+    assert page.index('class="finding"') < page.index('id="task"')
 
 
 def test_gains_are_of_whole_runs_and_a_small_one_says_why_it_has_none(cli):

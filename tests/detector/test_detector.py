@@ -181,8 +181,8 @@ def test_a_run_keeps_what_may_mislead_in_its_detector(detector, monkeypatch):
 def test_differing_settings_give_one_warning_each(detector):
     changed = {**INFO.settings, "bos": False, "dtype": "bfloat16", "limit": 5, "temperature": 0.7}
     bos, dtype, shots, sampling = detector.check(INFO.model, "", 3, changed | {"shots": 2})
-    assert "made with no shots and is used with shots 2" in shots
-    assert "bos True" in bos
+    assert "made with no --shots and is used with --shots 2" in shots
+    assert "made with a start token and is used with --no-bos" in bos
     assert "bfloat16" in dtype
     assert "sampled" in sampling
 

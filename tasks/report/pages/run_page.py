@@ -23,6 +23,7 @@ from reslens.tasks.report.pages.explanations import (
 from reslens.tasks.report.pages.listing import list_examples
 from reslens.tasks.report.pages.sentence_listing import list_long_answers
 from reslens.tasks.report.signal_metrics import auc_by_layer, ranked_signals
+from reslens.tasks.report.summary_text import lack_said_once, scorer_in_words, verdict_texts
 from reslens.tasks.report.wording import described
 
 _LISTING_SCRIPTS = (
@@ -49,12 +50,16 @@ def run_page(
         long_answers = list_long_answers(run, analysis, analysis.sentences)
         flags = flags_of(run) if len(run.detections) else None
         sentence_signals = ranked_signals(analysis.sentences.results.metrics, analysis.n_layers)
+    sentences = analysis.summary.sentences
     return page(
         "run.html",
         figures,
         scripts,
         info=replace(run.info, command=_commands(run.info, analysis, slicings)),
         summary=analysis.summary,
+        verdicts=verdict_texts(analysis.summary),
+        sentence_verdicts=lack_said_once(sentences.verdicts).values() if sentences else (),
+        sentence_scorer=scorer_in_words(sentences) if sentences else None,
         first_example=describe_first_example(run),
         method=method_of(run.info).describe(run.info),
         grading=describe_grading(run.info),
