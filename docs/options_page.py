@@ -25,7 +25,7 @@ could be scored, 2 for bad usage or input, 3 over `--max-flagged`, and 130 after
 
 
 def options_page() -> str:
-    return "\n".join([OPENING, *_command_table(), *_option_table()]) + "\n"
+    return "\n".join([OPENING, *_command_table(), *_option_lists()]) + "\n"
 
 
 def _command_table() -> Iterator[str]:
@@ -36,17 +36,22 @@ def _command_table() -> Iterator[str]:
         yield f"| `{' '.join([name, *arguments])}` | {first_paragraph} |"
 
 
-def _option_table() -> Iterator[str]:
-    """By name. Commands that declare an option alike share its row."""
-    commands_with: dict[tuple[str, str], list[str]] = defaultdict(list)
-    for name, command in get_group(app).commands.items():
+def _option_lists() -> Iterator[str]:
+    """Each option once, under all the commands that declare it alike."""
+    commands = get_group(app).commands
+    commands_with: dict[str, list[str]] = defaultdict(list)
+    for name, command in commands.items():
         for option in filter(_is_option, command.params):
             if not option.hidden:
-                commands_with[_usage(option), _meaning(option)].append(name)
-    yield "\n## Options\n\n| option | commands | meaning |\n| --- | --- | --- |"
-    for (usage, meaning), commands in sorted(commands_with.items()):
-        cells = [f"`{usage}`", ", ".join(commands), meaning]
-        yield "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
+                commands_with[f"- `{_usage(option)}`: {_meaning(option)}"].append(name)
+    lines_under: dict[tuple[str, ...], list[str]] = defaultdict(list)
+    for line, names in commands_with.items():
+        lines_under[tuple(names)].append(line)
+    yield "\n## Options\n\nEach stands under the commands that take it."
+    place = list(commands).index
+    for heading in sorted(lines_under, key=lambda names: [place(name) for name in names]):
+        yield f"\n### {', '.join(heading)}\n"
+        yield from sorted(lines_under[heading])
 
 
 def _is_option(parameter: Any) -> bool:
