@@ -37,7 +37,7 @@ spec:
           fsGroup: 1000  # lets the image's user write to the volume
         containers:
           - name: ray-head
-            image: &image FILL-IN/reslens:0.1.0
+            image: &image FILL-IN/reslens:0.2.0
             env:
               - {name: RESLENS_DB, value: /results/results.duckdb}
               - {name: RAY_USAGE_STATS_ENABLED, value: "0"}
