@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import ray
-from ray.core.generated.common_pb2 import NodeDeathInfo
+from ray.core.generated.common_pb2 import NodeDeathInfo  # type: ignore[attr-defined]
 
 from reslens.core.errors import ReslensError
 from reslens.workflows.cluster.hardware import HEAD_RESOURCE, Node, node_of

@@ -82,9 +82,9 @@ def _only_what_a_run_needs(agent_port: int, verbose: bool) -> Iterator[None]:
 
     class Parameters(parameter.RayParams):
         def __init__(self, **given: Any) -> None:
+            given |= {"no_monitor": True, "include_log_monitor": verbose}
+            given |= {"runtime_env_agent_port": agent_port, "metrics_agent_port": -1}
             super().__init__(**given)
-            self.no_monitor, self.include_log_monitor = True, verbose
-            self.runtime_env_agent_port, self.metrics_agent_port = agent_port, -1
 
     def start_without_dashboard_agent(command: list[str], kind: str, **options: Any) -> Any:
         if kind == ray_constants.PROCESS_TYPE_RAYLET:

@@ -99,8 +99,10 @@ def _ray_on(others: list[str], head: str) -> Iterator[None]:
     count = len(others) + 1
     step = [f"--nodes={count}", f"--ntasks={count}", "--ntasks-per-node=1", "--overlap"]
     step += ["--export=ALL", "--no-kill", "--wait=0", "--kill-on-bad-exit=0"]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen(["srun", *step, "sh", "-c", script], **pipes, text=True) as srun:
+    command = ["srun", *step, "sh", "-c", script]
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as srun:
         assert srun.stdin and srun.stdout
         try:
             _wait_until_started(srun, others)
