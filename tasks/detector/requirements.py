@@ -6,6 +6,7 @@ from typing import Any
 from reslens.core.errors import InputError
 from reslens.core.options import DECLARED, flag
 from reslens.tasks.detector.scorer import NEEDS_STATES
+from reslens.tasks.sentences.claims import NoClaimProbe
 
 # By set of features, the settings of the pass that gives it.
 SETTINGS_OF_PASSES = {
@@ -38,7 +39,8 @@ def settings_in_use(settings: Mapping[str, Any], reads: Collection[str]) -> dict
     unused = {
         name for pass_, names in SETTINGS_OF_PASSES.items() if pass_ not in reads for name in names
     }
-    if "samples" in reads:  # an entailment model also tells which samples mean the same
+    # An entailment model also tells which samples mean the same, and which sentences claim nothing.
+    if "samples" in reads or ("without_context" in reads and _probes_for_claims(settings)):
         unused -= set(SETTINGS_OF_PASSES["entailment"])
     in_use = {name: value for name, value in settings.items() if name not in unused}
     return in_use if "trajectory" in reads else in_use | {"lens_layers": "final"}
@@ -99,6 +101,11 @@ def check_passes(
         raise InputError(
             f"the detector reads non_entailment; give --entailment-model {name!s:.200}"
         )
+
+
+def _probes_for_claims(settings: Mapping[str, Any]) -> bool:
+    has_probe = settings.get("entailment_model") == NoClaimProbe.shipped().model_revision
+    return has_probe and sentence_rule_of(settings) > 1
 
 
 def _is_commit(revision: Any) -> bool:

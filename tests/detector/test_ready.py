@@ -7,6 +7,7 @@ import pytest
 
 import reslens
 from reslens.tasks.detector.detector import READY_DETECTOR, Detector
+from reslens.tasks.detector.requirements import settings_in_use
 from reslens.tasks.sentences.claims import NoClaimProbe
 from tests.here import run_here
 from tests.tiny import save_tiny
@@ -83,3 +84,10 @@ def test_what_is_past_the_limits_is_refused(verifier):
         "the context has over 1,000,000 characters",
         "the answer is empty",
     ]
+
+
+def test_a_detector_whose_claims_the_probe_found_keeps_the_entailment_model():
+    settings = Detector.load("ready").settings
+    assert "entailment_model" in settings_in_use(settings, {"words", "without_context"})
+    other = settings | {"entailment_model": "0" * 40}
+    assert "entailment_model" not in settings_in_use(other, {"words", "without_context"})
