@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 import reslens
-from reslens.cli import comparing, device, launch, lenses, sql, stored_runs, verifying
+from reslens.cli import check_device, comparing, launch, lenses, sql, stored_runs, verify_and_serve
 from reslens.cli.help_sections import SectionedCommand, SectionedGroup
 from reslens.core.errors import InputError, ReslensError, refuse_windows
 from reslens.core.terminal import StandardErrorHandler, note
@@ -25,15 +25,15 @@ _COMMANDS = (
     stored_runs.report,
     stored_runs.grade,
     stored_runs.calibrate,
-    verifying.verify,
-    verifying.serve,
+    verify_and_serve.verify,
+    verify_and_serve.serve,
     comparing.evaluate,
     comparing.table,
     comparing.diff,
     stored_runs.export,
     stored_runs.merge,
     stored_runs.delete,
-    device.check,
+    check_device.check,
 )
 
 

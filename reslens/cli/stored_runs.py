@@ -131,7 +131,7 @@ def export(
 ) -> None:
     """Write each view to a file."""
     from reslens.storage.database import Database
-    from reslens.storage.transfer import export_runs
+    from reslens.storage.export_merge_delete import export_runs
 
     if format not in ("parquet", "csv"):
         raise InputError(f"--format {format} is neither parquet nor csv")
@@ -150,7 +150,7 @@ def merge(
 ) -> None:
     """Copy in the runs of another database. It is safe to repeat."""
     from reslens.storage.database import Database
-    from reslens.storage.transfer import merge_runs
+    from reslens.storage.export_merge_delete import merge_runs
 
     added = merge_runs(Database(db), Database(other))
     say_json(added) if json else say_table(["run", "examples added"], list(added.items()))
@@ -164,8 +164,8 @@ def delete(
 ) -> None:
     """Delete a run's rows and its report, after confirmation."""
     from reslens.storage.database import Database
+    from reslens.storage.export_merge_delete import delete_run
     from reslens.storage.runs import find_runs, list_runs
-    from reslens.storage.transfer import delete_run
 
     database = Database(db)
     with database.reading() as connection:

@@ -11,10 +11,10 @@ from reslens.core.plugins import Plugin
 from reslens.core.progress import Progress
 from reslens.storage.database import Database
 from reslens.storage.records import RunInfo
+from reslens.tasks.chat_api.asking import ReplyStore
 from reslens.tasks.grading.judge import Judge
 from reslens.tasks.grading.rules import JUDGE, RuleGrader, describe_rules
 from reslens.tasks.grading.submission import Grade, Grader, Submission
-from reslens.tasks.server.asking import ReplyStore
 
 LABELS = "labels"  # `runs.grading` where the grades came with the answers
 _PLUGIN = "grader"  # `runs.grading` is this and the function's name

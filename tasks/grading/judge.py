@@ -10,10 +10,8 @@ from reslens.core.errors import InputError
 from reslens.core.options import Options
 from reslens.core.progress import Progress
 from reslens.storage.replies import ServerReply
-from reslens.tasks.grading.rules import RuleGrader
-from reslens.tasks.grading.submission import Grade, Submission
-from reslens.tasks.server.asking import ReplyStore, replies_to
-from reslens.tasks.server.server import (
+from reslens.tasks.chat_api.asking import ReplyStore, replies_to
+from reslens.tasks.chat_api.server import (
     KEY_VARIABLE,
     REFUSED,
     UNANSWERED,
@@ -22,6 +20,8 @@ from reslens.tasks.server.server import (
     Server,
     require_openai,
 )
+from reslens.tasks.grading.rules import RuleGrader
+from reslens.tasks.grading.submission import Grade, Submission
 
 # One turn of the user, since some chat templates have no system turn.
 PROMPT = """You are grading a reply to a question. The JSON object below holds the question, the \

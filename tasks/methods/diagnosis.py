@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from reslens.storage.records import StoredRun
+from reslens.tasks.chat_api.server import REFUSED
 from reslens.tasks.methods.all_methods import method_of
-from reslens.tasks.server.server import REFUSED
 
 _MANY = 0.1  # of the answers
 

@@ -1,6 +1,7 @@
 """`reslens diff`, against numbers that are computed plainly from the views."""
 
 import json
+import shutil
 from dataclasses import asdict, replace
 from html.parser import HTMLParser
 from pathlib import Path
@@ -14,6 +15,7 @@ from sklearn.metrics import roc_auc_score
 import reslens
 from reslens.storage import writes
 from reslens.storage.database import Database
+from reslens.storage.export_merge_delete import delete_run
 from reslens.storage.records import DETECTIONS, SKIPPED, table_of
 from reslens.tasks.grading.stage import with_columns
 from tests.stored import format_1, part, select
@@ -194,6 +196,15 @@ def test_the_page_opens_with_what_changed(db, first, second, opening):
     if opening.startswith("The second"):
         grades = f"{diff.fixed} fixed and {diff.broken} broken"
         assert f"{opening}{diff.changed} of {N} answers changed, with {grades}." in diff.finding
+
+
+def test_deleting_a_run_removes_the_page_of_its_diff(db, tmp_path):
+    copy = shutil.copy(db, tmp_path)
+    page = reslens.diff("bot 1", "bot 2", db=copy).report
+    (run_id,) = select(copy, "SELECT run_id FROM runs WHERE name = 'bot 2'")[0]
+    assert page.exists()
+    delete_run(Database(copy), run_id)
+    assert not page.parent.exists()
 
 
 def test_flags_need_no_labels(db):

@@ -6,7 +6,7 @@ import shlex
 import pytest
 from markdown_it import MarkdownIt
 
-from reslens.cli.flag_output import answer_as_text
+from reslens.cli.verify_output import answer_as_text
 from reslens.core.progress import Progress
 from reslens.storage.database import Database
 from reslens.tasks.detector.detector import as_detector

@@ -4,8 +4,8 @@ import pytest
 
 from reslens import InputError
 from reslens.core.option_parsing import parse_options
+from reslens.storage.export_merge_delete import merge_runs
 from reslens.storage.runs import find_runs, name_run
-from reslens.storage.transfer import merge_runs
 from tests.stored import a_run, format_1, select, store
 
 A, B, C = "a" * 12, "b" * 12, "c" * 12

@@ -16,13 +16,13 @@ from reslens.core.options import (
     Options,
     flag,
 )
+from reslens.tasks.chat_api.server import require_openai
 from reslens.tasks.data.example import Data
 from reslens.tasks.detector.detector import Detector, DetectorLike
 from reslens.tasks.detector.requirements import sentence_rule_of
 from reslens.tasks.methods.all_methods import choose_method
 from reslens.tasks.methods.method import METHOD_OPTIONS, Method
 from reslens.tasks.prompts.template import Template
-from reslens.tasks.server.server import require_openai
 from reslens.workflows.job.job import Model
 
 _log = logging.getLogger(__name__)

@@ -8,12 +8,12 @@ from reslens.core.options import Options
 from reslens.core.progress import Progress
 from reslens.storage.database import Database
 from reslens.storage.replies import ServerReply
+from reslens.tasks.chat_api.asking import ReplyStore, replies_to
+from reslens.tasks.chat_api.server import REFUSED, UNANSWERED, ChatRequest, Server
 from reslens.tasks.data.example import Example, examples_of, examples_table
 from reslens.tasks.prompts.encoded import Encoded
 from reslens.tasks.prompts.reply_form import ReplyForm
 from reslens.tasks.prompts.turns import Turns
-from reslens.tasks.server.asking import ReplyStore, replies_to
-from reslens.tasks.server.server import REFUSED, UNANSWERED, ChatRequest, Server
 from reslens.workflows.job.job import Job
 
 _BATCH_ROWS = 256

@@ -11,6 +11,7 @@ import pyarrow as pa
 from reslens.storage.records import StoredRun
 from reslens.tasks.analysis.audit import wrong_by_a_space
 from reslens.tasks.analysis.last_analysis import answer_detections
+from reslens.tasks.chat_api.server import REFUSED
 from reslens.tasks.methods.all_methods import method_of
 from reslens.tasks.report.pages.token_json import MAX_CHARACTERS, PieceJson, TokenPacker
 from reslens.tasks.report.shown_examples import (
@@ -21,7 +22,6 @@ from reslens.tasks.report.shown_examples import (
     read_tokens,
 )
 from reslens.tasks.report.wording import excerpt
-from reslens.tasks.server.server import REFUSED
 
 StoredRow = dict[str, Any]  # with the columns of its table in `storage.tables`
 _MAX_NAME = 60  # characters of a group or a role

@@ -14,8 +14,8 @@ from reslens.tasks.grading.judge import PROMPT, judge_request, read_verdict
 from reslens.tasks.grading.submission import Submission
 from reslens.workflows.job.in_process import InProcess
 from reslens.workflows.stored.reports import load_run
+from tests.chat_api.conftest import KEY, completion, failure, jsonl
 from tests.here import run_here
-from tests.server.conftest import KEY, completion, failure, jsonl
 
 BEFORE, AFTER = PROMPT.split("{submission}")
 PIECES = ['"', "\\", "}", "{submission}", "\n", "\u2028", "<|im_end|>", "</s>", "[/INST]", "é"]

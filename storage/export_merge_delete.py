@@ -161,10 +161,12 @@ def _copy_new_examples(connection: Connection, run_id: str) -> int:
 
 
 def delete_run(database: Database, run_id: str) -> None:
-    """Its rows, the replies that it alone used, and what reslens wrote into its report's folder."""
+    """Its rows, the replies that it alone used, and its report and diffs, which hold its texts."""
     database.prepare()
     with run_lock(database, run_id):
         with database.writing() as connection:
             forget_run(connection, run_id)
             forget_replies(connection, run_id)
-        remove_report(database.path.parent / run_id)
+        results = database.path.parent
+        for folder in (results / run_id, *results.glob(f"diff-*{run_id}*")):
+            remove_report(folder)

@@ -16,12 +16,12 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import reslens
 from reslens.core.errors import InputError
 from reslens.storage.database import Database
+from reslens.storage.export_merge_delete import delete_run
 from reslens.storage.replies import ServerReply, add_replies
-from reslens.storage.transfer import delete_run
+from reslens.tasks.chat_api.client import ChatClient
 from reslens.tasks.data.example import examples_of
-from reslens.tasks.server.client import ChatClient
+from tests.chat_api.conftest import KEY, completion, failure, jsonl
 from tests.here import job_here, run_here
-from tests.server.conftest import KEY, completion, failure, jsonl
 from tests.stored import select
 from tests.tiny import save_tiny
 

@@ -17,9 +17,7 @@ import regex
 
 from reslens.core.errors import InputError, ReslensError, first_line
 from reslens.storage.replies import ServerReply
-from reslens.tasks.data.logs.logged_turns import read_answer
-from reslens.tasks.data.values import UnreadableRowError
-from reslens.tasks.server.server import (
+from reslens.tasks.chat_api.server import (
     KEY_VARIABLE,
     REFUSED,
     UNANSWERED,
@@ -28,6 +26,8 @@ from reslens.tasks.server.server import (
     Origin,
     Server,
 )
+from reslens.tasks.data.logs.logged_turns import read_answer
+from reslens.tasks.data.values import UnreadableRowError
 
 _RETRIES = 10  # of a rate limit or a passing error. Their waits add up to about a minute.
 _FEW_RETRIES = 2

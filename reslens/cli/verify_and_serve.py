@@ -120,7 +120,7 @@ def _row(cells: list[str], row: dict[str, Any]) -> dict[str, Any]:
 def _verify_answer(
     row: dict[str, Any], detector: "Detector", options: Options, format: str
 ) -> _Checked:
-    from reslens.cli.flag_output import answer_as_markdown, answer_as_text
+    from reslens.cli.verify_output import answer_as_markdown, answer_as_text
     from reslens.workflows.service.verifier import Verifier, example_to_verify
 
     example_to_verify(detector, row)  # refuses before the model loads
@@ -139,8 +139,8 @@ def _verify_answer(
 def _verify_dataset(
     dataset: str, detector: str, options: Options, db: Path | None, format: str
 ) -> _Checked:
-    from reslens.cli.flag_output import file_as_markdown, file_as_text
     from reslens.cli.summary import as_json
+    from reslens.cli.verify_output import file_as_markdown, file_as_text
     from reslens.workflows.run.verify_dataset import unchecked_answers, verify_dataset
 
     with resumable_progress() as progress:

@@ -14,10 +14,10 @@ from reslens.core.errors import InputError, ReslensError
 from reslens.core.option_parsing import parse_options
 from reslens.core.progress import Progress
 from reslens.storage.database import Database
-from reslens.storage.transfer import merge_runs
-from reslens.tasks.server.asking import ReplyStore, replies_to
-from reslens.tasks.server.server import ChatRequest, Server
-from tests.server.conftest import KEY, completion, failure
+from reslens.storage.export_merge_delete import merge_runs
+from reslens.tasks.chat_api.asking import ReplyStore, replies_to
+from reslens.tasks.chat_api.server import ChatRequest, Server
+from tests.chat_api.conftest import KEY, completion, failure
 from tests.stored import select
 
 

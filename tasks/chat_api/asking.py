@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 from reslens.core.progress import Progress
 from reslens.storage.database import Database
 from reslens.storage.replies import ServerReply, add_replies, use_replies
-from reslens.tasks.server.server import (
+from reslens.tasks.chat_api.server import (
     UNANSWERED,
     ChatRequest,
     Conversation,
@@ -24,7 +24,7 @@ from reslens.tasks.server.server import (
 )
 
 if TYPE_CHECKING:
-    from reslens.tasks.server.client import ChatClient
+    from reslens.tasks.chat_api.client import ChatClient
 
 Replies = dict[str, ServerReply]  # by the hashes of their requests
 Failures = dict[str, FailedRequestError]
@@ -65,7 +65,7 @@ def replies_to(
     distinct = dict(zip(hashes, requests, strict=True))
     replies = store.use(distinct) if store and distinct else {}
     if len(replies) < len(distinct):
-        from reslens.tasks.server.client import ChatClient  # it imports the optional package
+        from reslens.tasks.chat_api.client import ChatClient  # it imports the optional package
 
         with _asking_alone(server, store, progress), closing(ChatClient(server)) as client:
             if store:
