@@ -39,7 +39,7 @@ bench: install .venv-peers/installed .venv-polygraph/installed
 
 findings: install
 	$(BIN)/python -m benchmarks.findings $(ARGS)
-	$(BIN)/python -m benchmarks.ragtruth
+	$(BIN)/python -m benchmarks.referee $(ARGS)
 
 # Fits the ready detector anew, and prints its figures.
 detector: install

@@ -1,4 +1,4 @@
-"""The tables of docs/reference/findings.md. From the repository's root:
+"""The tables of docs/reference/findings.md that are about GPT-2. From the repository's root:
 
 python -m benchmarks.findings [--inputs FOLDER] [--db FILE]
 
@@ -21,23 +21,14 @@ from reslens.storage.records import STATES, StoredRun
 from reslens.tasks.analysis.analyse import analyse
 from reslens.tasks.analysis.results import Analysis
 from reslens.tasks.detector.fit import calibrate
-from reslens.tasks.stats.arrays import Floats
-from reslens.tasks.stats.bootstrap import Bootstrap
 from reslens.tasks.stats.ranking import Ranking
 from reslens.workflows.stored.reports import load_run
 
 GPT2 = "openai-community/gpt2"
-FAMILY = ("gpt2", "gpt2-medium", "gpt2-large")  # from small to large
-BY_SIZE = ("epie", "known_1000")  # the data sets that all of the family answer
-SMOL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 FITTED = "gpt2, fitted lens"
 PUBLIC = ("epie", "known_1000", "cities")  # GPT-2's data sets, but for the bundled one
 LENS_TOKENS = 12_000
 DRAWS = 5  # of each kind of made-up labels
-QUESTION_SIGNALS = (
-    *("sequence_cross_entropy", "self_consistency", "semantic_entropy", "cocoa", "p_true"),
-    *("baseline", "control", "control+trajectory", "control+probe"),
-)
 
 Key = tuple[str, str]  # the model and the data, as the tables call them
 
@@ -59,30 +50,9 @@ def planned(inputs: Path, lens: Path) -> dict[Key, dict[str, Any]]:
             "label_column": "label",
             "group_column": "city",
         },
-        "wikidata_qa": {
-            "dataset": inputs / "wikidata_qa/qa_wikidata.jsonl",
-            "limit": 205,
-            "shots": 5,
-            "match": "text",
-            "max_new_tokens": 8,
-            "samples": 5,
-            "p_true": True,
-        },
     }
-    data["half of known_1000"] = data["known_1000"] | {"limit": 600}
-    wanted = {
-        GPT2: (*PUBLIC, "idioms"),
-        f"{GPT2}-medium": BY_SIZE,
-        f"{GPT2}-large": BY_SIZE,
-        SMOL: ("half of known_1000", "wikidata_qa"),
-    }
-    runs = {}
-    for model, names in wanted.items():
-        for name in names:
-            runs[model.partition("/")[2], name] = {"model": model, "probe": True, **data[name]}
-    for name in BY_SIZE:
-        runs[FITTED, name] = {"model": GPT2, "lens": lens, **data[name]}
-    return runs
+    runs = {("gpt2", name): {"model": GPT2, "probe": True, **data[name]} for name in data}
+    return runs | {(FITTED, "epie"): {"model": GPT2, "lens": lens, **data["epie"]}}
 
 
 def show(title: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
@@ -144,31 +114,6 @@ def verdicts(analyses: dict[Key, Analysis]) -> None:
     )
 
 
-def growth(runs: dict[Key, StoredRun], analyses: dict[Key, Analysis], data: str) -> list[str]:
-    """The largest model's gains less the smallest's, on the same resamples of the groups."""
-    smallest, largest = (FAMILY[0], data), (FAMILY[-1], data)
-    names = runs[smallest].rows.predictions["group_id"]
-    assert names == runs[largest].rows.predictions["group_id"]
-    _, groups = np.unique(names.to_pylist(), return_inverse=True)
-
-    def gains(key: Key, richer: str) -> tuple[float, Floats, Bootstrap]:
-        answers = analyses[key].examples
-        bootstrap = Bootstrap(answers.wrong, groups)
-        without = Ranking.of(answers.wrong, answers.scores["control"])
-        with_more = Ranking.of(answers.wrong, answers.scores[richer])
-        resampled = bootstrap.aucs(with_more) - bootstrap.aucs(without)
-        return with_more.auc - without.auc, resampled, bootstrap
-
-    row = [data]
-    for richer in ("control+trajectory", "control+probe"):
-        small, small_resampled, small_bootstrap = gains(smallest, richer)
-        large, large_resampled, large_bootstrap = gains(largest, richer)
-        assert np.array_equal(small_bootstrap.weights, large_bootstrap.weights)
-        low, high = large_bootstrap.interval(large_resampled - small_resampled)
-        row.append(f"{large - small:+z.3f} ({low:+z.3f} to {high:+z.3f})")
-    return row
-
-
 def by_layer(analyses: dict[Key, Analysis]) -> None:
     rows = []
     for model in ("gpt2", FITTED):
@@ -198,19 +143,6 @@ def before_the_answer(db: Path, run: dict[str, Any]) -> None:
     show("Before the answer, on known_1000", header, verdict_rows)
     layers = map(str, range(len(layer_rows[0]) - 1))
     show("A probe on one layer alone", ["`--probe-at`", *layers], layer_rows)
-
-
-def questions(analysis: Analysis) -> None:
-    rows = (
-        [
-            f"`{m.signal}`",
-            f"{m.auc:.3f} ({m.auc_low:.3f} to {m.auc_high:.3f})",
-            m.prr,
-            round(m.cost or 0),
-        ]
-        for m in map(analysis.metric, QUESTION_SIGNALS)
-    )
-    show("One pass beside sampling", ["signal", "AUC", "PRR", "tokens"], rows)
 
 
 def carry_over(runs: dict[Key, StoredRun], analyses: dict[Key, Analysis]) -> None:
@@ -282,19 +214,15 @@ def main() -> None:
         reslens.fit_lens(model=GPT2, dataset=text, tokens=LENS_TOKENS, out=lens)
     made = {key: reslens.run(db=options.db, **run) for key, run in plan.items()}
     runs = {key: load_run(Database(options.db), result.run_id) for key, result in made.items()}
-    # From the rows alone, since a stored run would keep the verdicts of whichever release made it.
+    # From the rows alone, so that no stored verdict is kept.
     analyses = {key: analyse(StoredRun(run.info, run.rows)) for key, run in runs.items()}
     verdicts(analyses)
-    show(
-        f"The gain of {FAMILY[-1]} less that of {FAMILY[0]}",
-        ["data", "layers", "probe"],
-        [growth(runs, analyses, data) for data in BY_SIZE],
-    )
-    made_up_labels(runs["gpt2", "known_1000"])
+    for model in ("gpt2", FITTED):
+        print(f"\n{model}: {analyses[model, 'epie'].summary.settling.text}")
     by_layer(analyses)
     before_the_answer(options.db, plan["gpt2", "known_1000"])
-    questions(analyses[SMOL.partition("/")[2], "wikidata_qa"])
     carry_over(runs, analyses)
+    made_up_labels(runs["gpt2", "known_1000"])
 
 
 if __name__ == "__main__":

@@ -128,7 +128,7 @@ def main() -> None:
             title = f"{last_part(model)} on {data}, {dtype}: {summary.scored:,} answers"
             header = ["signal", "AUC", "PRR", "tokens", "adds to `control`"]
             show(f"{title}, accuracy {summary.accuracy:.3f}", header, signal_rows(run, analysis))
-            print(summary.settling)
+            print(summary.settling.text if summary.settling else "")
 
             variants = [with_states_of(whole, middle)]
             if "match" in options:  # of one token, the mean is the last
@@ -136,7 +136,6 @@ def main() -> None:
                 variants += [with_states_of(means, usual), with_states_of(means, middle)]
             differences = [less_usual_probe(run, analysis, analyse(one)) for one in variants]
             probe_rows.append([last_part(model), data, *differences])
-            print(probe_rows[-1], flush=True)
     header = ["model", "data", "middle layers", "mean over the answer", "both"]
     show("Other probes, less the default", header, probe_rows)
 
