@@ -178,9 +178,11 @@ def test_a_temperature_that_no_prompt_succeeds_at_stops_the_run(faulty):
 @pytest.mark.parametrize("unknown", [{"top_k"}, {"top_k", "min_p", "top_p"}, set()])
 def test_only_the_parameters_that_a_server_rejects_are_left_out(faulty, unknown):
     optional = {"top_p": 1, "top_k": -1, "min_p": 0}
+    rejected = []
 
     def respond(body):
         if unknown & body.keys() or question_of(body) == "a":
+            rejected.append(question_of(body))
             return failure(422)
         return completion(" ".join(sorted(optional.keys() & body.keys())))
 
@@ -188,7 +190,7 @@ def test_only_the_parameters_that_a_server_rejects_are_left_out(faulty, unknown)
     bad, *replies = ask(server.url, "abcdefgh", optional=optional)
     assert bad.finish_reason == "unanswered"
     assert {reply.text for reply in replies} == {" ".join(sorted(optional.keys() - unknown))}
-    assert server.questions.count("h") == 1
+    assert "h" not in rejected  # by then, what the server rejects is known
 
 
 @pytest.mark.parametrize(("window", "kept"), [(2048, 2048), (4096, 2050), (300, 152)])
