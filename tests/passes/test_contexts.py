@@ -195,14 +195,18 @@ def test_a_sentences_state_is_the_mean_over_its_tokens_also_without_a_context():
 def test_each_sentence_is_put_to_the_entailment_model_with_its_part_of_the_context(classifier):
     rows = [("The cat sat. A dog ran.", "tell me", "The dog ran. The cat sat on it.")]
     stored = rows_of(tiny_model("llama"), rows, entailment_model=str(classifier.folder))
-    # Neither sentence's closest part settles it, so the whole of this short context decides.
-    pairs = [(rows[0][0], claim) for claim in ("The dog ran.", "The cat sat on it.")]
-    expected = []
-    for premise, claim in pairs:
+
+    def doubt(premise, claim):
         logits = classifier.model(
             **classifier.tokenizer(premise, claim, return_tensors="pt")
         ).logits
-        expected.append(1 - logits.softmax(1)[0, 0].item())
+        return 1 - logits.softmax(1)[0, 0].item()
+
+    # Neither closest part settles it, so the whole context is read too. The likelier one decides.
+    closest = {"The dog ran.": "A dog ran.", "The cat sat on it.": "The cat sat."}
+    expected = [
+        min(doubt(part, claim), doubt(rows[0][0], claim)) for claim, part in closest.items()
+    ]
     assert stored.sentences["non_entailment"].to_pylist() == pytest.approx(expected, abs=1e-5)
 
 
