@@ -84,7 +84,7 @@ def test_a_favourite_place_is_named_and_so_is_the_layer_where_a_choice_takes_the
 def test_a_long_prompt_and_a_long_answer_are_whole(visit, long_answer):
     page = visit(long_answer)
     page.fill("#search", "word70 word71")
-    page.locator(".rl-prompt .rl-unfold").click()
+    expect(page.locator(".rl-prompt")).to_contain_text("word70 word71")  # a search unfolds it
     assert page.locator(".rl-prompt").text_content() == LONG_PROMPT
     expect(page.locator(".rl-token")).to_have_count(300)
     expect(page.locator("#example .rl-legend")).to_contain_text("under 1%")

@@ -98,7 +98,7 @@ def test_any_mix_of_runs_is_compared_side_by_side(visit):
         synthetic_run(4, 3, unlabelled=4, run_id="e"),
     ]
     files = comparison_report([compared(run) for run in runs])
-    assert_files(files, ["comparison"], "comparison.csv")
+    assert_files(files, ["comparison", "settling"], "comparison.csv")
     rows = list(csv.DictReader(io.StringIO(files["comparison.csv"].decode())))
     assert [row["auc"] == "" for row in rows] == [False, False, True, True, True]
     assert float(rows[0]["accuracy"]) == runs[0].rows.predictions["correct"].to_numpy().mean()
