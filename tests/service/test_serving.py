@@ -32,9 +32,10 @@ CHECKED = Verification(0.5, None, [])
 
 @contextmanager
 def serving(check, **options):
+    batcher = check if isinstance(check, Batcher) else Batcher(check, {"response": "trial"})
     with reserve("127.0.0.1", 0) as reserved:
         reserved.listen()
-        server = server_of(make_application(Batcher(check, {"response": "trial"}), KEY, **options))
+        server = server_of(make_application(batcher, KEY, **options))
         thread = threading.Thread(target=server.run, args=([reserved],))
         thread.start()
         try:
@@ -140,7 +141,8 @@ def test_a_request_whose_client_has_gone_is_dropped():
     def has_room():
         return ask(port, b"").status != 503
 
-    with serving(check, queue=4) as port, ThreadPoolExecutor(1) as clients:
+    batcher = Batcher(check, {"response": "trial"})
+    with serving(batcher, queue=4) as port, ThreadPoolExecutor(1) as clients:
         try:
             first = clients.submit(ask, port, {"response": "first"})
             until(lambda: checked, "the first batch")
@@ -148,9 +150,11 @@ def test_a_request_whose_client_has_gone_is_dropped():
             for client in leaving:
                 headers = {"Authorization": f"Bearer {KEY}"}
                 client.request("POST", "/v1/verify", '{"response": "gone"}', headers)
-            until(lambda: not has_room(), "a full queue")
+            until(lambda: len(batcher._waiting) == 3, "a full queue")
+            assert not has_room()
             for client in leaving:
                 client.close()
+            until(lambda: not batcher._waiting, "all three dropped")
             until(has_room, "their places free")
         finally:
             may_go_on.set()
