@@ -291,7 +291,11 @@ class PromptSource(Group):
 
 
 class Labels(Group):
-    label_means: Literal["correct", "wrong"] = option("correct", None, "What a true label says.")
+    label_means: Literal["correct", "wrong"] | None = option(
+        None,
+        None,
+        "What a true label says. Default: correct, or wrong under a name such as `hallucinated`.",
+    )
 
 
 class DataOptions(Labels, Labelling, PromptSource):

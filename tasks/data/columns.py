@@ -31,7 +31,8 @@ Ranks = Sequence[Sequence[str]]
 _ANSWERS = ("answer", "answers")
 _EXPECTED = ("expected", "expected_answer", "correct_answer", "target", "targets", "attribute")
 _WRITTEN = ("completion", "continuation", "output", "response")
-_REFERENCES = ("reference", "ground_truth", "ground_truths", "expected_output")
+_TRUTHS = ("ground_truth", "ground_truths", "expected_output")
+_REFERENCES = ("reference", *_TRUTHS)
 _KEYS = ("gold", "answerkey", "answer_key", "answer_idx", "answer_index")  # of multiple choice
 # For each role, ranks of usual names. The best rank that is present must hold a single column.
 _USUAL: dict[str, Ranks] = {
@@ -112,6 +113,11 @@ def chosen_columns(source: DataSource) -> dict[str, str]:
 def has_answer_column(names: Sequence[str]) -> bool:
     """Whether one of these is a usual name for expected answers."""
     return not {fold(name) for name in names}.isdisjoint([*_ANSWERS, *_EXPECTED, *_KEYS])
+
+
+def may_be_a_models(column: str) -> bool:
+    """Whether this usual name for expected answers is as usual for those that a model wrote."""
+    return fold(column) in ("response", "output", "completion")
 
 
 def wants_answers(source: DataSource) -> bool:
@@ -296,8 +302,10 @@ def _usual_answer(free: Sequence[str], roles: Mapping[str, str]) -> dict[str, st
         return {}
     if "choices" in roles:
         return _usual(free, "answer", (_ANSWERS, _KEYS, _EXPECTED, ("label",)))
+    if any(fold(column) in _WRITTEN for column in free):  # which may be what a model wrote
+        return _usual(free, "answer", (_ANSWERS, _EXPECTED, _TRUTHS, (*_WRITTEN, "reference")))
     if roles.keys() & {"response", "messages"}:  # a `label` may as well judge the response
-        return _usual(free, "answer", (_ANSWERS, _EXPECTED, _WRITTEN, _REFERENCES))
+        return _usual(free, "answer", (_ANSWERS, _EXPECTED, _REFERENCES))
     return _usual(free, "answer")
 
 

@@ -51,7 +51,7 @@ class Data:
     by_sentence: bool = False  # whether its answers are split into sentences, however short
     sentence_rule: int | None = None  # the one that a detector was fitted under
     warnings: Sequence[str] = ()  # from loading it
-    number_hint: str | None = None  # a further warning, unless it is graded by --match number
+    match: str | None = None  # the rule that its answers call for, if they are worked solutions
 
     @property
     def has_labels(self) -> bool:

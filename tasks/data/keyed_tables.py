@@ -14,8 +14,9 @@ from reslens.core.escaping import visible
 from reslens.storage.records import SCORES, StoredRun, table_of
 from reslens.tasks.data.columns import fold
 from reslens.tasks.data.formats.open_table import open_table
+from reslens.tasks.data.labels import label_of
 from reslens.tasks.data.source import DataSource, SourceTable, check_columns, listing, refusal
-from reslens.tasks.data.values import CellError, label_of, tidy
+from reslens.tasks.data.values import CellError, tidy
 
 _KEY = "example_id"
 _WHOLE = re.compile(r"(\d{1,18})(?:\.0+)?")
@@ -67,7 +68,9 @@ def read_keyed(
     return replace(table, columns=[table.columns[index] for index in kept], rows=rows())
 
 
-def read_labels(given: Any, means: str, run_id: str, known: Collection[int]) -> dict[int, bool]:
+def read_labels(
+    given: Any, means: str | None, run_id: str, known: Collection[int]
+) -> dict[int, bool]:
     """Whether each example's answer is correct. One with an empty label is left out."""
     table = read_keyed(given, "labels", run_id, known)
     index = _only_index(table, "label")

@@ -14,7 +14,7 @@ from reslens.tasks.data.column_layout import needs_values, settle_layout
 from reslens.tasks.data.columns import LABEL_ROLES, fold, wants_answers
 from reslens.tasks.data.example import Data
 from reslens.tasks.data.formats.open_table import open_table
-from reslens.tasks.data.load_warnings import loading_warnings, look_like_solutions
+from reslens.tasks.data.misreadings import loading_warnings, refuse_misreadings, rule_for_solutions
 from reslens.tasks.data.source import BUILT_IN, DataSource, SourceTable, refusal
 from reslens.tasks.data.table_reader import build_examples
 
@@ -50,12 +50,9 @@ def load_examples(source: DataSource) -> Data:
         raise refusal(table.name, f"{option} judges given answers; name them with {options}")
     if "answer" in roles and needs_values("answer", roles, source) and source.limit is None:
         _check_answers(table.name, examples, roles["answer"])
+    refuse_misreadings(layout, examples, source)
     warnings = list(table.warnings)
     warnings += [f"{name}: {warning}" for warning in loading_warnings(layout, built, source)]
-    number_hint = None
-    if look_like_solutions(examples):
-        hint = "its answers look like worked solutions; --match number grades by their last number"
-        number_hint = visible(f"{name}: {hint}")
     return Data(
         name=name,
         table=examples,
@@ -65,7 +62,7 @@ def load_examples(source: DataSource) -> Data:
         extra_columns=layout.extra_columns,
         source_columns=() if table.plain or is_built_in else tuple(table.columns),
         warnings=[visible(warning) for warning in warnings],
-        number_hint=number_hint,
+        match=rule_for_solutions(examples),
     )
 
 
@@ -80,7 +77,7 @@ def _for_shots(table: SourceTable, source: DataSource) -> DataSource:
     if not _has_column(table, source.response_column):
         source = replace(source, response_column=None)
     if not _has_column(table, source.label_column):
-        source = replace(source, label_column=None, label_means="correct")
+        source = replace(source, label_column=None, label_means=None)
     if not _has_column(table, source.context_column):
         source = replace(source, context_column=None)
     return replace(source, group_column=None, spans_column=None)

@@ -11,6 +11,7 @@ from reslens.tasks.data.column_layout import ColumnLayout
 from reslens.tasks.data.columns import fold, joins_passages_by_bars, wants_answers
 from reslens.tasks.data.contexts import cell_context_text, context_text
 from reslens.tasks.data.example import Example, group_of
+from reslens.tasks.data.labels import is_truth_value, label_of, true_label_means
 from reslens.tasks.data.logs.conversations import (
     SYSTEM_KEYS,
     Conversation,
@@ -26,8 +27,6 @@ from reslens.tasks.data.values import (
     CellOfLines,
     UnreadableRowError,
     accepted_answers,
-    is_truth_value,
-    label_of,
     logged_value,
     single_text,
     split_last_word,
@@ -36,6 +35,7 @@ from reslens.tasks.data.values import (
 
 to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
+_WORDS_IN_A_NAME = 4  # at most, as in "Claude 3.5 Sonnet v2"
 _HALF_A_PAIR = "a text holds half of a Unicode surrogate pair, as from a cut emoji"
 
 
@@ -53,9 +53,7 @@ class ReadRow:
 class RowCounts:
     """How many rows have something that their examples no longer show."""
 
-    tool_definitions: int = 0
     hosted_tools: int = 0  # that the API ran itself
-    truth_labels: int = 0  # such as true or 1, which need --label-means to say anything
 
 
 class RowReader:
@@ -142,10 +140,11 @@ class RowReader:
     def _label(self, cell: Any) -> bool | None:
         if not cell:
             return None
-        label = label_of(cell, self._roles["label"], self._source.label_means)
-        if is_truth_value(cell):
-            self.counts.truth_labels += 1
-        return label
+        column = self._roles["label"]
+        means: str | None = self._source.label_means
+        if means is None and is_truth_value(single_text(cell, column)):
+            means = true_label_means(column)
+        return label_of(cell, column, means)
 
     def _with_log(
         self, example: Example, place: int, row: Sequence[Any], cells: Mapping[str, Any]
@@ -161,7 +160,7 @@ class RowReader:
             return self._skipped(example, place, str(error))
         except RecursionError:  # in JSON that a cell spells, which `tidy` has not measured
             return self._skipped(example, place, f"nested too deeply: {TOO_DEEP}")
-        self._count_tools(conversation, answer)
+        self._count_hosted_tools(conversation, answer)
         response = answer.as_response() if answer else None
         if conversation and not response:
             return example
@@ -197,12 +196,12 @@ class RowReader:
         shifted = [[start + shift, end + shift] for start, end in spans]
         return replace(example, spans=shifted, label=is_correct)
 
-    def _count_tools(self, conversation: Conversation | None, answer: LoggedTurn | None) -> None:
+    def _count_hosted_tools(
+        self, conversation: Conversation | None, answer: LoggedTurn | None
+    ) -> None:
         turns = [answer] if answer else []
         if conversation:
             turns += conversation.turns
-            if conversation.defines_tools:
-                self.counts.tool_definitions += 1
         if any(turn.used_hosted_tool for turn in turns):
             self.counts.hosted_tools += 1
 
@@ -237,12 +236,14 @@ class RowReader:
             around = object_at(self._logged(row, path.column), path.steps[:-1])
         else:
             key = fold(column)
-            around = {}
-            if is_flat_request(self._table.columns):
-                around = {fold(name): self._logged(row, name) for name in self._table.columns}
+            around = {fold(name): self._logged(row, name) for name in self._table.columns}
+            system = SYSTEM_KEYS.get(key, "system")
+            if not holds_system_prompt(around.get(system), self._table.columns):
+                around.pop(system, None)
         turns = self._logged(row, column)
-        if key not in SYSTEM_KEYS or not around or isinstance(turns, dict):
+        if not around or isinstance(turns, dict) or _spells_an_object(turns):
             return turns
+        key = key if key in SYSTEM_KEYS else "messages"
         request = {key: turns}
         for name in (SYSTEM_KEYS[key], "tools", "functions", "previous_response_id"):
             if tidy(around.get(name)):
@@ -256,9 +257,15 @@ class RowReader:
         return replace(example, skip_reason=f"{reason} ({self._table.unit} {place})")
 
 
-def is_flat_request(columns: Sequence[str]) -> bool:
-    """Whether rows are requests to an API. Elsewhere, `system` may say who wrote the answer."""
-    return "model" in columns
+def holds_system_prompt(cell: Any, columns: Sequence[str]) -> bool:
+    """In a request to an API it does. Elsewhere, `system` may name who wrote the answer."""
+    text = cell.strip() if isinstance(cell, str) else ""
+    is_prose = text.endswith((".", "!", "?", "。")) or len(text.split()) > _WORDS_IN_A_NAME
+    return is_prose or "model" in columns
+
+
+def _spells_an_object(cell: Any) -> bool:
+    return isinstance(cell, str) and cell.lstrip().startswith("{")
 
 
 def _with_conversation(example: Example, conversation: Conversation, has_group: bool) -> Example:

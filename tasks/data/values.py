@@ -22,10 +22,6 @@ _SPELLED_LIST = re.compile(rf"\[\s*+(?:{_QUOTED}\s*+,?\s*+)++\]")
 _WHOLE_LITERAL = re.compile(rf"""(?:{_QUOTED}|[^'"#\\])*+""")
 # What numpy's printing adds to a Python literal, and the commas that it leaves out.
 _NUMPY = re.compile(rf"({_QUOTED}|\}})(\s+(?=['\"{{]))?|array\(|,\s*dtype=(?:\w+|'[<>|\w]+')\)")
-_TRUE = ("true", "t", "yes", "y", "1", "1.0")
-_FALSE = ("false", "f", "no", "n", "0", "0.0")
-_VERDICTS = {"correct": True, "right": True, "wrong": False, "incorrect": False}
-_VERDICTS |= {"c": True, "i": False, "pass": True, "fail": False}  # as inspect_ai and others score
 
 TOO_LONG = f"a field is longer than the limit of {MAX_FIELD_CHARACTERS:,} characters"
 TOO_DEEP = f"values are nested deeper than the limit of {MAX_NESTING} levels"
@@ -115,25 +111,6 @@ def single_text(value: Any, column: str) -> str:
     elif isinstance(value, dict):
         hint = f"; name it by a path such as {column}.KEY, with one of {listing(value, 8)}"
     raise CellError(f"{column!r} holds {kind} where one text is needed{hint}")
-
-
-def label_of(value: Any, column: str, means: str | None) -> bool | None:
-    """Whether a tidied cell calls its answer correct. `means` is what a true label says."""
-    word = single_text(value, column).strip().casefold()
-    if is_truth_value(word):
-        is_true = word in _TRUE
-        return not is_true if means == "wrong" else is_true
-    if word and word not in _VERDICTS:
-        raise CellError(
-            f"{column!r} holds {listing([value])}, which is no label; write true or false, "
-            "1 or 0, yes or no, correct or wrong, or leave it empty"
-        )
-    return _VERDICTS.get(word)
-
-
-def is_truth_value(label: str) -> bool:
-    """Whether a label is true or false, where a verdict would say what it means."""
-    return label.strip().casefold() in _TRUE + _FALSE
 
 
 def accepted_answers(value: Any, column: str, has_lists: bool) -> list[str]:

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from reslens.core.options import Settings
 from reslens.tasks.data.example import Example
-from reslens.tasks.prompts.chat.chat import Chat, conversation_shapes, warn_of_dropped_turns
+from reslens.tasks.prompts.chat.chat import Chat, one_of_each_shape
 from reslens.tasks.prompts.chat.chat_template import DATE
 from reslens.tasks.prompts.encoded import (
     Encoded,
@@ -94,12 +94,9 @@ class PromptEncoder:
         return method.with_reply_form(self._writer.reply_form)
 
     def check(self, examples: pa.Table) -> None:
-        """Warn of what concerns the whole run, and note the chat's rules that its rows call for."""
-        if not self.chat:
-            return
-        shapes = conversation_shapes(examples)
-        warn_of_dropped_turns(self.chat, shapes)
-        self.rule_versions |= self.chat.rule_versions(shapes.first.values())
+        """Note the chat's rules that these rows call for."""
+        if self.chat:
+            self.rule_versions |= self.chat.rule_versions(one_of_each_shape(examples))
 
     def leaving_room_for(self, pass_costs: Sequence[PassCost]) -> "PromptEncoder":
         encoder = copy.copy(self)

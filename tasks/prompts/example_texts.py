@@ -15,7 +15,14 @@ from reslens.tasks.prompts.encoded import Skipped
 from reslens.tasks.prompts.reply_form import ReplyForm
 from reslens.tasks.prompts.shots import Shot
 from reslens.tasks.prompts.template import Template, UnfilledError
-from reslens.tasks.prompts.turns import Turn, Turns, assistant_turn, turns_of, with_system_and_shots
+from reslens.tasks.prompts.turns import (
+    Turn,
+    Turns,
+    assistant_turn,
+    turns_of,
+    with_system_and_shots,
+    with_tools_in_text,
+)
 
 _BETWEEN_SHOTS = "\n\n"
 _log = logging.getLogger(__name__)
@@ -94,7 +101,7 @@ class PromptWriter:
         if example.skip_reason:
             return Skipped(example, example.skip_reason)
         try:
-            turns = turns_of(example, self._template, self._settings.verbatim)
+            turns = self._turns(example)
             if any(shot.repeats_in(turns, example) for shot in self._shots):
                 return Skipped(example, "it is one of the shots")
             if self._method.reads_responses:
@@ -109,8 +116,7 @@ class PromptWriter:
         return replace(texts, spellings=self._spellings(texts.prompt, example.answers))
 
     def conversation(self, example: Example) -> Turns:
-        turns = turns_of(example, self._template, self._settings.verbatim)
-        return with_system_and_shots(turns, self._settings.system, self._shot_turns)
+        return with_system_and_shots(self._turns(example), self._settings.system, self._shot_turns)
 
     def follow_up(self, question: str, reply: str) -> tuple[str, str]:
         """The text that puts a further question after an answer, and a reply as it follows."""
@@ -118,6 +124,11 @@ class PromptWriter:
             return self.chat.follow_up(question), spaced_in_chat(self.chat.form.gap, reply)
         text = f"\n{question}\nAnswer:"
         return text, spaced_in_prose(text, reply)
+
+    def _turns(self, example: Example) -> Turns:
+        turns = turns_of(example, self._template, self._settings.verbatim)
+        # A server that was given tools as such could answer with a call, which cannot be graded.
+        return with_tools_in_text(turns) if self._method.from_server else turns
 
     def _asking(self, turns: Turns) -> str:
         if self.chat:

@@ -43,6 +43,27 @@ def with_system_and_shots(turns: Turns, system: str | None, shots: Turns) -> Tur
     return [*instructions, *shots, *rest]
 
 
+def tools_of(turns: Turns) -> list[Any]:
+    """The definitions of the tools that may be called, which the user's last turn carries."""
+    return next((turn["tools"] for turn in reversed(turns) if "tools" in turn), [])
+
+
+def without_tools(turns: Turns) -> list[Turn]:
+    return [{key: value for key, value in turn.items() if key != "tools"} for turn in turns]
+
+
+def with_tools_in_text(turns: Turns) -> Turns:
+    """With the definitions at the start of the user's first turn, where any model is given them."""
+    tools = tools_of(turns)
+    if not tools:
+        return turns
+    lines = [json.dumps(tool["function"], ensure_ascii=False) for tool in tools]
+    written = without_tools(turns)
+    first = next(index for index, turn in enumerate(written) if turn["role"] == "user")
+    written[first] = user_turn("\n".join(["Tools:", *lines, "", written[first]["content"]]))
+    return written
+
+
 def turns_of(example: Example, template: Template | None, verbatim: bool = False) -> Turns:
     """The example's turns, with the template and the context in the user's last."""
     question = template.fill(example, verbatim) if template else example.prompt

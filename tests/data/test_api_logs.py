@@ -202,9 +202,20 @@ REQUESTS = {
 }
 
 
+SCHEMA = {"type": "object", "properties": {"days": {"type": "integer", "maximum": 7}}}
+NAMED = {"name": "weather", "description": "The forecast."}
+DEFINED = {"tools": [{"type": "function", "function": NAMED | {"parameters": SCHEMA}}]}
+TOOLS = {
+    "chat completions": DEFINED["tools"],
+    "responses": [{"type": "web_search"}, {"type": "function", "parameters": SCHEMA} | NAMED],
+    "anthropic": [{"type": "web_search_20250305", "name": "s"}, NAMED | {"input_schema": SCHEMA}],
+}
+
+
 @pytest.mark.parametrize("api", REQUESTS)
 def test_a_request_gives_the_same_turns_in_each_api_and_wherever_it_stands(save, api):
-    request = REQUESTS[api] | {"model": "m", "tools": [{"name": "weather"}]}
+    request = REQUESTS[api] | {"model": "m", "tools": TOOLS[api]}
+    expected = [turn | DEFINED if turn["role"] == "user" else turn for turn in WITH_TOOLS]
     key = "input" if api == "responses" else "messages"
     line = {"custom_id": "c", "method": "POST", "body": request}
     spelled = [value if isinstance(value, str) else json.dumps(value) for value in request.values()]
@@ -218,8 +229,8 @@ def test_a_request_gives_the_same_turns_in_each_api_and_wherever_it_stands(save,
     ]:
         examples = load(dataset, messages_column=option, unlabelled=True)
         row = examples.table.to_pylist()[0]
-        assert (json.loads(row["messages"]), row["prompt"]) == (WITH_TOOLS, "Weather?")
-        assert ["defines tools" in warning for warning in examples.warnings] == [True]
+        assert (json.loads(row["messages"]), row["prompt"]) == (expected, "Weather?")
+        assert examples.warnings == []
 
 
 def test_arguments_lose_the_keys_that_parquet_takes_from_other_rows(save):
@@ -249,19 +260,23 @@ def test_a_request_that_leans_on_a_stored_response_is_not_scored_without_it():
     assert (read["prompt"], read["skip_reason"]) == ("And Oslo?", None)
 
 
-def test_a_system_column_outside_a_request_gets_a_warning():
-    examples = load([{"messages": [USER], "system": "gpt35"}], unlabelled=True)
-    assert json.loads(examples.table["messages"][0].as_py()) == [USER]
-    assert "never sees the column 'system'" in examples.warnings[0]
+def test_a_system_column_outside_a_request_is_the_system_turn_unless_it_is_a_name(save):
+    for name in ("gpt35", "Claude 3.5 Sonnet"):
+        examples = load([{"messages": [USER], "system": name}], unlabelled=True)
+        assert json.loads(examples.table["messages"][0].as_py()) == [USER]
+        assert "'system' are taken to name who answered" in examples.warnings[0]
+    for prompt in ("Be brief.", "You are a helpful assistant", "你是助手。"):
+        row = {"conversations": [USER], "system": prompt, "tools": json.dumps(DEFINED["tools"])}
+        spelled = separated([list(row), [json.dumps([USER]), prompt, row["tools"]]])
+        for dataset in ([row], save("a.csv", spelled)):
+            examples = load(dataset, unlabelled=True)
+            turns = json.loads(examples.table["messages"][0].as_py())
+            assert turns == [{"role": "system", "content": prompt}, USER | DEFINED]
+            assert examples.warnings == []
 
 
 def test_a_batch_s_output_alone_is_refused_for_its_lack_of_prompts():
     assert "join it to the input by custom_id" in refused([batch_line(completion())], **GIVEN)
-
-
-def test_conversations_in_a_prompt_s_cell_get_a_warning(save):
-    path = save("a.csv", separated([["prompt", "answer"], [json.dumps([USER]), "Sun"]]))
-    assert "--messages-column" in load(path).warnings[0]
 
 
 def test_a_whole_conversation_is_not_scored_as_an_answer(save):

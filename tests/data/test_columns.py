@@ -77,15 +77,36 @@ def test_a_column_that_may_be_a_logged_response_gets_a_warning(save):
     assert load(path, answer_column="response").warnings == []
 
 
-def test_choices_that_go_unused_get_a_warning():
-    assert (
-        "--choices-column" in load([{"question": "q", "choices": ["a"], "answer": 0}]).warnings[0]
-    )
+@pytest.mark.parametrize("written", ["response", "output", "completion"])
+def test_a_model_s_answers_are_not_the_truth_where_the_table_shows_it(written):
+    row = {"question": "q", written: "Lyon"}
+    for truth in ("ground_truth", "expected_output"):
+        assert pairs([row | {truth: "Paris"}]) == [("q", ["Paris"])]
+    assert "choose with --answer-column" in refused([row | {"reference": "Paris"}])
+    for verdict in ({"label": False}, {"Is correct": "no"}, {"hallucinated": 1}):
+        assert f"--response-column {written} --label-column" in refused([row | verdict])
+        assert pairs([row | verdict], answer_column=written) == [("q", ["Lyon"])]
+    assert pairs([row | {"label": "geography"}]) == [("q", ["Lyon"])]
 
 
-def test_worked_solutions_get_a_hint():
-    assert "--match number" in load([{"question": "q", "answer": "9 * 2\n#### 18"}]).number_hint
-    assert load([{"question": "q", "answer": "18"}]).number_hint is None
+@pytest.mark.parametrize("answer", [1, "B", "(B)"])
+@pytest.mark.parametrize("choices", [["Lyon", "Paris"], {"A": "Lyon", "B": "Paris"}])
+def test_a_choice_s_mark_is_not_asked_of_a_model_that_sees_no_choices(answer, choices):
+    row = {"question": "Capital?", "choices": choices, "answer": answer}
+    assert "give --choices-column choices" in refused([row])
+    assert load([row], template="{prompt} {choices}").warnings == []
+    assert load([row | {"question": "Capital? A. Lyon B. Paris"}]).warnings == []
+    assert pairs([row | {"answer": "Paris"}]) == [("Capital?", ["Paris"])]
+    assert pairs([row | {"choices": ["3", "4"], "answer": 4}]) == [("Capital?", ["4"])]
+
+
+def test_a_prompt_that_spells_a_conversation_is_refused_as_one_that_holds_it_is():
+    turns = [{"role": "user", "content": "Capital?"}]
+    for prompt in (turns, json.dumps(turns), str(turns)):
+        assert "--messages-column" in refused([{"prompt": prompt, "answer": "Paris"}])
+    rows = [{"prompt": json.dumps(turns), "answer": "Paris"}]
+    assert pairs(rows, messages_column="prompt") == [("Capital?", ["Paris"])]
+    assert pairs(rows, template="{prompt}") == [(json.dumps(turns), ["Paris"])]
 
 
 def test_a_separator_parts_accepted_answers(save):

@@ -72,25 +72,49 @@ def test_a_context_that_the_model_never_sees_gets_a_warning(name):
     assert load([row | {name: None}]).warnings == []
 
 
+def labelled(name, label, means=None):
+    rows = [{"prompt": "p", "response": "r", name: label}]
+    return rows, {"response_column": "response", "label_column": name, "label_means": means}
+
+
 @pytest.mark.parametrize(
-    ("name", "label", "means", "warns"),
+    ("name", "label", "means", "is_correct"),
     [
-        ("hallucinated", True, "correct", True),
-        ("isHallucination", 0, "correct", True),
-        ("Is Wrong", "yes", "correct", True),
-        ("not_correct", 1, "correct", True),
-        ("correct", True, "wrong", True),
+        ("hallucinated", True, None, False),
+        ("isHallucination", 0, None, True),
+        ("Is Wrong", "yes", None, False),
+        ("has_errors", "no", None, True),
+        ("not_correct", 1, None, False),
+        ("unfaithful", 1, None, False),
         ("hallucinated", True, "wrong", False),
-        ("hallucinated", "wrong", "correct", False),
-        ("no_hallucination", True, "correct", False),
-        ("is_correct", True, "correct", False),
+        ("hallucinated", True, "correct", True),
+        ("hallucinated", "wrong", None, False),
+        ("hallucination_score", "correct", None, True),
+        ("hallucination_score", 1, "correct", True),
+        ("no_hallucination", True, None, True),
+        ("error-free", True, None, True),
+        ("pass/fail", 1, None, True),
+        ("true_or_false", 0, None, False),
+        ("is_correct", True, None, True),
+        ("label", True, None, True),
         ("label", True, "wrong", False),
     ],
 )
-def test_a_label_s_name_that_belies_its_meaning_gets_a_warning(name, label, means, warns):
-    rows = [{"prompt": "p", "response": "r", name: label}]
-    warnings = load(rows, response_column="response", label_column=name, label_means=means).warnings
-    assert any("--label-means" in warning for warning in warnings) == warns
+def test_a_true_label_says_what_its_column_is_called(name, label, means, is_correct):
+    rows, options = labelled(name, label, means)
+    data = load(rows, **options)
+    assert (data.table["label"].to_pylist(), data.warnings) == ([is_correct], [])
+
+
+@pytest.mark.parametrize("name", ["hallucination_score", "error_check", "halu_label"])
+def test_a_label_that_could_mean_either_is_refused(name):
+    rows, options = labelled(name, 1)
+    assert "--label-means wrong or --label-means correct" in refused(rows, **options)
+
+
+def test_an_option_that_belies_a_label_s_name_gets_a_warning():
+    rows, options = labelled("correct", True, "wrong")
+    assert "leave out --label-means wrong" in load(rows, **options).warnings[0]
 
 
 def test_an_empty_column_is_passed_over_or_refused():

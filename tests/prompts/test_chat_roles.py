@@ -9,6 +9,11 @@ from tests.prompts.templated import tokenizer_for
 from tests.prompts.test_chat import encoder, system, turns
 from tests.prompts.test_chat_forms import REAL, written
 
+_PARAMETERS = {"type": "object", "properties": {"city": {"type": "string"}}}
+TOOL = {
+    "type": "function",
+    "function": {"name": "weather", "description": "The forecast", "parameters": _PARAMETERS},
+}
 DEVELOPER = [{"role": "developer", "content": "Be brief."}]
 
 
@@ -62,23 +67,42 @@ def test_a_template_with_its_own_use_for_a_developer_turn_keeps_it():
     assert "developer_turns" in made.rule_versions
 
 
-def test_turns_that_a_template_drops_are_counted_in_a_warning(caplog):
+def test_turns_that_a_template_drops_are_written_into_those_that_it_keeps():
     deaf = written().replace("in messages", "in messages if m.role not in ('system', 'tool')")
-    checked(deaf, DEVELOPER + turns("a"), calling("Oslo"), calling("Rome"), turns("a"))
-    warnings = [message.partition(" rows")[0] for message in caplog.messages]
-    assert warnings == [
-        "the chat template drops developer turns, so in 1 of 4",
-        "the chat template drops tool calls, so in 2 of 4",
-        "the chat template drops tool turns, so in 2 of 4",
-    ]
+    made, (instructed, called) = checked(deaf, DEVELOPER + turns("a"), calling("Oslo"))
+    assert instructed == "<user>Be brief.\n\na<end><assistant>"
+    assert called == (
+        '<user>Rain?<end><assistant>{"name": "weather", "arguments": {"city": "Oslo"}}<end>'
+        "<user>Result of the tool: Oslo is wet<end><assistant>"
+    )
+    assert "dropped_turns" in made.rule_versions
+    assert "dropped_turns" not in checked(deaf, turns("a", "b", "c"))[0].rule_versions
 
 
-@pytest.mark.parametrize("name", sorted(set(REAL) - {"gemma3", "phi3"}))
-def test_every_call_and_its_result_reach_the_model(name, real, caplog):
-    _, (text,) = checked(real(name), calling("Oslo", "Rome"))
-    for city in ("Oslo", "Rome"):
-        assert text.count(city) == 2 and text.index(city) < text.index(f"{city} is wet")
-    assert not caplog.records
+def test_a_row_is_skipped_if_the_template_drops_turns_that_have_no_other_place():
+    forgetful = written().replace("in messages", "in messages[-3:]")
+    _, (reason, text) = checked(forgetful, turns(*"abcde"), turns("a"))
+    assert reason == "the chat template drops assistant turns and user turns"
+    assert text == "<user>a<end><assistant>"
+
+
+@pytest.mark.parametrize("name", sorted(set(REAL) - {"gemma3"}))
+def test_every_tool_call_and_result_reaches_the_model(name, real):
+    question, *rest = calling("Oslo", "Rome", content="Let me look.")
+    conversation = [question | {"tools": [TOOL]}, *rest]
+    _, texts = checked(real(name), conversation, conversation + turns("", "Yes.", "Snow?")[1:])
+    for text in texts:
+        assert text.count("The forecast") == text.count("Let me look.") == 1
+        for city in ("Oslo", "Rome"):
+            assert text.count(city) == 2 and text.index(city) < text.index(f"{city} is wet")
+
+
+def test_a_template_with_a_place_for_tools_gets_them_as_a_server_gives_them(real):
+    question = turns("Rain?")
+    _, (text,) = checked(real("qwen2_5"), [question[0] | {"tools": [TOOL]}])
+    assert text == tokenizer_for(real("qwen2_5")).apply_chat_template(
+        question, tools=[TOOL], tokenize=False, add_generation_prompt=True
+    )
 
 
 def test_a_row_that_the_template_rejects_is_skipped_alone(real):

@@ -107,12 +107,18 @@ def test_every_python_name_argument_and_default_is_still_there():
     assert_signatures_hold(uses.signatures(), OLD["signatures"])
 
 
+# Each has its upgrade step in the changelog.
+NEW_DEFAULTS = {("run", "label_means"): None, ("Lens.score", "label_means"): None}
+
+
 def assert_signatures_hold(signatures, old):
     for call, parameters in signatures.items():
         for place, (name, (kind, *default)) in enumerate(old[call].items()):
             assert name in parameters, f"{call}({name})"
             if kind == "POSITIONAL_OR_KEYWORD":
                 assert (list(parameters)[place], parameters[name][0]) == (name, kind), call
+            if (call, name) in NEW_DEFAULTS:
+                default = [NEW_DEFAULTS[call, name]]
             if default:
                 assert parameters[name][1:] == default, f"{call}({name})"
 

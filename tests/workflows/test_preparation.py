@@ -93,3 +93,26 @@ def test_an_entailment_model_that_no_pass_would_use_is_refused(model):
     rows = [{"prompt": "the", "answer": "cat", "context": "the cat"}]
     with pytest.raises(InputError, match="--entailment-model has nothing to judge"):
         job_here(model, rows, context_column="context", match="exact", entailment_model="a/b")
+
+
+@pytest.mark.parametrize(
+    ("answer", "options", "match"),
+    [
+        ("9 * 2 = 18\n#### 18", {}, "number"),
+        (r"So it is $\boxed{\frac{1}{2}}$.", {}, "math"),
+        ("9 * 2 = 18\n#### 18", {"match": "text"}, "text"),
+        ("18", {}, "exact"),
+    ],
+)
+def test_a_worked_solution_is_graded_by_its_result(model, answer, options, match):
+    job = job_here(model, [{"question": "the cat", "answer": answer}], **options)
+    assert job.info.settings.match == match
+
+
+def test_a_server_is_told_of_tools_in_the_text_that_the_model_then_reads(model):
+    tools = [{"name": "weather", "description": "The forecast."}]
+    rows = [{"messages": [turn("user", "the cat")], "tools": tools, "answer": "sat"}]
+    job = job_here(model, rows, server="http://127.0.0.1:9/v1", server_model="m")
+    (asked,) = job.encoder.conversation(examples_of(job.data.table)[0])
+    assert asked.keys() == {"role", "content"}
+    assert "The forecast." in asked["content"] and asked["content"].endswith("\n\nthe cat")

@@ -32,9 +32,6 @@ def load_data(
     loaded = load_examples(source)
     for warning in loaded.warnings:
         warn(warning)
-    reads_solutions = options.match in ("number", "math", "judge") or options.grader
-    if loaded.number_hint and not reads_solutions:
-        warn(loaded.number_hint)
     return loaded
 
 
@@ -45,6 +42,12 @@ def with_found_columns(options: Options, data: Data) -> Options:
     if options.text_column or not {"context_column", "response_column"}.intersection(unnamed):
         return options
     return replace(options, **{name: found[name] for name in unnamed})
+
+
+def with_rule_for_answers(options: Options, data: Data) -> Options:
+    """A worked solution is graded by its result, unless something else decides what is correct."""
+    is_decided = options.match or options.grader or options.choices_column or data.has_labels
+    return options if is_decided else replace(options, match=data.match)
 
 
 def example_of(prompt: Any) -> Example:

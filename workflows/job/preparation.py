@@ -27,6 +27,7 @@ from reslens.tasks.prompts.shots import Shot, shots_of
 from reslens.tasks.prompts.template import Template, UnfilledError
 from reslens.tasks.sentences.alignment import SENTENCE_RULE
 from reslens.workflows.job.job import Job, Model
+from reslens.workflows.job.job_data import with_rule_for_answers
 from reslens.workflows.job.option_defaults import settle
 
 _CHARACTERS_IN_A_TOKEN = 5
@@ -39,7 +40,7 @@ def make_job(kind: str, model: Model, data: Data, given: Options, dataset: Any =
 
     `dataset` is where `data` came from, and so where shots come from unless an option says.
     """
-    method_class, options = settle(kind, given, model, data)
+    method_class, options = settle(kind, with_rule_for_answers(given, data), model, data)
     method = method_class(
         _replica_settings(options, data),
         labelled=data.has_labels,

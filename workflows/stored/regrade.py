@@ -79,7 +79,7 @@ def regrade(
         raise InputError(
             "give either rules, with --match, --extract or --grader, or a file with --labels"
         )
-    if labels is None and options.label_means != "correct":
+    if labels is None and options.label_means == "wrong":
         raise InputError("--label-means says what the labels mean; give them with --labels")
     old = load_run(database, given)
     if method_of(old.info).free_text:

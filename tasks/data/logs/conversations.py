@@ -13,6 +13,7 @@ from reslens.tasks.data.logs.logged_turns import (
     read_answer,
     read_message,
     read_turns,
+    tool_definitions,
 )
 from reslens.tasks.data.source import listing
 from reslens.tasks.data.values import CellError, UnreadableRowError, logged_value, spelled
@@ -160,7 +161,7 @@ def _check_success(value: dict[str, Any], where: str) -> None:
 class Conversation:
     turns: list[LoggedTurn]  # before the answer
     answer: LoggedTurn | None  # if the assistant speaks last
-    defines_tools: bool
+    tools: list[dict[str, Any]]  # the definitions of those that the assistant may call
 
     @property
     def question(self) -> str:
@@ -168,7 +169,11 @@ class Conversation:
         return next(turn.text for turn in reversed(self.turns) if turn.role == "user")
 
     def for_template(self) -> list[Turn]:
-        return [turn.for_template() for turn in self.turns]
+        """The user's last turn carries the tools, since no option replaces that turn."""
+        turns = [turn.for_template() for turn in self.turns]
+        if self.tools:
+            next(turn for turn in reversed(turns) if turn["role"] == "user")["tools"] = self.tools
+        return turns
 
 
 def read_conversation(value: Any, column: str) -> tuple[list[Turn], str | None]:
@@ -192,7 +197,17 @@ def conversation_of(value: Any, column: str) -> Conversation:
     if request.get("previous_response_id"):
         detail = f"{column!r} continues a response that only the API has stored"
         raise UnreadableRowError("earlier turns are missing", detail)
-    return Conversation(turns, answer, bool(request.get("tools") or request.get("functions")))
+    return Conversation(turns, answer, _tools(request, column))
+
+
+def _tools(request: dict[str, Any], column: str) -> list[dict[str, Any]]:
+    entries = request.get("tools") or request.get("functions")
+    if isinstance(entries, str):
+        try:
+            entries = spelled(entries, column, "")
+        except CellError:  # such as a list of names, which defines nothing
+            return []
+    return tool_definitions(entries if isinstance(entries, list | tuple) else [entries])
 
 
 def is_request(value: Any) -> bool:

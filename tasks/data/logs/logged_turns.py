@@ -34,6 +34,7 @@ _CALL_TYPES = ("tool_use", "function_call", "custom_tool_call")
 _RESULT_TYPES = ("tool_result", "function_call_output", "custom_tool_call_output")
 # Of tools that the API runs itself, such as web_search_call and web_search_tool_result.
 _HOSTED_ENDINGS = ("_call", "_call_output", "_tool_use", "_tool_result", "_list_tools")
+_NO_PARAMETERS = {"type": "object", "properties": {}}
 _THOUGHT_KEYS = ("reasoning_content", "reasoning", "thinking", "reasoning_details")
 # Where a thought holds its text. A summary counts only if the thought itself was not logged.
 _THOUGHT_TEXT_KEYS = ("thinking", "reasoning", "text", "content", "summary")
@@ -84,6 +85,23 @@ class LoggedTurn:
         if self.tool_name:
             turn["name"] = self.tool_name
         return turn
+
+
+def tool_definitions(entries: Sequence[Any]) -> list[dict[str, Any]]:
+    """As chat templates take them. A tool that the API runs itself has none in the request."""
+    definitions = []
+    for entry in entries:
+        if not isinstance(entry, dict) or entry.get("type") not in (None, "function", "custom"):
+            continue
+        tool = with_numbers(entry.get("function") or entry.get("custom") or entry)
+        if isinstance(tool, dict) and isinstance(tool.get("name"), str):
+            function = {
+                "name": tool["name"],
+                "description": tool.get("description") or "",
+                "parameters": tool.get("parameters") or tool.get("input_schema") or _NO_PARAMETERS,
+            }
+            definitions.append({"type": "function", "function": function})
+    return definitions
 
 
 def is_turn(value: Any) -> bool:

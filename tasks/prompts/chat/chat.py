@@ -1,10 +1,7 @@
 """Conversations as the text that an answer follows, by the model's chat template."""
 
 import json
-import logging
-from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -12,8 +9,8 @@ import pyarrow as pa
 from reslens.core.errors import InputError
 from reslens.core.options import Settings
 from reslens.tasks.prompts.chat.chat_form import learn_form
-from reslens.tasks.prompts.chat.chat_roles import Roles
-from reslens.tasks.prompts.chat.chat_template import ANSWER, ChatError, ChatTemplate, Probes
+from reslens.tasks.prompts.chat.chat_roles import Roles, Shape, shape_of
+from reslens.tasks.prompts.chat.chat_template import ANSWER, ChatTemplate, Probes
 from reslens.tasks.prompts.reply_form import ReplyForm, SplitResponse
 from reslens.tasks.prompts.turns import (
     Turns,
@@ -27,8 +24,7 @@ from reslens.tasks.prompts.turns import (
 _CHAT_VERSION = 1
 _ANSWER_START_VERSION = 2  # where the template thinks, or its generation prompt stops short
 _DEVELOPER_TURNS_VERSION = 2
-_log = logging.getLogger(__name__)
-_Shape = tuple[tuple[str, bool, int], ...]  # each turn's role, whether it has text, its calls
+_DROPPED_TURNS_VERSION = 2  # of how turns that the template would drop are kept
 
 
 class Chat:
@@ -41,11 +37,11 @@ class Chat:
         self.probes = Probes(self.template, [system_turn(self._system)] if self._system else [])
         self.roles = Roles(self.template)
         self.form = learn_form(self.probes)
-        prompt = self.asking([user_turn("Hello")])  # the template may reject the shots
-        if settings.system and settings.system.strip() not in prompt:
+        self.asking([user_turn("Hello")])  # the template may reject the shots
+        if "system turns" in self.roles.dropped(self.probes.question):
             raise InputError("--system: this model's chat template leaves a system turn out")
 
-    def rule_versions(self, conversations: Iterable[Turns]) -> dict[str, int]:
+    def rule_versions(self, conversations: Sequence[Turns]) -> dict[str, int]:
         """Of the rules by which these conversations become text."""
         versions = {"chat": _CHAT_VERSION}
         question = [user_turn("Hello")]
@@ -54,6 +50,8 @@ class Chat:
             versions["answer_start"] = _ANSWER_START_VERSION
         if any(turn["role"] == "developer" for turns in conversations for turn in turns):
             versions["developer_turns"] = _DEVELOPER_TURNS_VERSION
+        if any(self.roles.dropped(self.conversation(turns)) for turns in conversations):
+            versions["dropped_turns"] = _DROPPED_TURNS_VERSION
         return versions
 
     def conversation(self, turns: Turns) -> Turns:
@@ -77,7 +75,7 @@ class Chat:
                 response = response.rstrip().removesuffix(turn_end)
         parts = form.reply.split(response, is_checked)
         if form.moves_given_answers:
-            closed = [*self.conversation(turns), assistant_turn(parts.before + ANSWER)]
+            closed = [*self._adapted(turns), assistant_turn(parts.before + ANSWER)]
             return self.template.transcript(closed).rpartition(ANSWER)[0], parts
         if form.thought and parts.thought.strip():
             return form.with_thought(self._prompt(turns, True), parts.thought), parts
@@ -101,7 +99,10 @@ class Chat:
         return self.asking(turns, may_think=False).rpartition(ANSWER)[2]
 
     def _prompt(self, turns: Turns, thinking: bool) -> str:
-        return self.template.prompt(self.roles.adapted(self.conversation(turns)), thinking)
+        return self.template.prompt(self._adapted(turns), thinking)
+
+    def _adapted(self, turns: Turns) -> Turns:
+        return self.roles.adapted(self.conversation(turns))
 
 
 def split_thought(response: str) -> SplitResponse:
@@ -109,40 +110,11 @@ def split_thought(response: str) -> SplitResponse:
     return ReplyForm().split(response)
 
 
-@dataclass
-class ConversationShapes:
-    first: dict[_Shape, Turns] = field(default_factory=dict)
-    rows: Counter[_Shape] = field(default_factory=Counter)
-
-
-def conversation_shapes(examples: pa.Table) -> ConversationShapes:
-    shapes = ConversationShapes()
+def one_of_each_shape(examples: pa.Table) -> list[Turns]:
+    """A template treats conversations of one shape alike."""
+    first: dict[Shape, Turns] = {}
     for chunk in examples["messages"].chunks:
         for messages in chunk.to_pylist():
             turns = json.loads(messages) if messages else [user_turn("Hello")]
-            shape = tuple(
-                (turn["role"], bool(turn["content"]), len(turn.get("tool_calls", ())))
-                for turn in turns
-            )
-            shapes.first.setdefault(shape, turns)
-            shapes.rows[shape] += 1
-    return shapes
-
-
-def warn_of_dropped_turns(chat: Chat, shapes: ConversationShapes) -> None:
-    rows_without: Counter[str] = Counter()
-    for shape, turns in shapes.first.items():
-        try:
-            dropped = chat.roles.dropped(chat.conversation(turns))
-        except ChatError:  # such a row is skipped, with the template's reason
-            continue
-        for part in dropped:
-            rows_without[part] += shapes.rows[shape]
-    for part, n_rows in sorted(rows_without.items()):
-        _log.warning(
-            "the chat template drops %s, so in %d of %d rows the model does not see all of the "
-            "conversation",
-            part,
-            n_rows,
-            shapes.rows.total(),
-        )
+            first.setdefault(shape_of(turns), turns)
+    return list(first.values())

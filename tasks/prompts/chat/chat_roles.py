@@ -1,4 +1,4 @@
-"""Developer and tool turns in the form that one chat template takes, and the turns it drops."""
+"""A conversation in the form that one chat template takes, so that the model is given all of it."""
 
 import json
 from functools import cached_property
@@ -15,12 +15,27 @@ from reslens.tasks.prompts.chat.thought_marks import THOUGHT_KEYS
 from reslens.tasks.prompts.turns import (
     Turn,
     Turns,
+    assistant_turn,
+    is_instruction,
     split_instructions,
     system_turn,
     user_turn,
+    with_tools_in_text,
 )
 
 _INSTRUCTION, _TOOL, _UNKNOWN_ROLE = "RESLENSINSTRUCTION", "RESLENSTOOL", "reslensrole"
+_DEFINITION = "RESLENSDEFINITION"
+_DEFINITIONS, _CALLS, _TEXT_BESIDE_CALL = "tools", "tool calls", "text beside a tool call"
+
+# Each turn's role, whether it has text, its number of calls, and whether it defines tools.
+Shape = tuple[tuple[str, bool, int, bool], ...]
+
+
+def shape_of(turns: Turns) -> Shape:
+    return tuple(
+        (turn["role"], bool(turn["content"]), len(turn.get("tool_calls", ())), "tools" in turn)
+        for turn in turns
+    )
 
 
 class Roles:
@@ -28,8 +43,36 @@ class Roles:
 
     def __init__(self, template: ChatTemplate) -> None:
         self._template = template
+        self._dropped: dict[Shape, set[str]] = {}
 
     def adapted(self, turns: Turns) -> Turns:
+        """What the template would drop is written into turns that it keeps. Raises ChatError."""
+        if _DEFINITIONS in self.dropped(turns):
+            turns = with_tools_in_text(turns)
+        if self.dropped(turns) == {_TEXT_BESIDE_CALL}:
+            parted = _text_before_calls(turns)
+            turns = parted if self._text(self._in_its_form(parted)) else turns
+        if self.dropped(turns) & {_CALLS, _TEXT_BESIDE_CALL, "tool turns"}:
+            turns = _joined([_tool_use_as_text(turn) for turn in turns])
+        if self.dropped(turns) & {"system turns", "developer turns"}:
+            turns = _joined([_instruction_as_users(turn) for turn in turns])
+        if dropped := self.dropped(turns):
+            raise ChatError(f"the chat template drops {' and '.join(sorted(dropped))}")
+        return self._in_its_form(turns)
+
+    def dropped(self, turns: Turns) -> set[str]:
+        """What the template leaves out of conversations of this shape."""
+        shape = shape_of(turns)
+        if shape not in self._dropped:
+            marked, parts = _with_marks(turns)
+            text = self._text(self._in_its_form(marked), thinking=False)
+            # A conversation that the template rejects is skipped, with the template's reason.
+            self._dropped[shape] = {
+                part for mark, part in parts.items() if text and mark not in text
+            }
+        return self._dropped[shape]
+
+    def _in_its_form(self, turns: Turns) -> Turns:
         if any(turn["role"] == "developer" for turn in turns) and not self._knows_developer:
             turns = _developer_as_system(turns)
         if any(turn.get("tool_calls") for turn in turns):
@@ -37,27 +80,6 @@ class Roles:
                 turns = _one_call_at_a_time(turns)
             turns = [self._calling(turn) if turn.get("tool_calls") else turn for turn in turns]
         return turns
-
-    def dropped(self, turns: Turns) -> set[str]:
-        """What the template leaves out of such a conversation. Raises ChatError."""
-        marked = []
-        parts = {}  # a mark -> what it stands for
-        for index, turn in enumerate(turns):
-            copy = dict(turn)
-            if turn["content"]:
-                copy["content"] = f"RESLENSTURN{index}."
-                is_call = "tool_calls" in turn
-                part = "text beside a tool call" if is_call else f"{turn['role']} turns"
-                parts[copy["content"]] = part
-            if turn.get("tool_calls"):
-                copy["tool_calls"] = []
-                for number, call in enumerate(turn["tool_calls"]):
-                    name = f"{_TOOL}{index}x{number}x"
-                    copy["tool_calls"].append(_with_function(call, name=name))
-                    parts[name] = "tool calls"
-            marked.append(copy)
-        text = self._template.prompt(self.adapted(marked))
-        return {part for mark, part in parts.items() if mark not in text}
 
     def _calling(self, turn: Turn) -> Turn:
         adapted = dict(turn)
@@ -111,12 +133,71 @@ class Roles:
         arguments = '{"a": 1}' if self._takes_arguments_as_text else {"a": 1}
         return self._text(_tool_probe(n_calls, arguments, **fields))
 
-    def _text(self, turns: Turns) -> str:
+    def _text(self, turns: Turns, thinking: bool = True) -> str:
         """Empty where the template rejects the turns."""
         try:
-            return self._template.prompt(turns, thinking=True)
+            return self._template.prompt(turns, thinking)
         except ChatError:
             return ""
+
+
+def _with_marks(turns: Turns) -> tuple[Turns, dict[str, str]]:
+    """The turns with a mark in place of each of their parts, and what each mark stands for."""
+    marked, parts = [], {}
+    for index, turn in enumerate(turns):
+        copy = dict(turn)
+        if turn["content"]:
+            copy["content"] = f"RESLENSTURN{index}."
+            is_call = "tool_calls" in turn
+            parts[copy["content"]] = _TEXT_BESIDE_CALL if is_call else f"{turn['role']} turns"
+        if turn.get("tool_calls"):
+            copy["tool_calls"] = []
+            for number, call in enumerate(turn["tool_calls"]):
+                name = f"{_TOOL}{index}x{number}x"
+                copy["tool_calls"].append(_with_function(call, name=name))
+                parts[name] = _CALLS
+        if "tools" in turn:
+            copy["tools"] = [_with_function(turn["tools"][0], name=_DEFINITION)]
+            parts[_DEFINITION] = _DEFINITIONS
+        marked.append(copy)
+    return marked, parts
+
+
+def _text_before_calls(turns: Turns) -> Turns:
+    """What the assistant says as it calls a tool, in a turn of its own."""
+    adapted: list[Turn] = []
+    for turn in turns:
+        if turn["content"] and "tool_calls" in turn:
+            adapted += [assistant_turn(turn["content"]), {**turn, "content": ""}]
+        else:
+            adapted.append(turn)
+    return adapted
+
+
+def _tool_use_as_text(turn: Turn) -> Turn:
+    """The assistant writes its calls as JSON, and the user tells their results."""
+    if turn["role"] == "tool":
+        return user_turn(f"Result of {turn.get('name', 'the tool')}: {turn['content']}")
+    if "tool_calls" not in turn:
+        return turn
+    calls = [json.dumps(call["function"], ensure_ascii=False) for call in turn["tool_calls"]]
+    return assistant_turn("\n".join([turn["content"], *calls]).lstrip())
+
+
+def _instruction_as_users(turn: Turn) -> Turn:
+    return user_turn(turn["content"]) if is_instruction(turn) else turn
+
+
+def _joined(turns: Turns) -> Turns:
+    """One speaker's turns in a row as one, since many templates want the speakers to alternate."""
+    joined: list[Turn] = []
+    for turn in turns:
+        before = joined[-1] if joined else None
+        if before and before["role"] == turn["role"] != "tool" and "tool_calls" not in before:
+            joined[-1] = {**before, **turn, "content": f"{before['content']}\n\n{turn['content']}"}
+        else:
+            joined.append(turn)
+    return joined
 
 
 def _tool_probe(n_calls: int, arguments: Any, **fields: str) -> Turns:

@@ -6,7 +6,14 @@ from typing import Any, NamedTuple
 
 from reslens.core.errors import InputError, first_line
 from reslens.tasks.prompts.reply_form import KNOWN_THOUGHTS
-from reslens.tasks.prompts.turns import Turn, Turns, assistant_turn, user_turn
+from reslens.tasks.prompts.turns import (
+    Turn,
+    Turns,
+    assistant_turn,
+    tools_of,
+    user_turn,
+    without_tools,
+)
 
 # Some templates print today's date, which would give other numbers under one run id each day.
 DATE = datetime.datetime(2025, 1, 1)
@@ -57,7 +64,8 @@ class ChatTemplate:
     def render(self, turns: Turns, generation_prompt: bool, variables: dict[str, Any]) -> str:
         try:
             text = self.tokenizer.apply_chat_template(
-                list(turns),
+                without_tools(turns),
+                tools=tools_of(turns) or None,
                 tokenize=False,
                 add_generation_prompt=generation_prompt,
                 chat_template=self.source,

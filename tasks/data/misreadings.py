@@ -1,4 +1,8 @@
-"""Warnings for a data set that loads, but perhaps not as its user meant."""
+"""A data set that loads, but perhaps not as its user meant.
+
+Where the table shows that the results would be wrong, it is refused. Where only the user can
+tell, it gets a warning.
+"""
 
 import json
 import re
@@ -9,50 +13,117 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from reslens.tasks.data.answer_key import read_choices
 from reslens.tasks.data.cell_paths import CellPath, object_at, template_paths, value_at
 from reslens.tasks.data.column_layout import ColumnLayout
-from reslens.tasks.data.columns import PROMPT_ROLES, column_of_choices, fold
+from reslens.tasks.data.columns import PROMPT_ROLES, column_of_choices, fold, may_be_a_models
 from reslens.tasks.data.example import Example, examples_of
+from reslens.tasks.data.labels import holds_verdicts, names_a_merit
 from reslens.tasks.data.logs.conversations import SYSTEM_KEYS
-from reslens.tasks.data.row_reader import is_flat_request
-from reslens.tasks.data.source import DataSource
+from reslens.tasks.data.row_reader import holds_system_prompt
+from reslens.tasks.data.source import DataSource, refusal
 from reslens.tasks.data.table_reader import BuiltExamples
+from reslens.tasks.data.values import CellError
 
 _SAMPLE_ROWS = 50
-# Each of these three is matched against a column's folded name.
-_CONTEXT_NAME = re.compile(
+_CONTEXT_NAME = re.compile(  # of a column, folded
     r"((retrieved|reference|source|gold)_?)?(context|passage|document|doc|ctx|chunk|paragraph)s?"
     r"|evidence|knowledge|article"
 )
-_NAMES_A_FAULT = re.compile(
-    r"hallucinat|confabulat|fabricat|contradict|wrong|error|mistake|fail|false|halu"
-    r"|(in|un|non_?|not_?)(correct|accura|valid|consisten|supported|faithful|grounded|factual|true)"
-    r"|(^|_)(bad|fake|flagged)($|_)"
-)
-_NEGATION = re.compile(r"(^|_)(no|not|non|without)_?(hallu|wrong|error|mistake|false|contra)|free$")
-_NAMES_A_MERIT = re.compile(r"(is_?)?(correct|right|accurate|supported|faithful|grounded|factual)")
+_CHOICE_MARK = re.compile(r"\(?([A-Za-z]|\d)\)?")
+_SPELLED_TURNS = r"""^\s*[\[{](?s:.*?)["']role["']:\s*["'](system|developer|user)["']"""
+
+
+def refuse_misreadings(layout: ColumnLayout, examples: pa.Table, source: DataSource) -> None:
+    sample = examples_of(examples.slice(0, _SAMPLE_ROWS))
+    cause = (
+        _judged_answers_as_truth(layout, sample, source)
+        or _marks_of_unseen_choices(layout, sample, source)
+        or _conversations_as_text(layout, examples, source)
+    )
+    if cause:
+        raise refusal(layout.table.name, cause)
+
+
+def _judged_answers_as_truth(
+    layout: ColumnLayout, sample: Sequence[Example], source: DataSource
+) -> str | None:
+    answers = layout.roles.get("answer", "")
+    if source.answer_column or not may_be_a_models(answers):
+        return None
+    for example in sample:
+        for column, cell in json.loads(example.extra).items():
+            if holds_verdicts(column, cell):
+                return (
+                    f"{column!r} seems to judge the answers in {answers!r}; read them with "
+                    f"--response-column {answers} --label-column {column}, or if they are the "
+                    f"truth, give --answer-column {answers}"
+                )
+    return None
+
+
+def _marks_of_unseen_choices(
+    layout: ColumnLayout, sample: Sequence[Example], source: DataSource
+) -> str | None:
+    """No model can answer "B" unless it is shown what B is."""
+    roles, column = layout.roles, column_of_choices(layout.extra_columns)
+    in_template = {path.column for path in template_paths(source.template, layout.table.columns)}
+    is_asked = "answer" in roles and roles.keys().isdisjoint({"choices", "response"})
+    if not column or not is_asked or column in in_template or source.as_shots:
+        return None
+    n_marks = 0
+    for example in sample:
+        try:
+            choices = read_choices(json.loads(example.extra)[column], column).texts
+        except CellError:  # so they are no choices
+            continue
+        answer = next(iter(example.answers), "")
+        is_mark = _CHOICE_MARK.fullmatch(answer) and answer not in choices
+        if is_mark and choices and not _is_shown(list(choices), example):
+            n_marks += 1
+    if 2 * n_marks <= len(sample):
+        return None
+    return (
+        f"{roles['answer']!r} points to the choices in {column!r}, which the model would not see; "
+        f"give --choices-column {column}, or write {{{column}}} in --template"
+    )
+
+
+def _conversations_as_text(
+    layout: ColumnLayout, examples: pa.Table, source: DataSource
+) -> str | None:
+    if "prompt" not in layout.roles or source.template:
+        return None
+    if _share(examples["prompt"][:_SAMPLE_ROWS], _SPELLED_TURNS) <= 0.5:
+        return None
+    column = layout.roles["prompt"]
+    return (
+        f"{column!r} spells conversations; read their turns with --messages-column {column}, or "
+        "keep them as plain text with --template '{prompt}'"
+    )
 
 
 def loading_warnings(layout: ColumnLayout, built: BuiltExamples, source: DataSource) -> list[str]:
     return [
         *_about_roles(layout, source),
-        *_about_label_meaning(layout, built, source),
         *_about_unseen_columns(layout, built.table, source),
         *_about_logs(layout, built),
         *_about_separators(layout, built.table, source),
     ]
 
 
-def look_like_solutions(examples: pa.Table) -> bool:
-    """Whether most accepted answers are worked out, as in GSM8K and MATH."""
-    return _share_of_answers(examples, r"####\s*\S+\s*$|\S.*\\boxed\{") > 0.5
+def rule_for_solutions(examples: pa.Table) -> str | None:
+    """The `--match` that finds the result, where most answers are worked out: GSM8K's, MATH's."""
+    if _share_of_answers(examples, r"####\s*\S+\s*$") > 0.5:
+        return "number"
+    return "math" if _share_of_answers(examples, r"\S.*\\boxed\{") > 0.5 else None
 
 
 def _about_roles(layout: ColumnLayout, source: DataSource) -> Iterator[str]:
     """Where the names alone may have given a column the wrong role."""
     roles, free = layout.roles, layout.extra_columns
     guessed_answer = None if source.answer_column else roles.get("answer")
-    if guessed_answer and fold(guessed_answer) in ("response", "output", "completion"):
+    if guessed_answer and may_be_a_models(guessed_answer):
         yield (
             f"the column {guessed_answer!r} is taken as the true answer. If it holds a model's "
             "answers, name it with --response-column; if it is the truth, --answer-column says so"
@@ -61,34 +132,13 @@ def _about_roles(layout: ColumnLayout, source: DataSource) -> Iterator[str]:
         yield "its conversations are not read; --messages-column messages reads them"
     if "context" in roles and PROMPT_ROLES.isdisjoint(roles) and free and not source.template:
         yield "the model sees each context without a question; --prompt-column names one"
-    choices = column_of_choices(free)
-    if guessed_answer and choices and "choices" not in roles:
+    if source.label_means == "wrong" and names_a_merit(roles["label"]):
         yield (
-            f"{guessed_answer!r} is read as text; to score the choices in {choices!r}, "
-            "give --choices-column"
+            f"true in {roles['label']!r} is read as a wrong answer. If it marks a correct one, as "
+            "the name suggests, leave out --label-means wrong"
         )
     for column in layout.empty_columns:
         yield f"no row has a value in {column!r}, so that column is passed over"
-
-
-def _about_label_meaning(
-    layout: ColumnLayout, built: BuiltExamples, source: DataSource
-) -> Iterator[str]:
-    if not built.counts.truth_labels:
-        return
-    column = layout.roles["label"]
-    name = fold(column.rpartition(".")[2])
-    names_a_fault = _NAMES_A_FAULT.search(name) and not _NEGATION.search(name)
-    if source.label_means == "correct" and names_a_fault:
-        yield (
-            f"true in {column!r} is read as a correct answer. If it marks a wrong one, as the "
-            "name suggests, give --label-means wrong"
-        )
-    if source.label_means == "wrong" and _NAMES_A_MERIT.fullmatch(name):
-        yield (
-            f"true in {column!r} is read as a wrong answer. If it marks a correct one, as the "
-            "name suggests, leave out --label-means wrong"
-        )
 
 
 def _about_unseen_columns(
@@ -113,11 +163,11 @@ def _about_unseen_columns(
             yield f"the model never sees the column {name!r}; {remedy}"
     messages = layout.roles.get("messages", "")
     system = SYSTEM_KEYS.get(fold(messages), "system")
-    is_unread = messages and not is_flat_request(layout.table.columns)
-    if is_unread and any(extra.get(system) for extra in extras):
+    cells = [extra[system] for extra in extras if extra.get(system)]
+    if messages and not all(holds_system_prompt(cell, layout.table.columns) for cell in cells):
         yield (
-            f"the model never sees the column {system!r}; if it holds a system prompt, make that "
-            "each conversation's first turn, or give --system"
+            f"a few words in {system!r} are taken to name who answered; if they are a system "
+            "prompt, make that each conversation's first turn, or give --system"
         )
 
 
@@ -167,21 +217,10 @@ def _about_logs(layout: ColumnLayout, built: BuiltExamples) -> Iterator[str]:
         causes = Counter(reason.partition(":")[0] for reason in reasons)
         counted = ", ".join(f"{cause} ({count:,})" for cause, count in causes.most_common())
         yield f"{len(reasons):,} {of_all} cannot be read, and will be skipped: {counted}"
-    if counts.tool_definitions:
-        yield (
-            f"in {counts.tool_definitions:,} {of_all} the request defines tools; the model sees "
-            "their calls and results, but not the definitions"
-        )
     if counts.hosted_tools:
         yield (
             f"in {counts.hosted_tools:,} {of_all} the API ran a tool of its own, such as a web "
             "search; the model does not see what it found"
-        )
-    spelled_turns = r"""^\s*[\[{](?s:.*?)["']role["']:\s*["'](system|developer|user)["']"""
-    if "prompt" in layout.roles and _share(examples["prompt"][:_SAMPLE_ROWS], spelled_turns) > 0.5:
-        yield (
-            f"{layout.roles['prompt']!r} spells conversations, which are read as plain text; "
-            "--messages-column reads their turns"
         )
 
 
