@@ -7,9 +7,11 @@ from typing import Any
 
 from typer.main import get_group
 
+from reslens.cli.help_sections import OPTION_SECTIONS, section_of
 from reslens.cli.main import app
 
 PAGE = Path(__file__).parent / "reference" / "options.md"
+_COMMON = "The main ones"
 OPENING = """\
 # Commands and options
 
@@ -37,21 +39,26 @@ def _command_table() -> Iterator[str]:
 
 
 def _option_lists() -> Iterator[str]:
-    """Each option once, under all the commands that declare it alike."""
-    commands = get_group(app).commands
-    commands_with: dict[str, list[str]] = defaultdict(list)
-    for name, command in commands.items():
+    """Each option once: by its subject as in `--help`, or else under the commands that have it."""
+    commands_with: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for name, command in get_group(app).commands.items():
         for option in filter(_is_option, command.params):
             if not option.hidden:
-                commands_with[f"- `{_usage(option)}`: {_meaning(option)}"].append(name)
-    lines_under: dict[tuple[str, ...], list[str]] = defaultdict(list)
-    for line, names in commands_with.items():
-        lines_under[tuple(names)].append(line)
-    yield "\n## Options\n\nEach stands under the commands that take it."
-    place = list(commands).index
-    for heading in sorted(lines_under, key=lambda names: [place(name) for name in names]):
-        yield f"\n### {', '.join(heading)}\n"
-        yield from sorted(lines_under[heading])
+                line = f"- `{_usage(option)}`: {_meaning(option)}"
+                commands_with[str(option.name), line].append(name)
+    first, *subjects = OPTION_SECTIONS
+    lines_under: dict[str, list[str]] = {title: [] for title in (_COMMON, *subjects)}
+    for (option_name, line), names in commands_with.items():
+        title = section_of(option_name)
+        if "run" not in names:
+            title = ", ".join(f"`{name}`" for name in names)
+        lines_under.setdefault(_COMMON if title == first else title, []).append(line)
+    yield "\n## Options of `run`\n\nA command's `--help` shows which of these it shares."
+    for index, (title, lines) in enumerate(lines_under.items()):
+        if index == len(OPTION_SECTIONS):
+            yield "\n## Options of other commands"
+        yield f"\n### {title}\n"
+        yield from lines
 
 
 def _is_option(parameter: Any) -> bool:

@@ -15,7 +15,7 @@ _COMMAND_SECTIONS = {
 }
 # An option stands in the first section that names it, and one that none names among the first.
 _FIRST = "Options"
-_OPTION_SECTIONS = {
+OPTION_SECTIONS = {
     _FIRST: ["limit", "match", "chat", "address"],
     "Reading the data": names_of(options.DataOptions),
     "Prompts and replies": names_of(options.Prompting, options.Shots, options.Sampling),
@@ -65,13 +65,13 @@ class SectionedCommand(TyperCommand):
     def format_options(self, ctx: Any, formatter: Any) -> None:
         parameters = self.get_params(ctx)
         sections: dict[str, list[tuple[str, str]]] = {
-            title: [] for title in ("Arguments", *_OPTION_SECTIONS)
+            title: [] for title in ("Arguments", *OPTION_SECTIONS)
         }
         for parameter in parameters:
             if parameter.param_type_name == "argument":
                 title = "Arguments"
             elif len(parameters) > _MOST_IN_ONE_LIST:
-                title = _section_of(str(parameter.name))
+                title = section_of(str(parameter.name))
             else:
                 title = _FIRST
             if entry := parameter.get_help_record(ctx):
@@ -85,8 +85,8 @@ class SectionedCommand(TyperCommand):
         _write_example(str(self.name), formatter)
 
 
-def _section_of(option: str) -> str:
-    return next((title for title, names in _OPTION_SECTIONS.items() if option in names), _FIRST)
+def section_of(option: str) -> str:
+    return next((title for title, names in OPTION_SECTIONS.items() if option in names), _FIRST)
 
 
 def _write_example(command: str, formatter: Any) -> None:
