@@ -19,7 +19,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import reslens
 from benchmarks.measure import megabytes
-from benchmarks.ragtruth import MODEL, TASKS
+from benchmarks.workloads import CHAT_MODEL
 from reslens.tasks.data.contexts import context_text
 
 OPTIONS: dict[str, Any] = {
@@ -35,7 +35,7 @@ LONG_CONTEXT_TOKENS = 8000
 def first_sources(folder: Path, count: int) -> list[dict[str, Any]]:
     """All answers to the first sources of each task."""
     rows = []
-    for task in TASKS:
+    for task in ("qa", "summary", "data2txt"):
         lines = (folder / f"{task}.jsonl").read_text().splitlines()
         of_task = [json.loads(line) for line in lines]
         sources = list(dict.fromkeys(row["source_id"] for row in of_task))[:count]
@@ -80,9 +80,9 @@ def measured(work: Callable[[], Any]) -> tuple[Any, float, float]:
 
 def bench_speed(lens: reslens.Lens, folder: Path, n_sources: int) -> None:
     rows = first_sources(folder, n_sources)
-    tokenizer = AutoTokenizer.from_pretrained(MODEL)
+    tokenizer = AutoTokenizer.from_pretrained(CHAT_MODEL)
     eager = AutoModelForCausalLM.from_pretrained(
-        MODEL, dtype="float32", attn_implementation="eager"
+        CHAT_MODEL, dtype="float32", attn_implementation="eager"
     )
     table, our_seconds, our_cpu = measured(lambda: lens.score(rows, **OPTIONS))
     expected, seconds, cpu = measured(lambda: plain_script(eager, tokenizer, rows))
@@ -109,7 +109,7 @@ def main() -> None:
     parser.add_argument("--sources", type=int, default=2)
     parser.add_argument("--only", choices=["speed", "memory"])
     args = parser.parse_args()
-    lens = reslens.Lens(MODEL, device="cpu")
+    lens = reslens.Lens(CHAT_MODEL, device="cpu")
     if args.only != "speed":
         bench_memory(lens)
     if args.only != "memory":

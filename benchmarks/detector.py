@@ -25,7 +25,7 @@ from benchmarks.detector_data import (
 )
 from benchmarks.detector_fit import fit_classifier, fit_probe, fit_word_weights
 from benchmarks.findings import show
-from benchmarks.ragtruth import MODEL, REVISION
+from benchmarks.workloads import CHAT_MODEL, CHAT_REVISION
 from reslens.tasks.detector.detector import READY_DETECTOR, Detector
 from reslens.tasks.detector.scorer import Scorer
 from reslens.tasks.detector.sentence_flags import ScoredSentences
@@ -124,8 +124,8 @@ def ready_detector(of_sentences: Scorer, entailment_model: ModelFiles) -> Detect
         "rules": [f"sentences {SENTENCE_RULE}"],
     }
     return Detector(
-        model=MODEL,
-        model_revision=REVISION,
+        model=CHAT_MODEL,
+        model_revision=CHAT_REVISION,
         n_layers=30,
         settings=settings,
         run_id="ready",

@@ -9,6 +9,8 @@ from reslens.tasks.data.load import load_examples
 from reslens.tasks.data.source import DataSource
 
 MODEL = "openai-community/gpt2"
+CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+CHAT_REVISION = "12fd25f77366fa6b3b4b768ec3050bf629380bac"
 # Model-written; 8 shots in 82 tokens.
 PREAMBLE = (
     "Finish each of the following sayings.\n"
