@@ -154,14 +154,12 @@ class KeptEntailment(EntailmentModel):
         self._dtype, self._is_loaded = dtype, False
         file.parent.mkdir(parents=True, exist_ok=True)
         self._kept = sqlite3.connect(file, timeout=60)
-        self._kept.execute("CREATE TABLE IF NOT EXISTS outputs (key TEXT PRIMARY KEY, value BLOB)")
+        self._kept.execute("CREATE TABLE IF NOT EXISTS kept (key TEXT PRIMARY KEY, value BLOB)")
 
     def __call__(self, pairs: Sequence[TextPair]) -> list[Entailed]:
         return [
-            Entailed(bool(holds), float(probability), bool(truncated), float(contradiction))
-            for holds, probability, truncated, contradiction in self._outputs(
-                pairs, super().__call__
-            )
+            Entailed(bool(holds), float(probability), float(contradiction))
+            for holds, probability, contradiction in self._outputs(pairs, super().__call__)
         ]
 
     def mean_states(self, texts: Sequence[str], layer: int) -> NDArray[np.float32]:
@@ -183,8 +181,8 @@ class KeptEntailment(EntailmentModel):
             values = [row.tobytes() for row in np.array(compute(batch), np.float32)]
             with self._kept:
                 rows = zip(map(keys.get, batch), values, strict=True)
-                self._kept.executemany("INSERT OR REPLACE INTO outputs VALUES (?, ?)", rows)
+                self._kept.executemany("INSERT OR REPLACE INTO kept VALUES (?, ?)", rows)
         return [np.frombuffer(self._find(keys[one])[0], np.float32) for one in inputs]
 
     def _find(self, key: str) -> Any:
-        return self._kept.execute("SELECT value FROM outputs WHERE key = ?", [key]).fetchone()
+        return self._kept.execute("SELECT value FROM kept WHERE key = ?", [key]).fetchone()

@@ -14,13 +14,9 @@ from reslens.tasks.sentences.claims import Claim, NoClaimProbe, claims_of
 from reslens.tasks.sentences.evidence import ContextParts, Evidence
 from reslens.tasks.sentences.splitting import TextSpan
 
-TRUNCATED = (
-    "{count:,} sentences were longer, with their part of the context, than the entailment model "
-    "reads, and were cut short"
-)
 # Where a claim's closest parts entail it with this probability, its window is not read.
 _SETTLED = 0.9
-_MAX_CLAIM_BYTES = 700  # a longer one is judged in pieces, since a model would cut it short
+_MAX_CLAIM_BYTES = 700  # a longer one is judged in pieces, each against its own evidence
 
 
 class SplitAnswer(NamedTuple):
@@ -38,7 +34,6 @@ class Support:
     evidence: Evidence | None = None
     non_entailment: float | None = None
     contradiction: float | None = None
-    truncated: bool = False
     claim_probability: float | None = None
 
     @property
@@ -172,8 +167,5 @@ def _support(sought: _Sought, readings: Sequence[Entailed], has_model: bool) -> 
 
 def _with_reading(support: Support, reading: Entailed) -> Support:
     return replace(
-        support,
-        non_entailment=1 - reading.probability,
-        contradiction=reading.contradiction,
-        truncated=reading.truncated,
+        support, non_entailment=1 - reading.probability, contradiction=reading.contradiction
     )

@@ -23,10 +23,6 @@ _LEFT_OUT = (
     "{count:,} samples are left out: they were cut off while thinking, or hold no text that the "
     "model can read"
 )
-_TRUNCATED = (
-    "{count:,} pairs of answers were longer than --entailment-model reads, and were cut short, "
-    "so those that differ only near their ends were taken to mean the same"
-)
 
 
 @dataclass(frozen=True)
@@ -76,7 +72,6 @@ class Samples(Pass):
             if self.entailment_model:
                 judge = _Entailment(reader, self.entailment_model, answer.encoded.example.prompt)
                 meanings = judge.meanings(answer_text, texts)
-                warnings[_TRUNCATED] += judge.n_truncated
             else:
                 meanings = self.method.rules.meanings(answer_text, texts)
             for (number, sample), meaning in zip(samples.items(), meanings, strict=True):
@@ -99,7 +94,6 @@ class _Entailment:
     def __init__(self, reader: Reader, model: ModelFiles, question: str) -> None:
         self._reader, self._model = reader, model
         self._lead = question[-_QUESTION_CHARACTERS:]
-        self.n_truncated = 0
 
     def meanings(self, answer: str, samples: Sequence[str]) -> list[Meaning]:
         """Entailment is not transitive, so the texts are clustered in an order of their own.
@@ -134,7 +128,6 @@ class _Entailment:
         results = self._reader.entailment_model(self._model)(forth + back)
         compared = []
         for one_way, other_way in zip(results[: len(forth)], results[len(forth) :], strict=True):
-            self.n_truncated += one_way.truncated
             probability = (one_way.probability + other_way.probability) / 2
             compared.append((one_way.holds and other_way.holds, probability))
         return compared

@@ -1,6 +1,5 @@
 """The sentences of long answers, each with its label, its claim and its evidence."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -11,7 +10,6 @@ from reslens.tasks.methods.reader import Reader
 from reslens.tasks.models.entailment import entailment_bytes, locate_entailment_model
 from reslens.tasks.models.model_files import ModelFiles
 from reslens.tasks.passes.claim_support import (
-    TRUNCATED,
     SplitAnswer,
     Support,
     support_of,
@@ -83,8 +81,7 @@ class Sentences(SentencePass):
             return PassResult({"sentences": table_of(SENTENCES, rows)})
         supports = self._supports(reader, split_answers)
         rows = [row | support.columns for row, support in zip(rows, supports, strict=True)]
-        warnings = Counter({TRUNCATED: sum(support.truncated for support in supports)})
-        return PassResult({"sentences": table_of(SENTENCES, rows)}, warnings=warnings)
+        return PassResult({"sentences": table_of(SENTENCES, rows)})
 
     def _supports(self, reader: Reader, answers: Sequence[SplitAnswer]) -> list[Support]:
         model = reader.entailment_model(self.model) if self.model else None

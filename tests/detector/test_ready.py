@@ -76,6 +76,17 @@ def test_only_a_thought_that_opens_the_response_is_left_out(verifier):
     assert (result.flagged, result.thinking) == (False, "Cats ride free.")
 
 
+def test_the_end_of_a_claim_is_read_however_many_tokens_it_and_its_evidence_take(verifier):
+    """Digits and signs take a token each, so the two are longer than the model reads."""
+    codes = ", ".join(f"{n % 7}-{n % 5}-{n % 3}" for n in range(62))
+    context = f"The valid codes are {codes}, and dogs are not allowed on board."
+    same, changed = (
+        verifier.verify(context.replace("are not allowed", words), context)
+        for words in ("are not allowed", "are very welcome")
+    )
+    assert (same.flagged, changed.flagged) == (False, True)
+
+
 def test_what_is_past_the_limits_is_refused(verifier):
     rows = [("a " * 25_001, CONTEXT), ("Yes.", "a " * 500_001), ("<think>Hm", CONTEXT)]
     errors = verifier.outcomes([{"response": text, "context": context} for text, context in rows])

@@ -11,7 +11,7 @@ from reslens.core.progress import Progress
 from reslens.tasks.data.example import Example
 from reslens.tasks.methods.answer import Answer
 from reslens.tasks.methods.reader import Completion
-from reslens.tasks.models.entailment import Entailed, EntailmentModel
+from reslens.tasks.models.entailment import Entailed, EntailmentModel, TextPair
 from reslens.tasks.models.model_files import locate_model
 from reslens.tasks.passes.samples import Samples
 from reslens.tasks.prompts.encoded import Encoded
@@ -49,7 +49,7 @@ def test_an_entailment_model_must_hold_both_ways(classifier):
 
 def test_order_does_not_matter_where_entailment_is_not_transitive():
     def neighbours(pairs):
-        return [Entailed(abs(int(a[2:]) - int(b[2:])) < 2, 0.5, False) for a, b in pairs]
+        return [Entailed(abs(int(a[2:]) - int(b[2:])) < 2, 0.5) for a, b in pairs]
 
     for samples in (["1", "2", "3", "4"], ["3", "2", "4", "1"]):
         clusters = {}
@@ -59,10 +59,33 @@ def test_order_does_not_matter_where_entailment_is_not_transitive():
         assert found == [(["1"], True), (["2", "3"], False), (["4"], False)]
 
 
-def test_pairs_that_the_model_cuts_are_counted(classifier):
+def test_all_of_a_long_hypothesis_is_read_and_each_piece_beside_its_own_words(classifier):
+    """The classifier gives way to one for which a premise entails its own words."""
+    ours, read = EntailmentModel(locate_model(classifier.folder), "cpu"), []
+
+    def classify(pairs):
+        read.extend(pairs)
+        holds = [set(pair.hypothesis.split()) <= set(pair.premise.split()) for pair in pairs]
+        return [Entailed(one, float(one)) for one in holds]
+
+    ours._classify = classify
+    opening = " ".join(f"{chr(65 + number) * 3} is {chr(97 + number) * 3}." for number in range(26))
+    opening = f"{opening} {'the cat sat on the mat. ' * 60}"
+    endings = ["So it is 18.", "So it is 20.", "So  it is 18."]
+    answer, *samples = (opening + ending for ending in endings)
+    assert [row["agrees"] for row in clustered(ours, answer, samples)] == [False, True]
+
+    for text in (answer.upper(), "東" * 900, "7" * 2000):
+        read.clear()
+        ours([TextPair(opening, text)])
+        assert {*"".join(pair.hypothesis for pair in read)} == {*text}
+        assert max(len(classifier.tokenizer(*pair)["input_ids"]) for pair in read) <= 512
+
+
+def test_long_answers_and_their_samples_are_compared_without_a_warning(classifier, recwarn):
     options = {"samples": 2, "max_new_tokens": 2, "entailment_model": classifier.folder}
-    with pytest.warns(UserWarning, match="^2 pairs of answers were longer"):
-        LENS.score(["zq " * 50, "the"], ["zq " * 90, "cat"], **options)
+    scored = LENS.score(["zq " * 50, "the"], ["zq " * 90, "cat"], **options)
+    assert scored["semantic_entropy"].null_count == 0 and not recwarn
 
 
 def test_a_model_that_is_no_such_classifier_is_refused(tmp_path):

@@ -101,7 +101,7 @@ def judged(answer, context, question=""):
         def __call__(self, pairs):
             asked.extend(pairs)
             holds = [set(pair.hypothesis.split()) <= set(pair.premise.split()) for pair in pairs]
-            return [Entailed(one, float(one), False, 1.0 - one) for one in holds]
+            return [Entailed(one, float(one), 1.0 - one) for one in holds]
 
     return support_of(
         [SplitAnswer(answer, split_answer(answer), context, question)], Model()

@@ -13,7 +13,7 @@ from reslens.tasks.detector.detector import Detector
 from reslens.tasks.models.entailment import EntailmentModel, locate_entailment_model
 from reslens.tasks.models.model_files import locate_model
 from reslens.tasks.models.model_hub import fetch_weights
-from reslens.tasks.passes.claim_support import TRUNCATED, SplitAnswer, support_of
+from reslens.tasks.passes.claim_support import SplitAnswer, support_of
 from reslens.tasks.prompts.reply_form import ReplyForm
 from reslens.tasks.prompts.sharding import make_shards
 from reslens.tasks.prompts.template import Template
@@ -50,7 +50,9 @@ class ModelRows:
         sharded = make_shards(given_data(examples).table, job.encoder, _BATCH_TOKENS)
         scored = [self._replica.score(shard, job.method, job.passes) for shard in sharded.shards]
         self._replica.forget_preamble()
-        _warn(sum((shard.warnings for shard in scored), Counter()))
+        counts: Counter[str] = sum((shard.warnings for shard in scored), Counter())
+        for sentence, count in counts.items():
+            warnings.warn(sentence.format(count=count), stacklevel=1)
         return Rows.concat([Rows(skipped=sharded.skipped), *(shard.rows for shard in scored)])
 
 
@@ -96,7 +98,6 @@ def claim_rows(examples: Sequence[Example], model: EntailmentModel | None) -> Ro
             for number, (start, end) in enumerate(spans)
         ]
     supports = support_of(answers, model)
-    _warn(Counter({TRUNCATED: sum(support.truncated for support in supports)}))
     judged = [row | support.columns for row, support in zip(sentences, supports, strict=True)]
     return Rows(
         predictions=table_of(PREDICTIONS, predictions),
@@ -126,8 +127,3 @@ def _roles(detector: Detector) -> dict[str, str]:
         roles["context"] = "context"
     names = detector.settings.get("template_columns") or {}
     return {role: names.get(role, default) for role, default in roles.items()}
-
-
-def _warn(counts: Counter[str]) -> None:
-    for sentence, count in (+counts).items():
-        warnings.warn(sentence.format(count=count), stacklevel=2)
