@@ -115,7 +115,7 @@ def assert_signatures_hold(signatures, old):
     for call, parameters in signatures.items():
         for place, (name, (kind, *default)) in enumerate(old[call].items()):
             assert name in parameters, f"{call}({name})"
-            if kind == "POSITIONAL_OR_KEYWORD":
+            if kind == "POSITIONAL_OR_KEYWORD" and name != "self":  # which no caller names
                 assert (list(parameters)[place], parameters[name][0]) == (name, kind), call
             if (call, name) in NEW_DEFAULTS:
                 default = [NEW_DEFAULTS[call, name]]

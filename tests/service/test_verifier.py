@@ -10,7 +10,9 @@ import reslens
 from reslens import InputError
 from reslens.cli.main import app
 from reslens.core.option_parsing import parse_options
-from reslens.core.options import DEFAULT_MODEL
+from reslens.core.options import DEFAULT_MODEL, GIGABYTE
+from reslens.tasks.forward.sizes import DEFAULT_WORK_MEMORY
+from reslens.workflows.cluster.hardware import Hardware, Node
 from reslens.workflows.run.sweep import Sweep, check_jobs
 from tests.context_detector import COLUMNS, NOVEL, TEMPLATE, fitted, marked_rows, request_of
 from tests.here import run_here
@@ -58,6 +60,22 @@ def test_the_sentences_with_a_made_up_word_are_the_flagged_ones(verifier):
         for sentence in result.sentences:
             assert request["response"][sentence.start : sentence.end] == sentence.text
             assert sentence.flagged == any(word in sentence.text for word in NOVEL.split())
+
+
+def test_a_column_may_be_called_self(verifier):
+    assert verifier.verify(**REQUESTS[2], self="x") == verifier.verify(**REQUESTS[2])
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:ray")
+def test_a_served_replica_is_sized_for_the_models_that_its_detector_reads(hub_model):
+    from reslens.workflows.cluster.serving import _placement
+
+    ready = reslens.Detector.load("ready")
+    hub_model(ready.settings["entailment_from"])
+    machine = Hardware({Node(4, 16 * GIGABYTE): 1}, {}, local=True)
+    beside_weights = 0.6 * GIGABYTE + DEFAULT_WORK_MEMORY
+    weights = _placement(ready, parse_options(), machine).memory - beside_weights
+    assert weights == pytest.approx(4 * 184.4e6, rel=0.001)  # DeBERTa-v3-base's parameters
 
 
 def test_offsets_count_a_thought_before_the_answer(verifier):

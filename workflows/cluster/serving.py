@@ -26,9 +26,11 @@ from ray.serve.handle import DeploymentHandle
 from reslens.core.errors import ReslensError, first_line
 from reslens.core.options import VERIFIER_OPTIONS, Options
 from reslens.tasks.detector.detector import Detector
+from reslens.tasks.models.entailment import entailment_bytes, locate_entailment_model
 from reslens.tasks.models.facts import model_facts
 from reslens.tasks.models.model_files import locate_model
-from reslens.workflows.cluster.placement import Placement, place_model, uses_gpus
+from reslens.workflows.cluster.hardware import Hardware
+from reslens.workflows.cluster.placement import Placement, place, place_model, uses_gpus
 from reslens.workflows.cluster.ray_session import RaySession
 from reslens.workflows.cluster.same_code import code_here, refuse_other_code
 from reslens.workflows.service.batching import MOST_IN_A_BATCH, Batcher, Outcome, trial_row
@@ -110,7 +112,7 @@ def on_ray_serve(detector: Detector, options: Options) -> Iterator[ServedCheck]:
         if not options.verbose:
             logging.getLogger("ray.serve").setLevel(logging.ERROR)
         _delete_abandoned_applications()
-        placement = _placement(detector, options, session)
+        placement = _placement(detector, options, session.hardware)
         deployment = serve.deployment(
             ray_actor_options=_resources(placement),
             max_ongoing_requests=2 * MOST_IN_A_BATCH,
@@ -178,17 +180,33 @@ def _is_free(port: int) -> bool:
     return False
 
 
-def _placement(detector: Detector, given: Options, session: RaySession) -> Placement:
+def _placement(detector: Detector, given: Options, hardware: Hardware) -> Placement:
+    """For the models that the detector reads."""
     options = verifying_options(detector, given)
-    facts = model_facts(locate_model(detector.model, options.revision, options.trust_remote_code))
-    dtype = facts.chosen_dtype(options.dtype, uses_gpus(session.hardware, options))
-    _, most = options.worker_range()
+    name, is_trusted, classifier_bytes = options.entailment_model, options.trust_remote_code, 0
+    if name:
+        classifier_bytes = entailment_bytes(locate_entailment_model(name, is_trusted))
     # A card to each replica, as where a run writes: a verifier takes most of what it finds free.
-    placement = place_model(facts, dtype, session.hardware, options, most or 2**20, writes=True)
+    _, most = options.worker_range()
+    if detector.reads_model:
+        name = detector.model
+        facts = model_facts(locate_model(name, options.revision, is_trusted))
+        dtype = facts.chosen_dtype(options.dtype, uses_gpus(hardware, options))
+        placement = place_model(
+            facts,
+            dtype,
+            hardware,
+            options,
+            most or 2**20,
+            writes=True,
+            extra_bytes=classifier_bytes,
+        )
+    else:
+        placement = place(classifier_bytes, hardware, options, most or 2**20, writes=True)
     if placement.problem:
-        raise ReslensError(f"{detector.model}: {placement.problem}")
+        raise ReslensError(f"{name}: {placement.problem}")
     if placement.gpus > 1:
-        raise ReslensError(f"{detector.model} needs several GPUs, and a served replica has one")
+        raise ReslensError(f"{name} needs several GPUs, and a served replica has one")
     return placement
 
 

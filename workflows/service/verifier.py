@@ -59,7 +59,7 @@ class Verifier:
         self._rows_of = ModelRows(self.detector, chosen) if reads_model else ClaimRows(chosen)
 
     def verify(
-        self, response: str, context: Any = None, question: str | None = None, **columns: Any
+        self, /, response: str, context: Any = None, question: str | None = None, **columns: Any
     ) -> Verification:
         """`context` is a text, a list of passages or an object.
 
