@@ -126,7 +126,10 @@ TABLES = {
         }
         | _LENGTH
         | {
-            "finish_reason": ("VARCHAR", "Why a reply stopped: end, newline, length or refused."),
+            "finish_reason": (
+                "VARCHAR",
+                "Why a reply stopped: end, newline, length, loop or refused.",
+            ),
             "thinking": ("VARCHAR", "With --thinking, what came before the answer."),
             "p_true": ("FLOAT", "With --p-true, -log p('True') when asked if the answer is true."),
             "p_true_tokens": ("INTEGER", "The tokens that asking took."),

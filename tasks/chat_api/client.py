@@ -32,6 +32,8 @@ from reslens.tasks.data.values import UnreadableRowError
 _RETRIES = 10  # of a rate limit or a passing error. Their waits add up to about a minute.
 _FEW_RETRIES = 2
 _CONNECT_SECONDS = 10
+# A reply is awaited as long as a slow server takes to write all that it may.
+_LEAST_SECONDS, _MOST_SECONDS, _SECONDS_FOR_A_TOKEN = 600, 7200, 0.2
 _NO_KEY = "no-key"  # the package insists on one, and a server of one's own mostly needs none
 _FINISH_REASONS = {
     "length": "length",
@@ -84,6 +86,7 @@ class ChatClient:
         self._impatient = self._patient.with_options(max_retries=_FEW_RETRIES)
         self._supported: set[str] = set()
         self._unsupported: set[str] = set()
+        self._has_own_limit = False
         self._lock = threading.RLock()
 
     def close(self) -> None:
@@ -100,11 +103,25 @@ class ChatClient:
     def ask(self, request: ChatRequest, patiently: bool = True) -> ServerReply:
         """Raises FailedRequestError for any failure that could be this prompt's alone."""
         send = partial(self._send, self._patient if patiently else self._impatient)
-        reply, n_read = self._with_supported_parameters(send, request)
+        reply, n_read = self._within_own_limit(send, request)
         if _was_cut(send, request, n_read):
             reason = f"too long for the server: it read only {n_read:,} tokens of the prompt"
             return ServerReply(reason, UNANSWERED)
         return reply
+
+    def _within_own_limit(self, send: "_Send", request: ChatRequest) -> _Completion:
+        """A server may reject a limit that is past its window, or past what it ever writes."""
+        if not request.limit_is_optional:
+            return self._with_supported_parameters(send, request)
+        if not self._has_own_limit:
+            try:
+                return self._with_supported_parameters(send, request)
+            except FailedRequestError as failure:
+                if not failure.may_be_too_large:
+                    raise
+        completion = self._with_supported_parameters(send, request._replace(max_tokens=None))
+        self._has_own_limit = True
+        return completion
 
     def _with_supported_parameters(self, send: "_Send", request: ChatRequest) -> _Completion:
         """If the request succeeds without its optional parameters, they are tried one by one."""
@@ -143,7 +160,9 @@ class ChatClient:
         """No error of the package is chained to ours, since a server may quote the key."""
         body = self._body(request)
         try:
-            response = api.chat.completions.with_raw_response.create(**body)
+            response = api.chat.completions.with_raw_response.create(
+                **body, timeout=_timeout(request)
+            )
         except openai.APIStatusError as error:
             rejection = error
         except openai.APIConnectionError as error:
@@ -167,7 +186,8 @@ class ChatClient:
         messages = [_message(turn) for turn in request.turns]
         body: dict[str, Any] = {"model": self.server.model, "messages": messages}
         limit = "max_completion_tokens" if "max_tokens" in self._unsupported else "max_tokens"
-        body[limit] = request.max_tokens
+        if request.max_tokens:
+            body[limit] = request.max_tokens
         if "temperature" not in self._unsupported:
             body["temperature"] = request.temperature
         return body | {"extra_body": request.optional}
@@ -225,7 +245,7 @@ class ChatClient:
                 f"{server} rejects the request for {question!r:.60}, and no other prompt "
                 f"succeeds. It says: {said}"
             )
-        return FailedRequestError(f"{said} ({status})", lasting, is_invalid=status in (400, 422))
+        return FailedRequestError(f"{said} ({status})", lasting, status)
 
     def _quoted(self, text: str) -> str:
         """The server's words, for a message: short, and without the key."""
@@ -235,6 +255,11 @@ class ChatClient:
 
 
 _Send = Callable[[ChatRequest], _Completion]
+
+
+def _timeout(request: ChatRequest) -> openai.Timeout:
+    seconds = request.max_tokens * _SECONDS_FOR_A_TOKEN if request.max_tokens else _MOST_SECONDS
+    return openai.Timeout(max(seconds, _LEAST_SECONDS), connect=_CONNECT_SECONDS)
 
 
 def _was_cut(send: _Send, request: ChatRequest, n_read: int) -> bool:

@@ -22,20 +22,24 @@ Conversation = Sequence[Mapping[str, Any]]  # its turns, as transformers' chat t
 
 class ChatRequest(NamedTuple):
     turns: Conversation
-    max_tokens: int
+    max_tokens: int | None
     temperature: float = 0.0
     sample: int | None = None  # tells apart the draws for one conversation, and is not sent
     # Parameters that only some servers know. Each is left out where the server rejects it.
     optional: Mapping[str, Any] = {}
+    # Whether `max_tokens` only guards against a reply without end. A server that rejects it has a
+    # lower limit of its own.
+    limit_is_optional: bool = False
 
 
 class FailedRequestError(Exception):
     """The fault may be the prompt's or the server's. Only other prompts can tell."""
 
-    def __init__(self, reason: str, if_all_fail: ReslensError, is_invalid: bool = False) -> None:
+    def __init__(self, reason: str, if_all_fail: ReslensError, status: int | None = None) -> None:
         super().__init__(reason)
         self.if_all_fail = if_all_fail
-        self.is_invalid = is_invalid  # the server blames something in the request
+        self.is_invalid = status in (400, 422)  # the server blames something in the request
+        self.may_be_too_large = self.is_invalid or status in (413, 429)
 
 
 @dataclass(frozen=True)
@@ -62,8 +66,8 @@ class Server:
 
     def hash_of(self, request: ChatRequest) -> str:
         """With the address, since two servers may give one name to different models."""
-        *required, optional = request
-        asked = [self.base_url, self.model, required, *sorted(optional.items())]
+        required = [request.turns, request.max_tokens, request.temperature, request.sample]
+        asked = [self.base_url, self.model, required, *sorted(request.optional.items())]
         return hashlib.sha256(json.dumps(asked, sort_keys=True).encode()).hexdigest()[:32]
 
 

@@ -55,7 +55,8 @@ def sentence_rule_of(settings: Mapping[str, Any]) -> int:
 def options_of(settings: Mapping[str, Any], model_revision: str) -> dict[str, Any]:
     """The options of `run` that give these settings, where they differ from their defaults."""
     names = [*_PROMPTING, *_PASSES, "lens_layers"]
-    if settings.get("method") == "reply" or settings.get("max_new_tokens"):
+    writes_nothing = settings.get("method") == "given" and not settings.get("samples")
+    if settings.get("method") == "reply" or ("max_new_tokens" in settings and not writes_nothing):
         names += _REPLYING
     options = {name: settings[name] for name in names if name in settings}
     if _is_commit(model_revision):

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -34,7 +34,8 @@ spelling and further detail do not matter. A reply that contradicts the accepted
 between several answers or gives none does not count. Say Yes or No, and nothing else."""
 
 _JUDGE_KEY_VARIABLE = "RESLENS_JUDGE_API_KEY"
-_MAX_TOKENS = 1024  # a reasoning model thinks before its one word
+# A reasoning model thinks before its one word. Where it is cut off, it is asked again with more.
+_MAX_TOKENS, _MOST_THINKING_TOKENS = 1024, 32_768
 _TRIAL = Submission(0, "What is the capital of France?", "Paris.", ["Paris"])
 # A server reads `<|im_end|>` or `[INST]` as a mark of its chat template, even inside a string.
 _MARK_OR_LINE_BREAK = re.compile(r"<(?=[^\s\d=])|\[(?=/?\w{3,}\])|[◁\x85\u2028\u2029]")
@@ -85,13 +86,24 @@ class Judge:
             part = (self.rules.part(submission.reply) or "").strip()
             if submission.answers and part:
                 requests[index] = judge_request(submission._replace(reply=part))
-        control = judge_request(_TRIAL).turns
-        replies = replies_to([*requests.values()], self.server, self.store, self.progress, control)
-        for index, reply in zip(requests, replies, strict=True):
+        replies = self._replies(requests)
+        replies |= self._replies(
+            {
+                index: request._replace(max_tokens=_MOST_THINKING_TOKENS, limit_is_optional=True)
+                for index, request in requests.items()
+                if replies[index].finish_reason == "length"
+            }
+        )
+        for index, reply in replies.items():
             correct, submission = read_verdict(reply), submissions[index]
             matched = self.rules.match(submission.reply, submission.answers) if correct else None
             grades[index] = Grade(correct, matched or 0)
         return grades
+
+    def _replies(self, requests: Mapping[int, ChatRequest]) -> dict[int, ServerReply]:
+        control = judge_request(_TRIAL).turns
+        replies = replies_to([*requests.values()], self.server, self.store, self.progress, control)
+        return dict(zip(requests, replies, strict=True))
 
 
 def read_verdict(reply: ServerReply) -> bool | None:

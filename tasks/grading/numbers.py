@@ -108,6 +108,20 @@ def final_number(text: str) -> Value | None:
     return values[-1] if values else None
 
 
+def states_its_answer(text: str) -> bool:
+    """Whether a text that was cut off has an answer. Its last number may be a step of its working.
+
+    It has if one is marked, or if it holds one number alone, which opens it or ends a sentence.
+    """
+    if marked_answer(text):
+        return True
+    parts = list(pieces(normalised(text)))
+    if len({part.value for part in parts if isinstance(part, Number)}) != 1:
+        return False
+    before, _, after, *_ = map(str, parts)
+    return not re.search(r"\w", before) or bool(re.match(r"[$*]*[.!\n]", after))
+
+
 def _value(match: re.Match[str]) -> Value:
     magnitude = _magnitude(match)
     if match["both_signs"]:

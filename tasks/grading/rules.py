@@ -10,8 +10,8 @@ import regex
 from reslens.core.errors import InputError
 from reslens.tasks.grading.algebra import formula_keys, is_equivalent, require_math_verify
 from reslens.tasks.grading.meaning import Meaning, meanings_by_key, text_keys
-from reslens.tasks.grading.numbers import final_number
-from reslens.tasks.grading.submission import Grade, Submission
+from reslens.tasks.grading.numbers import final_number, states_its_answer
+from reslens.tasks.grading.submission import CUT_OFF, Grade, Submission
 from reslens.tasks.grading.text import holds
 
 _SECONDS = 3  # for one reply
@@ -93,6 +93,7 @@ class MatchRule:
     correct_if: str  # completes "An answer is correct if"
     matches: Callable[[str, str], bool]  # (reply, accepted answer)
     multiline: bool = False  # whether a reply may run past its first line
+    reads_the_end: bool = False  # whether it takes the answer from there, unless one is marked
     # For a question's answers: keys that are equal where the answers mean the same.
     meaning_keys: Callable[[Sequence[str]], Sequence[Hashable]] = text_keys
     # Refuses where `matches` lacks a package. Only the driver grades, so only it asks.
@@ -131,18 +132,20 @@ MATCH_RULES = {
         holds,
     ),
     "number": MatchRule(
-        2,
+        3,
         "its final number has the value of an accepted answer's. That is the boxed one, or the one "
         "after ####, or else the last number",
         _same_final_number,
         multiline=True,
+        reads_the_end=True,
         meaning_keys=_number_keys,
     ),
     "math": MatchRule(
-        1,
+        2,
         "Math-Verify finds its final answer equal to an accepted one",
         is_equivalent,
         multiline=True,
+        reads_the_end=True,
         meaning_keys=formula_keys,
         check_installed=require_math_verify,
     ),
@@ -209,6 +212,9 @@ class RuleGrader:
     def _grade(self, submission: Submission) -> Grade:
         if not submission.answers:
             return Grade(None)
+        lacks_its_end = submission.finish_reason in CUT_OFF and self.rule.reads_the_end
+        if lacks_its_end and not self.extract and not states_its_answer(submission.reply):
+            return Grade(False)
         index = self.match(submission.reply, submission.answers)
         return Grade(False) if index is None else Grade(True, index)
 

@@ -49,10 +49,11 @@ def grade_shard(shard: UngradedShard, grader: Grader, keep_labels: bool) -> Shar
         accepted_rows[example_id].append(row)
     spellings = accepted["spelling"].to_pylist()
     submissions = []
-    for prediction in predictions.select(["example_id", "prompt", "emitted"]).to_pylist():
-        example_id, question, reply = prediction.values()
+    columns = ["example_id", "prompt", "emitted", "finish_reason"]
+    for prediction in predictions.select(columns).to_pylist():
+        example_id, question, reply, finish_reason = prediction.values()
         answers = [spellings[row] for row in accepted_rows[example_id]]
-        submissions.append(Submission(example_id, question, reply, answers))
+        submissions.append(Submission(example_id, question, reply, answers, finish_reason))
     grades = grader.grade(submissions)
 
     expected_rows = []

@@ -3,12 +3,16 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
+LOOP = "loop"  # the `finish_reason` of a reply that kept repeating itself
+CUT_OFF = ("length", LOOP)  # those of a reply that did not come to its end
+
 
 class Submission(NamedTuple):
     example_id: int
     question: str  # before any template
     reply: str  # without its thinking, and with its leading space
     answers: Sequence[str]  # the accepted ones, of which there may be none
+    finish_reason: str | None = None
 
 
 class Grade(NamedTuple):

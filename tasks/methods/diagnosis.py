@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from reslens.storage.records import StoredRun
 from reslens.tasks.chat_api.server import REFUSED
+from reslens.tasks.grading.submission import CUT_OFF, LOOP
 from reslens.tasks.methods.all_methods import method_of
 
 _MANY = 0.1  # of the answers
@@ -15,7 +16,7 @@ _MANY = 0.1  # of the answers
 
 @dataclass(frozen=True)
 class Diagnosis:
-    cut_off: int  # replies that reached their limit
+    cut_off: int  # replies that reached their limit, or were stopped in a loop
     empty: int
     warnings: list[str]  # which name the likely causes
 
@@ -23,21 +24,10 @@ class Diagnosis:
 def diagnose(run: StoredRun) -> Diagnosis:
     predictions, settings = run.rows.predictions, run.info.settings
     replies = predictions.filter(predictions["finish_reason"].is_valid())
-    n_cut_off = _count(replies["finish_reason"], "length")
-    not_refused = replies.filter(pc.field("finish_reason") != REFUSED)
-    n_empty = _count(pc.utf8_trim_whitespace(not_refused["emitted"]), "")
-    cut_off = replies.filter(pc.field("finish_reason") == "length")
-    n_cut_while_thinking = _count(cut_off["n_tokens"], 0)
-    n_left_empty = n_empty - n_cut_while_thinking
-    warnings = []
-    is_notable = n_cut_off > _MANY * len(replies) or n_cut_while_thinking
-    if is_notable and not method_of(run.info).free_text:
-        early = f", {n_cut_while_thinking:,} of them while thinking" if n_cut_while_thinking else ""
-        warnings.append(
-            f"{n_cut_off:,} of {len(replies):,} replies were cut off at "
-            f"{settings.max_new_tokens:,} tokens{early}, and may lack their answer; raise "
-            "--max-new-tokens."
-        )
+    cut_off = replies.filter(pc.field("finish_reason").isin(CUT_OFF))
+    n_empty = _n_empty(replies.filter(pc.field("finish_reason") != REFUSED))
+    n_left_empty = n_empty - _n_empty(cut_off.filter(pc.field("n_tokens") == 0))
+    warnings = [] if method_of(run.info).free_text else _cut_off_warnings(run, replies)
     if n_left_empty > _MANY * len(replies):
         remedy = "ask for the answer in --template or --shots" if settings.chat else "try --chat"
         warnings.append(
@@ -48,7 +38,31 @@ def diagnose(run: StoredRun) -> Diagnosis:
     grades = predictions["correct"].drop_null()
     if len(grades) and not pc.any(grades).as_py():
         warnings.append(f"No answer is correct. {_why_none_is_correct(run, bool(warnings))}")
-    return Diagnosis(n_cut_off, n_empty, warnings)
+    return Diagnosis(len(cut_off), n_empty, warnings)
+
+
+def _cut_off_warnings(run: StoredRun, replies: pa.Table) -> list[str]:
+    at_limit = replies.filter(pc.field("finish_reason") == "length")
+    n_thinking = _n_empty(at_limit.filter(pc.field("n_tokens") == 0))
+    warnings = []
+    if len(at_limit) > _MANY * len(replies) or n_thinking:
+        settings = run.info.settings
+        if limit := settings.max_new_tokens:
+            where, remedy = f"{limit:,} tokens", "; raise --max-new-tokens"
+        else:
+            limit = method_of(run.info)(settings).decoding.max_tokens
+            other = "the server's own limit" if settings.server_model else "the context's end"
+            where, remedy = f"{limit:,} tokens or at {other}", ""
+        early = f", {n_thinking:,} of them while thinking" if n_thinking else ""
+        warnings.append(
+            f"{len(at_limit):,} of {len(replies):,} replies were cut off at {where}{early}, and "
+            f"may lack their answer{remedy}."
+        )
+    if (n_loops := _count(replies["finish_reason"], LOOP)) > _MANY * len(replies):
+        warnings.append(
+            f"{n_loops:,} of {len(replies):,} replies kept repeating themselves, and were stopped."
+        )
+    return warnings
 
 
 def _server_warnings(run: StoredRun, replies: pa.Table) -> list[str]:
@@ -58,6 +72,13 @@ def _server_warnings(run: StoredRun, replies: pa.Table) -> list[str]:
         warnings.append(
             f"The server refused {n_refused:,} of {len(replies):,} prompts. A refusal is graded as "
             f"any reply is, and its finish_reason is '{REFUSED}'."
+        )
+    unscored = replies.filter(pc.field("n_tokens") == 0)
+    if settings.server_model and (n_too_long := len(unscored) - _n_empty(unscored)):
+        warnings.append(
+            f"{n_too_long:,} of {len(replies):,} replies are past {run.info.model}'s context "
+            "length. They count in the accuracy and have no scores; a --model with a longer one "
+            "reads them without asking the server again."
         )
     if settings.server_model and _samples_repeat_replies(run):
         warnings.append(
@@ -79,6 +100,10 @@ def _samples_repeat_replies(run: StoredRun) -> bool:
     predictions, samples = run.rows.predictions, run.rows.samples
     rows = pc.index_in(samples["example_id"], predictions["example_id"])
     return bool(pc.all(pc.equal(samples["text"], predictions["emitted"].take(rows))).as_py())
+
+
+def _n_empty(replies: pa.Table) -> int:
+    return _count(pc.utf8_trim_whitespace(replies["emitted"]), "")
 
 
 def _count(column: pa.ChunkedArray, value: object) -> int:

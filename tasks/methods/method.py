@@ -20,10 +20,13 @@ from reslens.tasks.prompts.reply_form import ReplyForm
 # its runs' ids at any value. The others are put back to their defaults.
 METHOD_OPTIONS = ("match", "single_token", "max_new_tokens", "temperature", "top_p", "seed", "text")
 
+# The usual lengths of replies. They are the limits of a model that has no reason to stop.
 _ONE_LINE_TOKENS = 32
 _FREE_TEXT_TOKENS = 64
-SEVERAL_LINES_TOKENS = 256
-THINKING_TOKENS = 1024
+_SEVERAL_LINES_TOKENS = 256
+_THINKING_TOKENS = 1024
+# The limits of a model that ends its own replies.
+_MOST_TOKENS, _MOST_THINKING_TOKENS = 4096, 32_768
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,8 @@ class Method:
     has_contexts: bool = False
     by_sentence: bool = False  # whether the data or a detector asks for sentences, however few
     reply_form: ReplyForm = field(default_factory=ReplyForm)  # as the prompts' form has it
+    context_length: int | None = None  # the model's
+    tokens_after_answer: int = 0  # that the passes need of it
 
     @classmethod
     def wanted(cls, options: Options, has_responses: bool) -> bool:
@@ -63,7 +68,15 @@ class Method:
     def defaults(cls, options: Options, context_length: int | None) -> dict[str, Any]:
         """The values that this method gives to options. It may refuse some."""
         match = options.match or cls.default_match
-        length = options.max_new_tokens or cls._default_length(options, match, context_length)
+        # A chat model ends its turn, and shots show any model where an answer ends.
+        ends_its_replies = (options.chat or options.shots or cls.from_server) and not cls.free_text
+        length = options.max_new_tokens
+        if length is None and not ends_its_replies:
+            is_checked_whole = options.context_column and options.unlabelled
+            several_lines = options.grader or RuleGrader.of(match, options.extract).multiline
+            length = cls._usual_length(
+                options.thinking, bool(several_lines or is_checked_whole), context_length
+            )
         return {"match": match, "max_new_tokens": length}
 
     @classmethod
@@ -89,12 +102,12 @@ class Method:
 
     @property
     def new_tokens(self) -> int:
-        """How many tokens the model may write for its answer."""
-        return self.decoding.max_tokens if self.writes else 0
+        """How many tokens of the model's own answer are planned for."""
+        return self.decoding.planned_tokens if self.writes else 0
 
     @property
     def positions(self) -> int:
-        """How many positions the lens reads for an example without continuations, at most."""
+        """How many positions the lens reads for an example without continuations, as planned."""
         return max(1, self.new_tokens)
 
     @property
@@ -135,16 +148,25 @@ class Method:
     @cached_property
     def decoding(self) -> Decoding:
         settings = self.settings
-        several_lines = self.rules.multiline or settings.grader or settings.thinking
+        several_lines = bool(self.rules.multiline or settings.grader or settings.thinking)
         if self.has_contexts and settings.unlabelled:  # no rule grades it: it is checked whole
             several_lines = True
+        max_tokens, usual_tokens = settings.max_new_tokens or 1, None
+        if settings.max_new_tokens is None and "max_new_tokens" in self.uses:
+            max_tokens = _MOST_THINKING_TOKENS if settings.thinking else _MOST_TOKENS
+            usual_tokens = self._usual_length(
+                settings.thinking, several_lines or self.from_server, self.context_length
+            )
+        longest_text = None
+        if self.context_length:  # the last token is predicted, never read
+            longest_text = self.context_length - self.tokens_after_answer + 1
         form = self.reply_form
         if self.free_text and not settings.chat:
             form = replace(form, turn_ends=(), restart="")
         if self.free_text and not settings.thinking:  # all that it writes is shown
             form = replace(form, thoughts=(), answer_openings=())
         return Decoding(
-            max_tokens=settings.max_new_tokens or 1,
+            max_tokens=max_tokens,
             one_line=not (self.free_text or several_lines),
             form=form,
             seed=settings.seed or 0,
@@ -152,6 +174,8 @@ class Method:
             top_p=settings.top_p,
             samples=settings.samples,
             sample_temperature=settings.sample_temperature,
+            usual_tokens=usual_tokens,
+            longest_text=longest_text,
         )
 
     def recorded(self, options: Options) -> dict[str, Any]:
@@ -163,13 +187,11 @@ class Method:
         return recorded | options.changed(Settings)
 
     @classmethod
-    def _default_length(cls, options: Options, match: str, context_length: int | None) -> int:
-        is_checked_whole = options.context_column and options.unlabelled
-        several_lines = options.grader or RuleGrader.of(match, options.extract).multiline
-        if options.thinking:
-            length = THINKING_TOKENS
-        elif several_lines or is_checked_whole:
-            length = SEVERAL_LINES_TOKENS
+    def _usual_length(cls, thinking: bool, several_lines: bool, context_length: int | None) -> int:
+        if thinking:
+            length = _THINKING_TOKENS
+        elif several_lines:
+            length = _SEVERAL_LINES_TOKENS
         else:
             return _FREE_TEXT_TOKENS if cls.free_text else _ONE_LINE_TOKENS
         if context_length is None:

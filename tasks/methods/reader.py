@@ -30,6 +30,18 @@ class Decoding:
     top_p: float | None = None
     samples: int = 0
     sample_temperature: float = 1.0
+    # Where the model is left to end its own text: the length that memory is first planned for.
+    usual_tokens: int | None = None
+    longest_text: int | None = None  # in tokens, of a prompt and what is written after it
+
+    @property
+    def planned_tokens(self) -> int:
+        return self.usual_tokens or self.max_tokens
+
+    def limit_after(self, prompt_ids: Tokens) -> int:
+        if self.longest_text is None:
+            return self.max_tokens
+        return max(1, min(self.max_tokens, self.longest_text - len(prompt_ids)))
 
 
 class Request(NamedTuple):

@@ -1,19 +1,14 @@
 """A model on a server writes each reply, and the run's own model reads it as a given answer."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import pyarrow as pa
 
 from reslens.core.options import Options
 from reslens.storage.records import RunInfo
 from reslens.tasks.methods.answer import Answer
-from reslens.tasks.methods.method import (
-    SEVERAL_LINES_TOKENS,
-    THINKING_TOKENS,
-    Method,
-    request_for,
-)
+from reslens.tasks.methods.method import Method, request_for
 from reslens.tasks.methods.reader import Completion, Reader, Request, Trace
 from reslens.tasks.prompts.encoded import Encoded
 
@@ -44,15 +39,6 @@ class Served(Method):
         return options.server_model is not None
 
     @classmethod
-    def defaults(cls, options: Options, context_length: int | None) -> dict[str, Any]:
-        """No request may depend on the reading model, or another could not use its reply."""
-        length = THINKING_TOKENS if options.thinking else SEVERAL_LINES_TOKENS
-        return {
-            "match": options.match or cls.default_match,
-            "max_new_tokens": options.max_new_tokens or length,
-        }
-
-    @classmethod
     def describe(cls, info: RunInfo) -> str:
         writer, server = info.settings.server_model, info.settings.server
         who = f"{writer}, at {server}, wrote the replies, and {info.model} read them."
@@ -60,7 +46,7 @@ class Served(Method):
 
     @property
     def positions(self) -> int:
-        return self.decoding.max_tokens
+        return self.decoding.planned_tokens
 
     @property
     def texts_written(self) -> int:
@@ -74,7 +60,7 @@ class Served(Method):
         return True
 
     def answer(self, reader: Reader, examples: Sequence[Encoded]) -> list[Answer]:
-        """A reply that was refused, or cut off while thinking, may have no text to read."""
+        """A reply is not read if it is empty, or too long for this model."""
         readable = [encoded for encoded in examples if encoded.continuation_ids]
         requests = [request_for(encoded, encoded.continuation_ids) for encoded in readable]
         traces = iter(reader.follow(requests) if requests else ())

@@ -42,7 +42,7 @@ class Samples(Pass):
 
     @property
     def cost(self) -> PassCost:
-        count, length = self.method.decoding.samples, self.method.decoding.max_tokens
+        count, length = self.method.decoding.samples, self.method.decoding.planned_tokens
         size = count * (_BYTES_OF_A_ROW + length * _BYTES_OF_A_TOKEN)
         room = 0 if self.method.from_server else length  # a server's sample has its own length
         return PassCost(tokens=count * length, after_prompt=room, rows=count, bytes=size)

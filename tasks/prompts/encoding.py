@@ -83,6 +83,10 @@ class PromptEncoder:
         return next(iter(self._writer.reply_form.turn_ends), "")
 
     @property
+    def tokens_after_answer(self) -> int:
+        return max((cost.after_answer for cost in self.pass_costs), default=0)
+
+    @property
     def identities(self) -> dict[str, Any]:
         """For the run's id: the date that we give to a chat template which prints one."""
         if self.chat and self.chat.template.prints_date:
@@ -115,6 +119,10 @@ class PromptEncoder:
         for index, (example, result) in enumerate(zip(examples, results, strict=True)):
             if isinstance(result, Skipped) and result.reason.startswith(_TOO_LONG):
                 result = self._with_less_context(result)
+                is_graded_reply = self.method.from_server and self.method.needs_answers
+                if isinstance(result, Skipped) and is_graded_reply and example.response:
+                    results[index] = self._with_reply_unread(example)
+                    continue
             if isinstance(result, Encoded) and result.example.context:
                 result = self._with_context_found(result)
             if isinstance(result, Encoded) and result.example.samples:
@@ -155,6 +163,16 @@ class PromptEncoder:
                 return result
             n_bytes //= 4
         return too_long
+
+    def _with_reply_unread(self, example: Example) -> Encoded | Skipped:
+        """A server's reply that is too long to read is still graded, or only short ones count."""
+        (result,) = self.encode([replace(example, response="", samples=[])])
+        texts = self._writer.texts(example)
+        if isinstance(result, Skipped) or isinstance(texts, Skipped):
+            return result
+        return replace(
+            result, example=example, given_text=texts.given_text, thinking=texts.thinking
+        )
 
     def _with_context_found(self, encoded: Encoded) -> Encoded | Skipped:
         """The context's tokens are those that change when another text takes its place."""
@@ -282,10 +300,9 @@ class PromptEncoder:
         if self._settings.single_token and min(map(len, answers or continuations), default=1) > 1:
             return "the answer is not one token"
         answer_length = method.new_tokens or max(map(len, continuations or answers), default=1)
-        after_answer = max((cost.after_answer for cost in self.pass_costs), default=0)
         after_prompt = max((cost.after_prompt for cost in self.pass_costs), default=0)
         # The last token is predicted, never read.
-        needed = len(prompt_ids) + max(answer_length + after_answer, after_prompt) - 1
+        needed = len(prompt_ids) + max(answer_length + self.tokens_after_answer, after_prompt) - 1
         if not self._fits(needed):
             rest = "--max-new-tokens" if method.new_tokens else "answer"
             prompt = "context, prompt" if example.context else "prompt"

@@ -7,17 +7,19 @@ import torch
 from torch import Tensor
 
 from reslens.tasks.forward.sampling import choose_tokens
-from reslens.tasks.forward.stepping import Batch, Stepper
+from reslens.tasks.forward.stepping import Stepper
 from reslens.tasks.forward.steps import RecomputedSteps
 from reslens.tasks.lens.engine import Engine
 from reslens.tasks.methods.reader import Completion, Decoding, Request
 from reslens.tasks.models.blocks import integers
+from reslens.tasks.prompts.encoded import Tokens
 from reslens.tasks.prompts.sharding import common_prefix
 from reslens.tasks.prompts.token_text import TokenText
 from reslens.tasks.replica.draft import Draft, Step
 from reslens.tasks.replica.lens_queue import LensQueue
 
 _NO_VECTORS = torch.empty(0)  # the lens reads no sample
+_GROWTH = 4  # of the length that memory is planned for, from one round to the next
 
 
 @dataclass
@@ -28,7 +30,10 @@ class _Row:
     request: Request
     sample: int | None  # None for the reply
     draft: Draft
-    n_written: int = 0
+
+    @property
+    def text_ids(self) -> Tokens:
+        return (*self.request.prompt_ids, *self.draft.written_ids)
 
 
 class Decoder:
@@ -56,20 +61,30 @@ class Decoder:
                 draft = Draft(request.prompt_ids, self._decoding, self._text, self._end_tokens)
                 rows.append(_Row(index, request, number, draft))
 
-        by_prompt = sorted(rows, key=lambda row: row.request.prompt_ids)
-        prompts = [row.request.prompt_ids for row in by_prompt]
-        preamble = min(preamble, len(common_prefix({prompt[:-1] for prompt in prompts})))
-        batch = self._stepper.batch(prompts, self._decoding.max_tokens, preamble)
-        path = "recomputed" if isinstance(batch.steps, RecomputedSteps) else "stepped"
-        self._engine.paths.add(path)
-        self._write_rows(batch, by_prompt, queue)
+        # Memory for the longest that a text may get would leave room for few rows. So those that
+        # outgrow the plan wait, and go on in a smaller batch, which reads what they have written.
+        prompts = {request.prompt_ids[:-1] for request in requests}
+        preamble = min(preamble, len(common_prefix(prompts)))
+        length = self._decoding.planned_tokens
+        while unfinished := [row for row in rows if not row.draft.finished]:
+            self._write_up_to(length, unfinished, preamble, queue)
+            length = min(length * _GROWTH, self._decoding.max_tokens)
 
         completions: list[list[Completion]] = [[] for _ in requests]
         for row in rows:
             completions[row.request_index].append(row.draft.completion())
         return completions
 
-    def _write_rows(self, batch: Batch, rows: list[_Row], queue: LensQueue | None) -> None:
+    def _write_up_to(
+        self, length: int, rows: list[_Row], preamble: int, queue: LensQueue | None
+    ) -> None:
+        """Until each has ended or written `length` tokens. So far all have written as many."""
+        rows = sorted(rows, key=lambda row: row.text_ids)
+        new_tokens = length - len(rows[0].draft.written_ids)
+        batch = self._stepper.batch([row.text_ids for row in rows], new_tokens, preamble)
+        path = "recomputed" if isinstance(batch.steps, RecomputedSteps) else "stepped"
+        self._engine.paths.add(path)
+
         residuals = batch.advance({})  # (row, layer, width)
         while batch.rows:
             chosen = self._choose([rows[index] for index in batch.rows], residuals[:, -1])
@@ -83,10 +98,9 @@ class Decoder:
                 for step in row.draft.add(Step(token, cross_entropy, vectors)):
                     if queue and is_reply:
                         queue.add(row.request_index, step.vectors, step.token)
-                row.n_written += 1
-                if not row.draft.finished:
+                if not row.draft.finished and len(row.draft.written_ids) < length:
                     next_tokens[index] = token
-                elif queue and is_reply:
+                if row.draft.finished and queue and is_reply:
                     queue.end(row.request_index)
             residuals = batch.advance(next_tokens)
 
@@ -108,7 +122,7 @@ class Decoder:
         reply_seeds: dict[int, Sequence[int]] = {}  # by place
         sample_seeds: dict[int, Sequence[int]] = {}
         for place, row in enumerate(rows):
-            seed = (decoding.seed, row.request.example_id, row.n_written)
+            seed = (decoding.seed, row.request.example_id, len(row.draft.written_ids))
             if row.sample is None:
                 reply_seeds[place] = seed
             else:

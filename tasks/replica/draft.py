@@ -8,11 +8,16 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from reslens.tasks.grading.submission import LOOP
 from reslens.tasks.methods.reader import Completion, Decoding
 from reslens.tasks.prompts.encoded import Tokens
 from reslens.tasks.prompts.token_text import TokenText
 
 _PROMPT_END_TOKENS = 48  # enough to hold the mark that opens a thought
+# A text is in a loop once this many tokens at its end are one passage, this many times or more.
+_LOOP_TOKENS, _LOOP_REPEATS = 256, 4
+_LONGEST_PASSAGE = 1024
+_BETWEEN_LOOP_CHECKS = 32  # tokens
 
 
 class Step(NamedTuple):
@@ -42,7 +47,8 @@ class Draft:
         self._form = decoding.form
         self._turn_ends = [mark.encode() for mark in self._form.turn_ends]
         self._restart = self._form.restart.encode()
-        self._n_written = 0
+        self.written_ids: list[int] = []
+        self._limit = decoding.limit_after(prompt_ids)
         self._answer_bytes = self._thought_bytes = b""
         self._answer_ids: list[int] = []
         self._thought_ids: list[int] = []
@@ -66,7 +72,7 @@ class Draft:
         piece = self._text.bytes_of(step.token)
         self._held.append(step)
         self._answer_bytes += piece
-        self._n_written += 1
+        self.written_ids.append(step.token)
         if self._phase is _Phase.UNDECIDED:
             self._look_for_thought()
         if self._phase is _Phase.THINKING:
@@ -168,8 +174,8 @@ class Draft:
         answer = self._answer_bytes
         first_word = len(answer) - len(answer.lstrip())  # white space before it ends nothing
         endings = []
-        if self._n_written == self._decoding.max_tokens:
-            endings.append(_Ending(len(answer), "length"))
+        if cut := self._why_cut_off():
+            endings.append(_Ending(len(answer), cut))
             if self._form.ends_in_restart(answer.decode(errors="ignore")):
                 kept_bytes = len(answer) - self._begun_restart()
                 endings.append(_Ending(kept_bytes, "end", is_restart=True))
@@ -186,6 +192,14 @@ class Draft:
         if self._decoding.one_line and b"\n" in answer[first_word:]:
             endings.append(_Ending(answer.index(b"\n", first_word), "newline"))
         return endings
+
+    def _why_cut_off(self) -> str | None:
+        """A limit that the user has set is kept to, even in a loop."""
+        n_written = len(self.written_ids)
+        looks_for_loop = self._decoding.usual_tokens and n_written % _BETWEEN_LOOP_CHECKS == 0
+        if looks_for_loop and _ends_in_loop(self.written_ids):
+            return LOOP
+        return "length" if n_written == self._limit else None
 
     def _turn_end_in_thought(self) -> bytes:
         """The mark with which the turn has ended while thinking, if it has."""
@@ -213,6 +227,15 @@ class Draft:
                 break
             count += 1
         return count
+
+
+def _ends_in_loop(token_ids: list[int]) -> bool:
+    for period in range(1, min(len(token_ids) // _LOOP_REPEATS, _LONGEST_PASSAGE) + 1):
+        length = max(_LOOP_TOKENS, _LOOP_REPEATS * period)
+        may_repeat = length <= len(token_ids) and token_ids[-1] == token_ids[-1 - period]
+        if may_repeat and token_ids[-length:-period] == token_ids[period - length :]:
+            return True
+    return False
 
 
 def _readable(text: bytes) -> str:

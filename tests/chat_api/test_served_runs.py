@@ -127,7 +127,8 @@ def test_a_real_servers_rejections_are_told_apart(served, stand_in, tmp_path, un
 def test_a_real_judge_that_talks_nonsense_labels_nothing(
     served, stand_in, tmp_path, undrawn, monkeypatch
 ):
-    monkeypatch.setattr("reslens.tasks.grading.judge._MAX_TOKENS", 3)
+    for limit in ("_MAX_TOKENS", "_MOST_THINKING_TOKENS"):
+        monkeypatch.setattr(f"reslens.tasks.grading.judge.{limit}", 3)
     data = jsonl(tmp_path / "q.jsonl", [row | {"said": "a city"} for row in ROWS])
     judge = {"match": "judge", "judge_model": served["server_model"], "server": served["server"]}
     result = run_here(stand_in, data, tmp_path / "r.duckdb", response_column="said", **judge)
@@ -236,6 +237,51 @@ def test_thinking_is_the_users_choice_and_samples_are_not_truncated(
 
     result = run_here(stand_in, rows, db, thinking=True, **options)
     assert "1 of them while thinking" in result.summary["warnings"][0]
+
+
+@pytest.mark.parametrize("window", [100_000, 8192])
+def test_a_long_reply_is_neither_cut_off_nor_left_out(window, faulty, stand_in, tmp_path, undrawn):
+    thought_lengths = {"easy": 3, "hard": 5000, "too hard": 6000}
+
+    def reasoner(body):
+        question, limit = body["messages"][0]["content"], body.get("max_tokens", window)
+        if limit > window:
+            return failure(400, "max_tokens is too large")
+        if limit < thought_lengths[question]:
+            return completion(None, "length", reasoning="so " * limit)
+        answer = "a river" if question == "too hard" else "a city"
+        return completion(answer, reasoning="so " * thought_lengths[question])
+
+    server, db = faulty(reasoner), tmp_path / "r.duckdb"
+    rows = [{"prompt": question, "answer": "city"} for question in thought_lengths]
+    options = {"server": server.url, "server_model": "writer", "thinking": True}
+    result = run_here(stand_in, rows, db, server_concurrency=1, **options)
+    assert column(result, "emitted, correct, cross_entropy IS NULL, length(thinking)") == [
+        ("a city", True, False, 8),
+        ("a city", True, True, 14_999),
+        ("a river", False, True, 17_999),
+    ]
+    assert "2 of 3 replies are past" in result.summary["warnings"][0]
+    assert ["max_tokens" in body for body in server.bodies[-3:]] == [window > 32_768] * 3
+
+    with pytest.raises(InputError, match="max_tokens is too large"):  # the user's is not dropped
+        run_here(stand_in, rows, db, max_new_tokens=window + 1, **options)
+
+
+def test_a_judge_that_is_cut_off_while_thinking_gets_more_tokens(
+    faulty, stand_in, tmp_path, undrawn
+):
+    def judge(body):
+        if "town" in body["messages"][0]["content"] and body["max_tokens"] < 3000:
+            return completion("No, wait. A town may be", "length")
+        return completion("Yes")
+
+    server = faulty(judge)
+    rows = [ROWS[0] | {"said": said} for said in ("a city", "a large town")]
+    options = {"match": "judge", "judge_model": "j", "judge_server": server.url}
+    result = run_here(stand_in, rows, tmp_path / "r.duckdb", response_column="said", **options)
+    assert column(result, "correct") == [(True,), (True,)]
+    assert [body["max_tokens"] for body in server.bodies] == [1024, 1024, 1024, 32_768]
 
 
 def test_replies_are_deleted_with_the_last_run_that_uses_them(faulty, stand_in, tmp_path, undrawn):

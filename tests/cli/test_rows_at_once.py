@@ -43,6 +43,7 @@ def test_an_8b_model_thinks_on_128_rows_or_more_that_fit_its_card(cli, words, mo
     rows, length = plan["rows_at_once"], plan["tokens"] / plan["prompts"] + 1024
     assert rows >= 128 and rows * length * TOKEN_BYTES + 2 * plan["parameters"] < 79 * GIGABYTE
     assert (plan["replicas"], plan["replica_gpus"]) == (2, 1)
+    assert plan["reply_tokens"] == {"planned": 1024, "most": 32_768}
     assert plan["shards"] % 2 == 0 and rows <= 2000 / plan["shards"] < 5 * rows
 
 

@@ -71,7 +71,7 @@ def test_new_rules_make_a_new_run_and_leave_the_old_one(tmp_path, caplog):
     assert "first newline" in caplog.text
 
     new = load_run(database, result.run_id)
-    assert (new.info.grading, new.info.settings["graded_from"]) == ("number 2", OLD)
+    assert (new.info.grading, new.info.settings["graded_from"]) == ("number 3", OLD)
     assert new.info.command == f"reslens grade {OLD} --match number"
     for name in {*EXAMPLE_TABLES, "embeddings"} - {"predictions", "layers"}:
         assert getattr(new.rows, name) == getattr(before.rows, name)
@@ -94,7 +94,7 @@ def test_a_graded_run_keeps_the_rules_that_made_its_rows(tmp_path):
     info = replace(run.info, settings=settings, grading="text 3")
     database = store(tmp_path / "r.duckdb", replace(run, info=info))
     graded = load_run(database, grade(database, match="number").run_id).info
-    assert list(graded.settings["rules"]) == ["sentences 2"] and graded.grading == "number 2"
+    assert list(graded.settings["rules"]) == ["sentences 2"] and graded.grading == "number 3"
 
 
 def test_extract_alone_keeps_the_runs_grader(tmp_path, undrawn):

@@ -41,7 +41,7 @@ class WritingPlan:
         layer_bytes = facts.key_value_width * DTYPES[str(self.job.options.dtype)]
         on_each_card = math.ceil(layer_bytes / max(1, placement.gpus))
         shape = CacheShape((on_each_card,) * len(facts.windows), tuple(facts.windows))
-        length = math.ceil(prompt_tokens) + self.job.method.decoding.max_tokens
+        length = math.ceil(prompt_tokens) + self.job.method.decoding.planned_tokens
         return self.sizes.rows_at_once(shape, length)
 
     def shard_examples(self) -> int:

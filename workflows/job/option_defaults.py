@@ -53,7 +53,7 @@ def settle(kind: str, given: Options, model: Model, data: Data) -> tuple[type[Me
     if given.samples_text and given.seed is None:
         # With a data set, the same command must resume the same run.
         values["seed"] = 0 if data.typed_prompt is None else secrets.randbelow(2**31)
-    values |= method.defaults(given, model.facts.context_length)
+    values |= method.defaults(replace(given, chat=values["chat"]), model.facts.context_length)
     for name in METHOD_OPTIONS:
         if name not in method.uses:
             values[name] = getattr(Options, name)

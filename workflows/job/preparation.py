@@ -4,6 +4,7 @@ import hashlib
 import json
 import logging
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import pyarrow.compute as pc
@@ -46,6 +47,7 @@ def make_job(kind: str, model: Model, data: Data, given: Options, dataset: Any =
         labelled=data.has_labels,
         has_contexts=data.has_contexts,
         by_sentence=data.by_sentence or data.has_contexts or data.holds("spans"),
+        context_length=model.facts.context_length,
     )
     template = _template(options, data)
     shots = _shots(options, dataset) if options.shots else []
@@ -69,6 +71,7 @@ def make_job(kind: str, model: Model, data: Data, given: Options, dataset: Any =
         )
     )
     encoder = encoder.leaving_room_for([further.cost for further in passes])
+    method = replace(method, tokens_after_answer=encoder.tokens_after_answer)
     if given.max_new_tokens and method.new_tokens:
         _check_room(encoder, model, data)
     if options.signal:

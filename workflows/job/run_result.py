@@ -97,6 +97,8 @@ class Plan:
     replica_memory: int
     replica_cpus: float
     replica_gpus: float
+    # Where the model ends its own replies: the length that the counts take, and the most.
+    reply_tokens: dict[str, int] | None
     rows_at_once: int | None  # 0 if nothing is written, and None on an unknown card
     weight_passes: dict[str, int] | None  # over offloaded weights, by their purpose
     rows: int  # of `layers`

@@ -20,7 +20,7 @@ _LOADING_CHECKS, _WRITING_CHECKS = 13, 8
 
 
 def plan(job: Job, executor: OnRay) -> Plan:
-    """Where the model writes, the counts are those of replies that reach their limit."""
+    """Where the model writes, the counts are those of replies of the planned length."""
     placement = executor.placement(job)
     shard_size = executor.shard_tokens(job), executor.shard_examples(job)
     parts = split_for_sharding(job.data.table)
@@ -57,6 +57,7 @@ def plan(job: Job, executor: OnRay) -> Plan:
         replica_memory=placement.memory,
         replica_cpus=placement.cpus,
         replica_gpus=placement.gpus,
+        reply_tokens=_reply_tokens(job),
         rows_at_once=_rows_at_once(job, placement, sharded),
         weight_passes=_weight_passes(job, placement, sharded, answer_tokens),
         rows=layer_rows,
@@ -67,6 +68,14 @@ def plan(job: Job, executor: OnRay) -> Plan:
         problem=placement.problem,
         example=_first_example(job, sharded),
     )
+
+
+def _reply_tokens(job: Job) -> dict[str, int] | None:
+    method, decoding = job.method, job.method.decoding
+    if not decoding.usual_tokens or not (method.texts_written or method.from_server):
+        return None
+    most = decoding.max_tokens if method.from_server else decoding.limit_after(())
+    return {"planned": decoding.planned_tokens, "most": most}
 
 
 def _rows_at_once(job: Job, placement: Placement, sharded: Sharded) -> int | None:
@@ -106,7 +115,7 @@ def _weight_passes(
     )
     return {
         "reading": reading,
-        "writing": n_batches * method.decoding.max_tokens,
+        "writing": n_batches * method.decoding.planned_tokens,
         "checks": _LOADING_CHECKS + _WRITING_CHECKS,
     }
 

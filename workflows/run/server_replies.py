@@ -38,7 +38,9 @@ def with_server_replies(
     questions = list(_readable_examples(job, done))
     requests = []
     for example in questions:
-        requests += _requests(job.encoder.conversation(example), options)
+        requests += _requests(
+            job.encoder.conversation(example), options, job.method.decoding.max_tokens
+        )
     replies = iter(replies_to(requests, server, ReplyStore(database, job.info.run_id), progress))
 
     examples = {example.example_id: example for example in examples_of(job.data.table)}
@@ -57,11 +59,12 @@ def _readable_examples(job: Job, done: Collection[int]) -> Iterator[Example]:
                 yield result.example
 
 
-def _requests(turns: Turns, options: Options) -> list[ChatRequest]:
+def _requests(turns: Turns, options: Options, max_tokens: int) -> list[ChatRequest]:
     """The reply's, then one for each sample: many servers ignore a request for several."""
-    assert options.max_new_tokens
     optional = _NO_PENALTY | (_THINKING if options.thinking else _NO_THINKING)
-    reply = ChatRequest(turns, options.max_new_tokens, optional=optional)
+    reply = ChatRequest(
+        turns, max_tokens, optional=optional, limit_is_optional=not options.max_new_tokens
+    )
     temperature = float(options.sample_temperature)
     sampled = reply._replace(temperature=temperature, optional=optional | _UNTRUNCATED)
     return [reply, *(sampled._replace(sample=number) for number in range(options.samples))]

@@ -131,7 +131,7 @@ def _by_grader(
     # elsewhere that the usual key is not for it.
     writer = old.info.settings.server if options.judge_server else None
     grader = grader_for(rules, replace(options, match=match, server=options.server or writer))
-    columns = ("example_id", "prompt", "emitted", "answers")
+    columns = ("example_id", "prompt", "emitted", "answers", "finish_reason")
     submissions = [Submission(*row.values()) for row in predictions.select(columns).to_pylist()]
     if len(old.rows.choices):
         raise InputError(

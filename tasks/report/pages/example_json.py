@@ -12,6 +12,7 @@ from reslens.storage.records import StoredRun
 from reslens.tasks.analysis.audit import wrong_by_a_space
 from reslens.tasks.analysis.last_analysis import answer_detections
 from reslens.tasks.chat_api.server import REFUSED
+from reslens.tasks.grading.submission import CUT_OFF
 from reslens.tasks.methods.all_methods import method_of
 from reslens.tasks.report.pages.token_json import MAX_CHARACTERS, PieceJson, TokenPacker
 from reslens.tasks.report.shown_examples import (
@@ -70,7 +71,7 @@ class ExampleJson(TypedDict):
     thinking: NotRequired[str]
     unread: NotRequired[str]  # what follows the first token, where only that is read
     wrongBySpace: NotRequired[bool]
-    cutOff: NotRequired[bool]  # by --max-new-tokens
+    cutOff: NotRequired[bool]  # at its limit, or in a loop
     refused: NotRequired[bool]  # by the server
     tokensLeftOut: NotRequired[int]  # by the page
     detector: NotRequired[tuple[float, bool | None]]  # the probability of error, and the flag
@@ -118,7 +119,7 @@ def pack_examples(
             example["thinking"] = excerpt(row["thinking"], limits.characters)
         if example_id in by_a_space:
             example["wrongBySpace"] = True
-        if row["finish_reason"] == "length":
+        if row["finish_reason"] in CUT_OFF:
             example["cutOff"] = True
         if row["finish_reason"] == REFUSED:
             example["refused"] = True

@@ -145,7 +145,7 @@ function describeExample(example, words) {
     nodes.push(html("details", { class: "thinking" }, summary, html("p", { class: "text" }, example.thinking)));
   }
   nodes.push(describeGrade(example));
-  if (example.cutOff) nodes.push(html("p", { class: "warning" }, "The reply was cut off by --max-new-tokens."));
+  if (example.cutOff) nodes.push(html("p", { class: "warning" }, "The reply was cut off before its end."));
   if (example.refused) nodes.push(html("p", { class: "warning" }, "The server refused this prompt."));
   if (example.detector) nodes.push(html("p", {}, detectorText(example.detector)));
   if (example.choices) nodes.push(...describeChoices(example.choices, example.pieces[0]?.tokens[0], layersElement));
