@@ -12,17 +12,19 @@ _CASES_SHOWN = 3
 
 
 def audit(predictions: pa.Table) -> Audit:
-    prompts = predictions["prompt"].to_pylist()
+    """The same question is another prompt with another context, or in another conversation."""
+    asked = predictions.select(["prompt", "context", "messages"]).to_pydict().values()
+    prompts = list(zip(*asked, strict=True))
     occurrences = Counter(prompts)
-    is_repeated = pa.array([occurrences[prompt] > 1 for prompt in prompts], pa.bool_())
-    repeated = predictions.select(["prompt", "answers", "group_id"]).filter(is_repeated)
+    repeated = [row for row, prompt in enumerate(prompts) if occurrences[prompt] > 1]
+    rows = predictions.select(["answers", "group_id"]).take(pa.array(repeated, pa.int64()))
     # By prompt.
-    accepted: dict[str, list[set[str]]] = defaultdict(list)
-    groups: dict[str, set[str]] = defaultdict(set)
-    for row in repeated.to_pylist():
-        groups[row["prompt"]].add(row["group_id"])
+    accepted: dict[object, list[set[str]]] = defaultdict(list)
+    groups: dict[object, set[str]] = defaultdict(set)
+    for index, row in zip(repeated, rows.to_pylist(), strict=True):
+        groups[prompts[index]].add(row["group_id"])
         if row["answers"]:
-            accepted[row["prompt"]].append({answer.strip() for answer in row["answers"]})
+            accepted[prompts[index]].append({answer.strip() for answer in row["answers"]})
     group_sizes = Counter(predictions["group_id"].to_pylist())
     return Audit(
         duplicate_prompts=len(prompts) - len(occurrences),

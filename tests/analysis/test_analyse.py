@@ -11,6 +11,7 @@ from sklearn.metrics import roc_auc_score
 
 from reslens.storage.records import METRICS
 from reslens.tasks.analysis.analyse import analyse
+from reslens.tasks.analysis.audit import audit
 from reslens.tasks.analysis.feature_gain import compare
 from reslens.tasks.stats.bootstrap import Bootstrap
 from tests.analysis.edits import with_columns, wrong_of
@@ -241,3 +242,5 @@ def test_the_audit_counts_repeats_and_contradictions():
         "largest_group": 3,
         "prompts_across_groups": 1,
     }
+    apart = audit(with_columns(run, "predictions", context=list("aabcdef")).rows.predictions)
+    assert (apart.duplicate_prompts, apart.prompts_across_groups) == (1, 0)
