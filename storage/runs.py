@@ -7,7 +7,7 @@ from pathlib import PurePath
 from typing import Any
 
 from reslens.core.errors import InputError
-from reslens.core.options import DECLARED, LATEST
+from reslens.core.options import DECLARED, LATEST, flag
 from reslens.storage.database import Connection, Database
 
 _log = logging.getLogger(__name__)
@@ -91,13 +91,21 @@ def distinctions(runs: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
 
 
 def settings_in_words(settings: Mapping[str, Any]) -> str:
-    """On one line, with long values cut."""
-    phrases = []
-    for name, value in settings.items():
-        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-        ellipsis = "…" if len(text) > _SETTING_CHARACTERS else ""
-        phrases.append(f"{name} {text[:_SETTING_CHARACTERS]}{ellipsis}")
-    return ", ".join(phrases)
+    """On one line, with long values cut. An option is written as it is typed."""
+    return ", ".join(filter(None, (_in_words(name, value) for name, value in settings.items())))
+
+
+def _in_words(setting: str, value: Any) -> str:
+    option = setting.removesuffix("_name")  # of a file, whose hash has the option's own name
+    if value is None or (isinstance(value, bool) and value == _default(option)):
+        return ""
+    label = flag(option) if option in DECLARED else setting.replace("_", " ")
+    if isinstance(value, bool) and option in DECLARED:
+        return label
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    if setting in ("method", "rules"):  # whose values are our own names
+        text = (value if isinstance(value, str) else " and ".join(value)).replace("_", " ")
+    return f"{label} {text[:_SETTING_CHARACTERS]}{'…' * (len(text) > _SETTING_CHARACTERS)}"
 
 
 def _default(setting: str) -> Any:

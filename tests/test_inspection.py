@@ -84,7 +84,7 @@ def test_a_terminal_gets_shades_or_else_numbers_and_no_control_code(lens, monkey
     coloured = str(view)
     bare = re.sub(r"\x1b\[[0-9;]*m", "", coloured)
     assert bare != coloured and "\x1b" not in bare
-    assert max(map(len, bare.splitlines()[2 : 3 + len(view.tokens)])) <= 40
+    assert max(map(len, bare.splitlines()[3 : 4 + len(view.tokens)])) <= 40
 
 
 def with_parts(lens, text, track):

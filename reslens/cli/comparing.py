@@ -49,15 +49,21 @@ def evaluate(
     for name in dict.fromkeys(request.remove):
         say(f"Removed {visible(name)}.")
     if scores or against or by:
+        lacks: set[str] = set()
         for name, result in results.items():
+            if result.get("outcome") == "too_few":  # which is said once
+                lack, _, result["verdict"] = result["verdict"].partition(". ")
+                lacks.add(lack.removesuffix("."))
             say("\n".join(_result_lines(name, result)))
+        for lack in lacks:
+            say(textwrap.fill(f"{lack}.", 98))
 
 
 def _result_lines(name: str, result: dict[str, Any]) -> Iterator[str]:
     from reslens.tasks.report.wording import number
 
     yield f"{visible(name)}: AUC {_estimate(result, 'auc')}, PRR {number(result['prr'])}"
-    if "verdict" in result:
+    if result.get("verdict"):
         yield _paragraph(result["verdict"])
     if result.get("against", name) != name:
         yield _paragraph(f"Less {result['against']}'s AUC: {_estimate(result, 'difference', '+')}.")

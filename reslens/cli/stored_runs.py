@@ -22,6 +22,7 @@ def runs(db: o.Db = None, json: o.Json = False) -> None:
     from reslens.storage.database import Database
     from reslens.storage.run_summary import RunSummary
     from reslens.storage.runs import distinctions, list_runs, settings_in_words
+    from reslens.tasks.report.summary_text import headline_signal
 
     with Database(db).reading() as connection:
         entries = list_runs(connection)
@@ -31,13 +32,13 @@ def runs(db: o.Db = None, json: o.Json = False) -> None:
 
     def row(entry: dict[str, Any], settings: dict[str, Any]) -> list[Any]:
         summary = RunSummary.from_json(entry["summary"])
-        signal, ranked = summary.headline
+        _, ranked = summary.headline
         figures = summary.accuracy, ranked.auc
         return [
             *(entry[name] or "" for name in ("run_id", "name", "model", "dataset", "status")),
             f"{entry['done']:,}/{entry['examples']:,}",
             *("" if figure is None else f"{figure:.4f}" for figure in figures),
-            "" if ranked.auc is None else signal,
+            "" if ranked.auc is None else headline_signal(summary),
             f"{entry['started_at']:%Y-%m-%d %H:%M}",
             settings_in_words(settings),
         ]

@@ -6,7 +6,14 @@ from typing import Any
 from reslens.core.escaping import visible
 from reslens.core.terminal import note, say, say_json, say_table, short_path
 from reslens.storage.run_summary import RunSummary
-from reslens.tasks.report.summary_text import auc_text, labelled, run_lines, skip_lines, wrapped
+from reslens.tasks.report.summary_text import (
+    auc_text,
+    headline_signal,
+    labelled,
+    run_lines,
+    skip_lines,
+    wrapped,
+)
 from reslens.workflows.job.run_result import Plan, RunResult, columns_in_words
 
 
@@ -108,12 +115,12 @@ def _planned_rows(plan: Plan) -> str:
 
 def _figures(summary: RunSummary) -> list[Any]:
     """Of a run's row in a sweep."""
-    signal, ranked = summary.headline
+    _, ranked = summary.headline
     return [
         summary.scored,
         "" if summary.accuracy is None else f"{summary.accuracy:.3f}",
         auc_text(ranked, ""),
-        "" if ranked.auc is None else signal,
+        "" if ranked.auc is None else headline_signal(summary),
         summary.layers.outcome.replace("_", " ") if summary.layers else "",
     ]
 

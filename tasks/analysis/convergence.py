@@ -24,8 +24,7 @@ def settling_of(answers: Units, depth: Floats, verdict: Verdict) -> Settling | N
     delay = bootstrap.estimate(of_wrong - of_correct, resampled)
     sentences = [
         f"{_describe_delay(delay)}.",
-        f"On average they settle at layer {of_wrong:.2f} of {traces.n_layers}, and correct ones at "
-        f"{of_correct:.2f}.",
+        _describe_depths(of_wrong, of_correct, traces),
         *_caveats(traces, bootstrap),
         _describe_gain(verdict, Terms.of(answers.fitted)),
     ]
@@ -66,13 +65,25 @@ def _describe_delay(delay: Estimate) -> str:
     )
 
 
+def _describe_depths(of_wrong: float, of_correct: float, traces: Traces) -> str:
+    """A given or sampled token need not end on top, and the mean is then no layer."""
+    if (traces.at_final_layer("rank") > 1).any():
+        return (
+            f"Their mean depth is {of_wrong:.2f}, and that of correct ones {of_correct:.2f}, where "
+            f"a token that is not on top after all {traces.n_layers} layers counts as "
+            f"{traces.n_layers + 1}."
+        )
+    return (
+        f"On average they settle at layer {of_wrong:.2f} of {traces.n_layers}, and correct ones at "
+        f"{of_correct:.2f}."
+    )
+
+
 def _caveats(traces: Traces, bootstrap: Bootstrap) -> Iterator[str]:
     if note := bootstrap.note():
         yield note
     if len(traces.layers_read) <= traces.n_layers:
         yield f"Only layers {', '.join(map(str, traces.layers_read))} were read."
-    if (traces.at_final_layer("rank") > 1).any():
-        yield f"A token that never settles on top counts as layer {traces.n_layers + 1}."
 
 
 def _describe_gain(verdict: Verdict, terms: Terms) -> str:

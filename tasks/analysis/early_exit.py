@@ -161,10 +161,9 @@ def _describe(rule: Rule, n_layers: int, saved: float, same: Estimate) -> str:
 
 
 def _cautions(traces: Traces, by_rule: dict[Rule, Outcome]) -> Iterator[str]:
-    yield (
-        "These are layers counted, not seconds, and a reply's later tokens saw the full model's "
-        "earlier ones."
-    )
+    yield "These are layers counted, not seconds."
+    if traces.lengths.max() > 1:
+        yield "A reply's later tokens saw the full model's earlier ones."
     if len(traces.layers_read) <= traces.n_layers:
         yield f"Only layers {', '.join(map(str, traces.layers_read))} were read."
     if all(rule.name == "layer" for rule in by_rule):

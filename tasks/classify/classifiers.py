@@ -36,3 +36,11 @@ CLASSIFIERS = {
         "the control with each head's attention to the context", CONTROL, ("attention",)
     ),
 }
+_SETS_IN_WORDS = {"trajectory": "layers", "p_true": "P(true)"}
+
+
+def classifier_title(name: str) -> str:
+    """What a reader is shown: "control with attention and layers"."""
+    base, *added = ("baseline+trajectory" if name == "trajectory" else name).split("+")
+    words = " and ".join(_SETS_IN_WORDS.get(feature_set, feature_set) for feature_set in added)
+    return f"{base} with {words}" if added else base

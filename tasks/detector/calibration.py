@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from reslens.tasks.analysis.results import MetricsRow
+from reslens.tasks.classify.classifiers import classifier_title
 from reslens.tasks.detector.classifier_choice import Choice
 from reslens.tasks.detector.detector import Detector
 from reslens.tasks.detector.thresholds import CONFIDENCE, Goal, HeldOut
@@ -94,9 +95,11 @@ class Calibration:
 
     def _choice_in_words(self) -> list[str]:
         choice = self.choice
-        sentences = [f"The classifier is {choice.chosen.name}."]
+        sentences = [f"The classifier is the {classifier_title(choice.chosen.name)}."]
         if len(choice.aucs) > 1:
-            aucs = ", ".join(f"{name} {auc:.3f}" for name, auc in choice.aucs.items())
+            aucs = ", ".join(
+                f"{classifier_title(name)} {auc:.3f}" for name, auc in choice.aucs.items()
+            )
             sentences.append(
                 f"It is the cheapest that no other clearly beats ({aucs}"
                 f"{', by sentence' if choice.by_sentence else ''})."
@@ -105,11 +108,12 @@ class Calibration:
         if needed := [_as_flag(name) for name in _OPTIONS_OF_PASSES if name in options]:
             sentences.append(f"It needs {' and '.join(needed)}.")
         for name in self.unused:
-            sentences.append(f"{_as_flag(f'with_{name}')} would let it read {name} too.")
-        if self.differing:
             sentences.append(
-                f"The runs differ in {', '.join(self.differing)}; it records the first one's."
+                f"{_as_flag(f'with_{name}')} would let it read what {_as_flag(name)} stored."
             )
+        if self.differing:
+            settings = ", ".join(self.differing).replace("_", " ")
+            sentences.append(f"The runs differ in {settings}; it records the first one's.")
         return sentences
 
     def _promise_in_words(self) -> str:

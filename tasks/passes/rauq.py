@@ -16,7 +16,7 @@ from reslens.tasks.prompts.encoded import PassCost
 
 _UNREADABLE = (
     "this model's attention cannot be read, as it has neither torch's fused attention nor a "
-    "softmax over its tokens, so {count:,} answers of several tokens have no rauq"
+    "softmax over its tokens, so {count:,} answers of several tokens have no RAUQ score"
 )
 
 

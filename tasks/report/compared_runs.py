@@ -213,6 +213,12 @@ def differing_settings(runs: Sequence[Compared]) -> list[str]:
     return stored_runs.differing_settings([run.info.settings for run in runs])
 
 
+def own_settings(run: Compared, others: Sequence[Compared]) -> str:
+    """In words, its settings that are not the same in all of `others`."""
+    own = {name: run.info.settings.get(name) for name in differing_settings(others)}
+    return stored_runs.settings_in_words(own)
+
+
 def _told_apart(
     labels: list[str],
     runs: Sequence[Compared],
@@ -232,12 +238,7 @@ def _told_apart(
 
 def _distinct_settings(run: Compared, namesakes: Sequence[Compared]) -> str:
     """Nothing where they are too many for a label."""
-    phrases = []
-    for name in differing_settings(namesakes):
-        value = run.info.settings.get(name)
-        if value is not None:
-            phrases.append(f"{name} {setting(value)}")
-    text = ", ".join(phrases)
+    text = own_settings(run, namesakes)
     return text if len(text) <= _MAX_LABEL_SETTINGS else ""
 
 

@@ -86,7 +86,7 @@ def _described(run: DiffedRun) -> str:
 
 def _some(example_ids: list[int]) -> str:
     listed = ", ".join(map(str, example_ids[:3]))
-    return f"example_id {listed}, …" if len(example_ids) > 3 else f"example_id {listed}"
+    return f"example{'s' * (len(example_ids) > 1)} {listed}{', …' * (len(example_ids) > 3)}"
 
 
 def measures_table(diff: Diff) -> Table:
@@ -107,11 +107,17 @@ def measures_table(diff: Diff) -> Table:
     return Table(["measure", "first", "second", "change", "95% interval", "examples"], rows)
 
 
+def compares_layers(diff: Diff) -> bool:
+    """The final layer alone, as `verify` reads it, tells no more than the answers do."""
+    return len(diff.layers) > 1
+
+
 def layers_table(diff: Diff) -> Table:
     first_parts, stays_apart = count_partings(diff.examples)
     rows = [
         [str(layer), _share(same), f"{first_parts[layer]:,}", f"{stays_apart[layer]:,}"]
         for layer, same in ((one.layer, one.same_top_token) for one in diff.layers)
+        if compares_layers(diff)
     ]
     return Table(["layer", "same top token", "first part here", "stay apart from here"], rows)
 
@@ -122,15 +128,15 @@ def _share(share: float) -> str:
 
 
 def examples_table(diff: Diff) -> Table:
-    header = ["example_id", "is", "prompt", "first", "second"]
+    header = ["example", "is", "prompt", "first", "second"]
     rows = []
     for example in diff.examples[:_LISTED]:
         row = [str(example.first_id), example.kind.replace("_", " "), _end_of(example.prompt)]
         row += forked_answers(example)
-        if diff.layers:
+        if compares_layers(diff):
             row.append(MISSING if example.first_layer is None else str(example.first_layer))
         rows.append(row)
-    return Table([*header, "parts at layer"] if diff.layers else header, rows)
+    return Table([*header, "parts at layer"] if compares_layers(diff) else header, rows)
 
 
 def _end_of(prompt: str) -> str:

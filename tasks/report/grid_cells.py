@@ -98,6 +98,27 @@ def summary(grid: Grid, shown: range) -> str:
     return f"{length}, read by {wording.last_part(grid.model)} through {lens}."
 
 
+def finding(grid: Grid, position: int) -> str:
+    """What the model predicts there and from which layer on, and how the tracked words fare."""
+    tops = grid.top_ids[position, :, 0]
+    settles_at = int(np.flatnonzero(tops != tops[-1]).max(initial=-1)) + 1
+    since = f"from layer {settles_at} of {grid.n_layers} on"
+    if settles_at in (0, grid.n_layers):
+        since = "only at the last layer" if settles_at else "at every layer"
+    after, top = (label_of(grid, token).strip() for token in (grid.token_ids[position], tops[-1]))
+    probability = _probability_text(grid.top_nats[position, -1, 0])
+    sentences = [
+        f"After “{after}” the model predicts “{top}” ({probability}), which leads {since}."
+    ]
+    for index, word in enumerate(tracked_labels(grid), 1):  # 0 is the text's next token
+        by_layer = [_probability_text(nats) for nats in grid.nats[position, :, index]]
+        peak = int(grid.nats[position, :, index].argmin())
+        fall = f", down from {by_layer[peak]} at layer {peak}" * (by_layer[peak] != by_layer[-1])
+        rank = grid.ranks[position, -1, index]
+        sentences.append(f"“{word}” ends at rank {rank:,}, with {by_layer[-1]}{fall}.")
+    return " ".join(sentences)
+
+
 def rows_of(count: int, positions: slice | range | None, most: int | None = None) -> range:
     """The positions asked for, or else the last `most`."""
     all_rows = range(count)
@@ -117,7 +138,7 @@ def terminal_grid(grid: Grid, shading: Shading, rows: range, console: Console) -
     layers = _layers_that_fit(grid.n_layers, console)
     nats = shading.nats(grid)
     as_text = _probability_text if shading is SHADINGS["probability"] else _nats_text
-    text = Text(visible(summary(grid, rows)) + "\n")
+    text = Text(f"{visible(finding(grid, rows[-1]))}\n{visible(summary(grid, rows))}\n")
 
     def add_line(head: str, cells: list[str], shades: NDArray[np.float32] | None = None) -> None:
         text.append("\n" + _to_width(head, _HEAD_WIDTH) + " ")

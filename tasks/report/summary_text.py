@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Mapping
 
 from reslens.core.escaping import visible
-from reslens.storage.run_summary import Auc, RunSummary, SentenceSummary, Verdict
+from reslens.storage.run_summary import Auc, Evaluation, RunSummary, SentenceSummary, Verdict
 
 _NEXT_LINE = "\n" + " " * 12  # under the text of a labelled line
 # Of a verdict that lacks labels, as `lack_of_labels` words it.
@@ -39,10 +39,10 @@ def run_lines(summary: RunSummary) -> dict[str, str]:
         lines["replies"] += f", {summary.empty:,} empty"
     if summary.warnings:  # before the findings, which they may explain
         lines["warning"] = _NEXT_LINE.join(map(wrapped, summary.warnings))
+    if summary.sentences:  # first, as on the page
+        lines |= _sentence_lines(summary.sentences)
     if summary.n_labelled:
         lines |= _finding_lines(summary)
-    if summary.sentences:
-        lines |= _sentence_lines(summary.sentences)
     lines |= _detector_lines(summary)
     return lines
 
@@ -51,13 +51,19 @@ def verdict_texts(summary: RunSummary) -> dict[str, str]:
     """Of the settling depth, the layers, the probe and attention, where the run has them."""
     settling = summary.settling
     verdicts = {"layers": summary.layers, "probe": summary.probe, "attention": summary.attention}
-    texts = lack_said_once(verdicts | {"settling": settling.verdict if settling else None})
+    verdicts["settling"] = settling.verdict if settling else None
+    texts = lack_said_once(verdicts)
     if settling is None:
         return texts
     if "settling" in texts:
         del texts["settling"]
         return {"settling": settling.text} | texts
     return {"settling": settling.text.removesuffix(settling.verdict.text).rstrip()} | texts
+
+
+def own_verdict(score: Evaluation) -> str:
+    """On a user's score, less a first sentence on too few labels, which the layers' has too."""
+    return score.verdict.partition(". ")[2] if score.outcome == "too_few" else score.verdict
 
 
 def lack_said_once(verdicts: Mapping[str, Verdict | None]) -> dict[str, str]:
@@ -109,7 +115,7 @@ def _finding_lines(summary: RunSummary) -> dict[str, str]:
         lines["exit"] = wrapped(summary.early_exit.text)
     if summary.evaluated:
         lines["yours"] = _NEXT_LINE.join(
-            wrapped(visible(f"{name}: AUC {auc_text(evaluation)}. {evaluation.verdict}"))
+            wrapped(visible(f"{name}: AUC {auc_text(evaluation)}. {own_verdict(evaluation)}"))
             for name, evaluation in summary.evaluated.items()
         )
     audit = summary.audit
@@ -135,6 +141,11 @@ def _sentence_lines(sentences: SentenceSummary) -> dict[str, str]:
     paragraphs = [" ".join(parts) or "They have scores. Labels or a --detector give probabilities."]
     paragraphs += lack_said_once(sentences.verdicts).values()
     return {"sentences": _NEXT_LINE.join(map(wrapped, paragraphs))}
+
+
+def headline_signal(summary: RunSummary) -> str:
+    """Whose AUC a list of runs shows."""
+    return "detector" if summary.detector else "final layer"
 
 
 def scorer_in_words(sentences: SentenceSummary) -> str:

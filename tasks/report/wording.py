@@ -9,7 +9,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from reslens.core.escaping import visible
+from reslens.tasks.analysis.results import MEANINGS
 from reslens.tasks.analysis.slices import Slicing
+from reslens.tasks.classify.classifiers import CLASSIFIERS, classifier_title
 from reslens.tasks.data.source import BUILT_IN
 from reslens.tasks.stats.bootstrap import ROUGH_BELOW
 from reslens.tasks.stats.estimates import interval_text
@@ -21,6 +23,26 @@ _AT_REVISION = re.compile(r"(?:\w[\w.-]*/)?(?P<short>[\w.-]+@(?:refs/\w+/)?[\w.-
 _FILE_ENDING = re.compile(r"\.[a-zA-Z]\w*$")
 _NOTE_LENGTH = 40  # about that of an excerpt's note, so that cutting never makes a text longer
 _MAX_SETTING = 20_000  # characters
+_MOST_SIGNALS_NAMED = 3  # in one sentence
+# Of the signals whose names, with spaces for underscores, would not do.
+_SIGNAL_TITLES = {
+    "cross_entropy": "final-layer cross-entropy",
+    "entropy": "final-layer entropy",
+    "kl_to_final": "KL to the final layer",
+    "cross_entropy_area": "area under the cross-entropy",
+    "max_cross_entropy": "highest cross-entropy",
+    "sequence_cross_entropy": "whole answer's cross-entropy",
+    "top_token_changes": "count of top-token changes",
+    "novel_words": "share of novel words",
+    "non_entailment": "non-entailment",
+    "self_consistency": "self-consistency",
+    "negative_self_certainty": "negative self-certainty",
+    "negative_coe_r": "negative CoE-R",
+    "negative_coe_c": "negative CoE-C",
+    "rauq": "RAUQ score",
+    "cocoa": "CoCoA score",
+    "p_true": "P(true) score",
+}
 
 
 def number(value: float | None, sign: str = "", places: int = 3) -> str:
@@ -93,6 +115,29 @@ def enumerated(phrases: Sequence[str]) -> str:
     if len(phrases) <= 2:
         return " and ".join(phrases)
     return f"{', '.join(phrases[:-1])}, and {phrases[-1]}"
+
+
+def capitalised(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def signal_title(name: str) -> str:
+    """In plain words, which can follow "the". A name that a user gave stands in quotes."""
+    if name.startswith("detector:"):
+        return f"detector “{name.removeprefix('detector:')}”"
+    if name not in MEANINGS:
+        return f"score “{name}”"
+    if name in CLASSIFIERS:
+        return classifier_title(name)
+    return _SIGNAL_TITLES.get(name, name.replace("_", " "))
+
+
+def _signals_in_words(names: Sequence[str]) -> str:
+    titles = [f"the {signal_title(name)}" for name in names]
+    if len(titles) > _MOST_SIGNALS_NAMED:
+        named = titles[: _MOST_SIGNALS_NAMED - 1]
+        titles = [*named, f"{len(titles) - len(named)} other signals"]
+    return enumerated(titles)
 
 
 def harmless(text: str) -> str:
@@ -175,8 +220,7 @@ def _describe_worst_value(slicing: Slicing) -> str:
             f"{ROUGH_BELOW} wrong answers each."
         )
     (worst, lowest), (best, highest) = aucs[0], aucs[-1]
-    signals = {"cross_entropy": "the final layer", "detector": "the detector"}
-    signal = signals.get(slicing.main_signal, f"the classifier {slicing.main_signal}")
+    signal = _signals_in_words([slicing.main_signal])
     sentence = (
         f"By answer, {signal} does worst where {slicing.column} is “{excerpt(worst, 80)}”, with "
         f"an AUC of {with_interval(*lowest)}, against {number(highest.value)} for "
@@ -189,7 +233,7 @@ def _describe_worst_value(slicing: Slicing) -> str:
 
 def describe_slicing(slicing: Slicing, signals: Sequence[str] | None = None) -> str:
     """The finding, about these signals or else about all."""
-    signals = slicing.signals if signals is None else signals
+    signals = slicing.main_signal_first if signals is None else signals
     column, alone = slicing.column, slicing.alone
     if slicing.n_values == 1:
         return f"Every labelled answer has the same {column}, so it tells nothing."
@@ -207,7 +251,8 @@ def describe_slicing(slicing: Slicing, signals: Sequence[str] | None = None) -> 
             reason = "within its values, under half of the lead over chance is left"
         else:
             reason = "no value has both correct and wrong answers"
-        sentences.append(f"That explains most of the AUC of {enumerated(explained)}: {reason}.")
+        whose = _signals_in_words(explained)
+        sentences.append(f"That explains most of the AUC of {whose}: {reason}.")
     if rivalled:
         sentences.append(_describe_rivalry(slicing, alone.value, rivalled))
     return " ".join(sentences)
@@ -223,9 +268,9 @@ def _describe_rivalry(slicing: Slicing, alone: float, signals: Sequence[str]) ->
             neared.append(signal)
     clauses = []
     if beaten:
-        clauses.append(f"has a higher AUC than {enumerated(beaten)}")
+        clauses.append(f"has a higher AUC than {_signals_in_words(beaten)}")
     if neared:
-        clauses.append(f"gets over half as far above chance as {enumerated(neared)}")
+        clauses.append(f"gets over half as far above chance as {_signals_in_words(neared)}")
     keep = "that signal keeps most of its" if len(signals) == 1 else "they keep most of their"
     return f"The column alone {', and '.join(clauses)}. But within its values {keep} lead."
 

@@ -98,7 +98,7 @@ def test_the_view_and_the_analysis_give_what_a_walk_through_the_layers_does(path
     assert {rule: (*each[:2], each.accuracy) for rule, each in curves.by_rule.items()} == expected
     cautions = curves.summary.text
     assert "layers counted, not seconds" in cautions
-    assert "saw the full model's earlier ones" in cautions
+    assert ("saw the full model's earlier ones" in cautions) == (kind == "replies")
     assert ("Only layers 1, 3, 4 were read" in cautions) == (kind == "some layers")
     assert ("only fixed layers" in cautions) == ("earlier" in kind)
 

@@ -141,7 +141,8 @@ def test_a_signal_that_knows_only_the_column_is_at_chance_within_its_values(by_t
     assert slicing.alone.value == pytest.approx(roc_auc_score(answers.wrong, task), abs=0.01)
     assert [signal for signal in slicing.signals if slicing.is_explained(signal)] == ["shortcut"]
     finding = describe_slicing(slicing)
-    assert "explains most of the AUC of shortcut:" in finding and "chance as honest." in finding
+    assert "explains most of the AUC of the score “shortcut”:" in finding
+    assert "chance as the score “honest”." in finding
     for value, paired in slicing.by_value.items():
         own = answers.take(task == int(value))
         expected = roc_auc_score(own.wrong, own.scores["honest"])

@@ -74,7 +74,8 @@ def test_a_small_run_gets_the_depths_and_no_claim_about_the_control():
     small = synthetic_run(12, N_LAYERS, accuracy=0.5)
     settling = analyse(settling_at(np.where(wrong_of(small), 9, 4), small)).summary.settling
     assert (settling.correct, settling.wrong, settling.verdict.outcome) == (4, 9, "too_few")
-    assert "never settles on top counts as layer 9" in settling.text
+    assert "is 9.00, and that of correct ones 4.00, where a token that is not" in settling.text
+    assert "after all 8 layers counts as 9" in settling.text and "of 8" not in settling.text
     assert analyse(synthetic_run(12, 2, accuracy=1)).summary.settling is None
 
 

@@ -89,6 +89,7 @@ RUNS = {
     "repeats reversed": reversed_data(edited(SECOND, prompt=["Go on"] * N)),
     "partly": partly(FIRST),
     "some layers": only_layers(SECOND, [2, 4]),
+    "final layer": only_layers(SECOND, [4]),
     "no layers": only_layers(SECOND, [99]),
     "deeper": with_info(made(1, n_layers=6), model_revision="1" * 40),
     "other tokens": with_info(
@@ -270,6 +271,11 @@ def test_only_like_is_compared_with_like(db, diff, second, layers, note):
     assert len(other.notes) == 1 and note in other.notes[0] and note in page_text(other.report)
     assert (other.cross_entropy is None) == (second == "other tokens")
     assert other.accuracy and other.auc
+
+
+def test_the_final_layer_alone_gets_no_table_of_layers(cli, db):
+    text = cli("diff", "first", "final layer", "--db", db).out
+    assert "accuracy" in text and "same top token" not in text and "at layer" not in text
 
 
 def test_json_is_what_python_returns(cli, db, diff):

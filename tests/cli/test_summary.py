@@ -9,7 +9,7 @@ from sklearn.metrics import roc_auc_score
 from reslens.cli.summary import show_results
 from reslens.tasks.analysis.analyse import analyse
 from reslens.workflows.job.run_result import RunResult
-from tests.report.runs import page_of, with_columns, with_detections
+from tests.report.runs import page_of, with_columns, with_detections, with_user_signals
 from tests.stored import a_run, store
 from tests.synthetic import synthetic_run
 
@@ -31,7 +31,7 @@ def test_a_list_of_runs_names_the_signal_of_each_auc_which_is_the_detectors_if_a
     for table in (swept, cli("runs").out):
         first, second = (line.split() for line in table.splitlines()[2:4])
         final = roc_auc_score(wrong, plain.rows.predictions["cross_entropy"])
-        assert {f"{final:.4f}", "cross_entropy"} <= set(first)
+        assert {f"{final:.4f}", "final", "layer"} <= set(first)
         assert {f"{roc_auc_score(wrong, probability):.4f}", "detector"} <= set(second)
 
 
@@ -56,6 +56,7 @@ def test_an_answer_that_is_wrong_by_a_space_shows_it(cli, capsys):
 )
 def test_a_small_run_says_once_what_it_lacks(capsys, accuracy, opening, subjects):
     run = synthetic_run(8, 3, accuracy=accuracy, states=(1, 2))
+    run = with_user_signals(run, {"mine": np.arange(8.0), "yours": -np.arange(8.0)})
     show_results([result_of(run)], json=False, is_sweep=False)
     page = page_of(run).decode()
     for text in (" ".join(capsys.readouterr().out.split()), page):

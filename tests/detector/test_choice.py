@@ -47,7 +47,7 @@ def test_what_tells_is_chosen_and_what_only_costs_is_left_out(calibration, detec
         "control+attention+probe",
     ]
     assert summary["sentence_auc"] == pytest.approx(summary["candidates"]["control+attention"])
-    assert "The classifier is control+attention." in summary["message"]
+    assert "The classifier is the control with attention." in summary["message"]
     assert detector.needs_context and not detector.uses_probes
     options = {"revision": RUN.info.model_revision, "dtype": "float32", "lens_layers": "final"}
     assert detector.run_options() == options

@@ -138,6 +138,6 @@ def test_rauq_of_a_next_token_is_its_cross_entropy_and_one():
 
 
 def test_a_model_without_attention_gets_a_warning_in_place_of_rauq():
-    with pytest.warns(UserWarning, match="1 answers of several tokens have no rauq"):
+    with pytest.warns(UserWarning, match="1 answers of several tokens have no RAUQ score"):
         scored = Lens(tiny_model("mamba"), TOKENIZER).score("the", ["cat sat"], rauq=True)
     assert scored["rauq"].to_pylist() == [None]

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import pyarrow as pa
+import pytest
 
 from reslens.storage.records import DETECTIONS, SCORES, table_of
 from reslens.storage.run_summary import DetectorSource, RunSummary
@@ -24,6 +25,7 @@ AWKWARD = [
     "東京 🙂",
 ]
 PHONE = {"viewport": {"width": 390, "height": 700}, "has_touch": True}
+SCREENS = pytest.mark.parametrize("screen", [{}, PHONE], ids=["desktop", "phone"])
 _FIGURES = ("cross_entropy_by_layer", "final_distribution", "roc", "diagnostics", "sentence_roc")
 BLANK = {f"{name}.png": b"" for name in _FIGURES}
 

@@ -5,7 +5,7 @@ import pytest
 from playwright.sync_api import expect
 
 from reslens.storage.records import CHOICES, table_of
-from tests.report.runs import PHONE, column, page_of, with_columns, with_info, with_rows
+from tests.report.runs import PHONE, SCREENS, column, page_of, with_columns, with_info, with_rows
 from tests.synthetic import synthetic_run
 
 LONG_PROMPT = " ".join(f"word{index}" for index in range(180))
@@ -117,7 +117,7 @@ def test_the_slider_keeps_the_page_and_rows_show_what_it_keeps(visit, sixty):
     expect(page.locator("#favourite")).to_have_count(0)
 
 
-@pytest.mark.parametrize("screen", [{}, PHONE])
+@SCREENS
 def test_next_stays_under_the_pointer(visit, sixty, screen):
     page = visit(sixty[1], **screen)
     page.locator("#next").hover()
@@ -130,6 +130,7 @@ def test_next_stays_under_the_pointer(visit, sixty, screen):
 def test_on_a_phone_a_tapped_row_is_shown_with_a_way_back(visit, sixty):
     page = visit(sixty[1], "#page=3", **PHONE)
     row = page.locator("#list tbody tr").nth(2)
+    assert row.locator("td").nth(1).bounding_box()["width"] > 300  # its prompt
     row.tap()
     expect(page.locator("#example .rl-prompt")).to_be_in_viewport()
     expect(row).not_to_be_in_viewport()

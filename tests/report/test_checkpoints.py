@@ -19,6 +19,7 @@ from reslens.tasks.report.compared_runs import (
     with_checkpoints,
 )
 from reslens.tasks.report.figures.comparison_figure import comparison
+from reslens.tasks.report.pages.comparison_page import comparison_page
 from reslens.tasks.report.report_files import comparison_report, for_sharing
 from reslens.tasks.report.signal_metrics import auc_by_layer
 from tests.report.runs import PHONE, assert_readable, compared, with_columns
@@ -82,7 +83,8 @@ def test_trainings_data_sets_and_settings_each_get_a_line(runs):
     data = [renamed(run, dataset="more.csv") for run in runs]
     courses = courses_of(with_checkpoints([*runs, *other, *shots, *data]))
     assert [course.name for course in courses] == [
-        *("ann on synthetic", "lr2 on synthetic", "lr2 on synthetic (shots 5)", "ann on more.csv")
+        *("ann on synthetic", "lr2 on synthetic", "lr2 on synthetic (--shots 5)"),
+        "ann on more.csv",
     ]
     assert {tuple(course.steps) for course in courses} == {(0, 20, 1000)}
     shared = [replace(run, info=for_sharing(run.info)) for run in with_checkpoints(runs + other)]
@@ -140,6 +142,23 @@ def test_the_page_opens_with_the_trend_and_names_why_a_run_has_no_verdict(
     expect(page.locator("#runs")).to_contain_text("No answer is correct")
     assert "Too few" not in page.text_content("main")
     assert_readable(page)
+
+
+@pytest.mark.parametrize(
+    ("directions", "claim"),
+    [
+        (["later", "earlier", None], "later than correct ones in 1 of 3 runs, and earlier in 1,"),
+        ([None] * 3, "No run gives evidence that wrong answers settle later than correct ones."),
+        (["earlier"] * 3, "settle later than correct ones; in 3 they settle earlier."),
+    ],
+)
+def test_a_comparison_counts_the_runs_that_settle_later(runs, directions, claim):
+    planted = [
+        replace(run, summary=replace(run.summary, settling=replace(settling, direction=direction)))
+        for run, direction in zip(runs, directions, strict=True)
+        if (settling := run.summary.settling)
+    ]
+    assert claim in comparison_page(planted, {"comparison.png": b""}).decode()
 
 
 def test_each_checkpoint_is_labelled(runs):

@@ -78,12 +78,12 @@ def test_curves_agree_with_scikit_learn(scored):
     cost, _, reliability = diagnostics(analysis).axes
     for title, row in (
         ("Final layer", analysis.metric("cross_entropy", 3)),
-        ("cocoa", analysis.metric("cocoa")),
+        ("CoCoA", analysis.metric("cocoa")),
     ):
         assert line(cost, title).get_xydata().tolist() == [[row.cost, row.auc]]
     assert line(by_depth, "Cross-entropy").get_ydata() == pytest.approx(aucs)
     brier = np.mean((analysis.examples.scores["control+trajectory"] - wrong) ** 2)
-    assert f"{brier:.3f}" in line(reliability, "control+trajectory").get_label()
+    assert f"{brier:.3f}" in line(reliability, "Control with layers").get_label()
 
 
 def with_costs(analysis, costs, otherwise):

@@ -107,7 +107,7 @@ def test_any_mix_of_runs_is_compared_side_by_side(visit):
         [f"{float(rows[0]['auc']):.3f}", AWKWARD[1], "100.0%", "not complete: failed", "No labels"]
     )
     expect(page.locator("#runs th").filter(has_text="Settings that differ")).to_have_count(1)
-    expect(page.locator("#runs tbody tr").first).to_contain_text("match: ")
+    expect(page.locator("#runs tbody tr").first).to_contain_text("--match exact")
     assert_fits_with_its_images(page)
 
 
@@ -203,6 +203,6 @@ def test_labels_are_as_short_as_tells_the_runs_apart():
         replace(runs[0], info=replace(runs[0].info, settings=RunSettings.of(own)))
         for own in settings
     ]
-    assert run_labels(runs) == ["big", "big, own.safetensors", "big (shots 5)"]
+    assert run_labels(runs) == ["big", "big, own.safetensors", "big (--shots 5)"]
     sizes = [size_label(count) for count in (900, 124_439_808, 999_900_000, 1_557_611_200)]
     assert sizes == ["900", "124M", "1B", "1.56B"]

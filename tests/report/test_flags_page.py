@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 from reslens.storage.records import SENTENCE_DETECTIONS, SENTENCE_SCORES, SentenceResults
 from tests.report.runs import (
     AWKWARD,
-    PHONE,
+    SCREENS,
     as_shown,
     assert_readable,
     page_of,
@@ -21,7 +21,6 @@ from tests.report.runs import (
 from tests.report.test_long_answers import listed
 from tests.synthetic_context import synthetic_context_run
 
-SCREENS = pytest.mark.parametrize("screen", [{}, PHONE], ids=["desktop", "phone"])
 HOSTILE = " ".join(AWKWARD)
 
 
@@ -35,16 +34,21 @@ def checked():
     texts[probability.argmax()] = HOSTILE
     run = with_columns(run, "sentences", text=texts, claim=texts, contradiction=rng.random(n))
     run = with_columns(run, "predictions", thinking=[None] * 15 + ["Hm."])
+    rows = run.rows.sentences.append_column("p", pa.array(probability)).to_pylist()
+    return sorted(rows, key=lambda row: -row["p"]), page_of(with_checks(run, probability))
+
+
+def with_checks(run, probability):
+    """By a detector that gives its sentences these probabilities, and flags those over 0.6."""
     keys = run.rows.sentences.select(["example_id", "sentence"]).columns
     results = SentenceResults(
-        scores=pa.table([*keys, ["detector"] * n, probability], schema=SENTENCE_SCORES),
+        scores=pa.table([*keys, ["detector"] * len(keys[0]), probability], schema=SENTENCE_SCORES),
         detections=pa.table([*keys, probability, probability > 0.6], schema=SENTENCE_DETECTIONS),
     )
-    rows = run.rows.sentences.append_column("p", pa.array(probability)).to_pylist()
-    flagged = {row["example_id"] for row in rows if row["p"] > 0.6}
-    run = with_detections(run, *[(one, None, one / 20, one in flagged) for one in range(16)])
-    run = with_detector(replace(run, sentence_results=results), threshold=0.6)
-    return sorted(rows, key=lambda row: -row["p"]), page_of(run)
+    flagged = set(keys[0].filter(probability > 0.6).to_pylist())
+    answers = range(len(run.rows.predictions))
+    run = with_detections(run, *[(one, None, one / 20, one in flagged) for one in answers])
+    return with_detector(replace(run, sentence_results=results), threshold=0.6)
 
 
 def answers_with(rows, condition):
@@ -91,6 +95,27 @@ def test_it_opens_on_the_flags_and_the_worst_sentences_with_statistics_folded(
     assert_readable(page)
 
 
+@pytest.mark.parametrize(
+    ("probability", "opening"),
+    [
+        ([0.1, 0.2, 0.3], ["0 of 3 answers flagged.", "Sentences: 3 supported."]),
+        ([0.1, 0.7, 0.3], ["1 of 3 answers flagged.", "Sentences: 2 supported and 1 unsupported."]),
+        (
+            [0.7, 0.8, 0.9],
+            ["3 of 3 answers flagged.", "Sentences: 1 contradicted and 2 unsupported."],
+        ),
+    ],
+)
+def test_the_opening_follows_none_some_and_all_unsupported(visit, probability, opening):
+    run = synthetic_context_run(3, max_sentences=1, labels=None, entailment_signal=1)
+    texts = run.rows.sentences["text"].to_pylist()
+    run = with_columns(run, "sentences", claim=texts, contradiction=[0.9, 0.1, 0.1])
+    page = visit(page_of(with_checks(run, np.array(probability))))
+    expect(page.locator("header + #flags > p:not(.aside)")).to_have_text(opening)
+    unsupported = [text for text, value in zip(texts, probability, strict=True) if value > 0.6]
+    expect(page.locator(".worst div:nth-child(2) p")).to_have_text(unsupported[::-1])
+
+
 @SCREENS
 def test_a_link_to_a_sentence_shows_it_with_its_status(visit, checked, screen):
     rows, content = checked
@@ -121,23 +146,32 @@ def test_the_details_leave_a_low_sentence_in_view_and_can_be_closed(visit, check
         expect(page.locator(".sentence-details")).to_be_empty()
 
 
-def test_the_way_back_leads_to_the_sentence_that_is_chosen_by_then(visit, checked):
+@SCREENS
+def test_the_way_back_leads_to_the_sentence_that_is_chosen_by_then(visit, checked, screen):
+    """On a desktop the context stands beside the answer, so nobody has to leave the sentence."""
     rows, content = checked
     longest = max(rows, key=lambda row: row["sentence"])["example_id"]
-    page = visit(content, f"#find=%23{longest}", **PHONE)
+    page = visit(content, f"#find=%23{longest}", **screen)
     first, other = page.locator(".sentence").first, page.locator(".sentence").nth(3)
     first.evaluate("element => element.scrollIntoView({block: 'end'})")
-    press(first, PHONE)
-    press(page.get_by_text("Show in the context"), PHONE)
-    other.tap()
-    page.get_by_text("Back to the sentence").tap()
+    press(first, screen)
+    if screen:
+        press(page.get_by_text("Show in the context"), screen)
+        other.tap()
+        page.get_by_text("Back to the sentence").tap()
+    else:
+        other.click()
+        expect(page.locator(".context .evidence")).to_be_in_viewport()
+        expect(page.get_by_text("Back to the sentence")).to_be_hidden()
+    assert is_uncovered(other)
     expect(other).to_be_focused()
     expect(other).to_have_attribute("aria-current", "true")
 
 
-def test_the_list_orders_by_sentence_and_finds_misses_and_false_alarms(visit, checked):
+@SCREENS
+def test_the_list_orders_by_sentence_and_finds_misses_and_false_alarms(visit, checked, screen):
     rows, content = checked
-    page = visit(content)
+    page = visit(content, **screen)
     page.select_option("#answers-first", "sentence")
     in_order = list(dict.fromkeys(row["example_id"] for row in rows))
     assert listed(page) == in_order[:5]
@@ -154,7 +188,8 @@ def test_the_list_orders_by_sentence_and_finds_misses_and_false_alarms(visit, ch
         expect(page.locator("#answers-count")).to_contain_text(f"of {len(wanted)}")
 
 
-def test_the_page_says_that_it_holds_the_contexts_and_what_was_not_checked(visit, checked):
-    page = visit(checked[1])
-    expect(page.locator("#long-answers")).to_contain_text("questions, answers and contexts")
+@SCREENS
+def test_the_page_says_that_it_holds_the_contexts_and_what_was_not_checked(visit, checked, screen):
+    page = visit(checked[1], **screen)
+    expect(page.get_by_text("answers and contexts, and the data's other columns")).to_be_visible()
     expect(page.get_by_text("Not checked")).to_have_text("Not checked, as it is a thought: Hm.")

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
+from reslens.inspection import Inspection
 from reslens.tasks.lens.positions import Grid
 from reslens.tasks.report.grid_cells import SHADINGS
 from reslens.tasks.report.pages.inspection_page import grid_fragment, grid_page
@@ -48,6 +49,33 @@ def test_the_keyboard_reaches_every_cell_of_a_thousand_tokens(visit):
     expect(page.locator(CHOSEN)).to_have_text("w512")
     page.get_by_text("Earlier").click()
     expect(page.locator("tbody th").last).to_have_text("495 w495")
+
+
+@pytest.mark.parametrize(
+    ("tops", "tracked", "lead", "course"),
+    [
+        ([3] * 12 + [4], np.linspace(0.01, 0.4, 13), "only at the last layer", "40.0%."),
+        ([4] * 13, [0.25] * 13, "at every layer", "25.0%."),
+        (
+            [4, 3, 3] + [4] * 10,
+            [0.1, 0.5] + [0.2] * 11,
+            "from layer 3 of 12 on",
+            "20.0%, down from 50.0% at layer 1.",
+        ),
+    ],
+)
+def test_it_opens_with_the_prediction_and_a_rising_flat_or_falling_word(
+    visit, tops, tracked, lead, course
+):
+    grid = grid_of(6)
+    grid.top_ids[-1, :, 0], grid.nats[-1, :, 1] = tops, -np.log(tracked)
+    finding = (
+        f"After “w5” the model predicts “w4” (90.0%), which leads {lead}. "
+        f"“w0” ends at rank 6, with {course}"
+    )
+    page = visit(grid_page(grid, SHADINGS["probability"], {}), **PHONE)
+    expect(page.locator("main p:not(.kicker)").first).to_have_text(finding)
+    assert str(Inspection(grid)).startswith(finding)
 
 
 def test_the_address_holds_the_state(visit):
@@ -99,6 +127,12 @@ def test_the_least_certain_token_and_the_layer_of_the_lead_are_one_click_away(vi
     expect(page.locator(".rl-settling")).to_contain_text("“␣w7”, leads from layer 9 on")
     page.get_by_role("button", name="layer 9").click()
     assert page.url.endswith("position=40&layer=9")
+
+
+def test_the_panel_covers_nothing_above_the_grid(visit):
+    page = visit(page_of(20), viewport={"width": 390, "height": 250})
+    legend, panel = (page.locator(one).first.bounding_box() for one in (".rl-legend", ".rl-panel"))
+    assert legend["y"] + legend["height"] <= panel["y"]
 
 
 def test_the_panel_never_hides_the_cell_that_has_the_focus(visit):

@@ -13,6 +13,7 @@ from reslens.tasks.report.report_files import run_report
 from tests.report.runs import (
     AWKWARD,
     PHONE,
+    SCREENS,
     as_shown,
     assert_readable,
     hits,
@@ -115,7 +116,7 @@ def test_an_answer_s_most_doubtful_sentence_is_one_click_away(visit, marked):
     expect(card.locator("[aria-current=true]")).to_have_text(sentences[worst["sentence"]]["text"])
 
 
-@pytest.mark.parametrize("screen", [{}, PHONE])
+@SCREENS
 def test_a_hit_far_down_a_context_is_scrolled_into_its_box(visit, marked, screen):
     run, _, files = marked
     word = run.rows.predictions["context"][0].as_py().split()[-1].strip(".")
@@ -174,17 +175,33 @@ def test_verdicts_and_figures_claim_nothing_of_layers_that_were_left_out(visit, 
     by_sentence = analysis.sentences.summary.verdicts["control+attention"]
     expect(page.locator(".sentence-verdict")).to_have_text([by_sentence.text])
     expect(page.locator("#attention-verdict")).to_have_text(analysis.summary.attention.text)
-    described = page.locator("td:has(code:text-is('control')) small").all_text_contents()
-    reads = "word overlap, the final layer with and without the context, and the tokens"
-    assert described == [f"a classifier on {reads}"] * 2 and reads in by_sentence.text
     (axes,) = sentence_roc(analysis.sentences, analysis.n_layers).axes
     areas = {line.get_label(): np.trapezoid(*line.get_data()[::-1]) for line in axes.lines}
-    (area,) = [area for name, area in areas.items() if name.startswith("control+attention")]
+    (area,) = [area for name, area in areas.items() if name.startswith("Control with attention")]
     assert area == pytest.approx(by_sentence.auc_with, abs=1e-3)
     assert "sentence_roc.pdf" in files and "cross_entropy_by_layer.png" not in files
     expect(page.locator("#method")).to_contain_text("at the final layer alone")
     expect(page.locator(".rl-settling")).to_contain_text("at the final layer")
     expect(page.locator(".rl-layer, .rl-chart")).to_have_count(0)
+
+
+@SCREENS
+def test_the_tables_describe_the_control_as_the_verdict_does(visit, marked, screen):
+    page = visit(marked[2]["report.html"], **screen)
+    page.get_by_text("Every signal, by sentence").click()
+    reads = "word overlap, the final layer with and without the context, and the tokens"
+    described = page.locator("td:has(code:text-is('control')) small:visible")
+    expect(described).to_have_text([f"a classifier on {reads}"] * 2)
+    expect(page.locator(".sentence-verdict")).to_contain_text(reads)
+
+
+@SCREENS
+def test_a_search_does_not_join_words(visit, screen):
+    contexts = ["Cats and dogs.", "Mind the sand.", "Boats\nand ships.", "It is Andean."]
+    run = with_columns(synthetic_context_run(4, labels=None), "predictions", context=contexts)
+    page = visit(page_of(run), **screen)
+    page.fill("#answers-find", "sand")
+    assert (listed(page), hits(page)) == ([1], ["sand"])
 
 
 @pytest.mark.parametrize("context", [True, False])

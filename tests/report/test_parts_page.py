@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 from reslens.tasks.lens.parts import Attribution, LogitParts
 from reslens.tasks.report.grid_cells import SHADINGS
 from reslens.tasks.report.pages.inspection_page import grid_page
-from tests.report.runs import PHONE, assert_readable
+from tests.report.runs import SCREENS, assert_readable
 from tests.report.test_grid_page import grid_of
 
 
@@ -43,7 +43,7 @@ def test_the_page_opens_with_the_part_that_wrote_the_word(visit, attention, mlp,
     expect(page.locator("#finding")).to_be_in_viewport()
 
 
-@pytest.mark.parametrize("screen", [{}, PHONE])
+@SCREENS
 def test_centred_parts_come_first_beside_their_layer(visit, screen):
     page = visit(page_with([1], [2]), **screen)
     table = page.locator("#parts table").first

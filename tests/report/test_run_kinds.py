@@ -51,7 +51,9 @@ def test_the_verdicts_and_the_detectors_record_are_stated(visit, rich):
     expect(page.locator("#probe-verdict")).to_have_text(summary["probe_verdict"])
     expect(page.locator("#method")).to_contain_text("repeated with 6 random splits")
     merits = page.locator(".figures-of-merit b").all_text_contents()
-    expect(page.locator("#settling")).to_have_text(summary["settling"]["text"])
+    expect(page.locator("header + section > :first-child")).to_have_text(
+        summary["settling"]["text"]
+    )
     assert merits.pop(2) == f"{summary['settling']['difference']:+z.2f}"
     assert merits[2:] == [f"{summary['gain']:+z.3f}", f"{summary['probe_gain']:+z.3f}", "16"]
     assert merits[2] in summary["verdict"] and merits[3] in summary["probe_verdict"]
@@ -162,14 +164,14 @@ def test_a_users_signal_has_its_verdict_its_row_and_its_slider(visit):
     expect(page.locator(".user-verdict")).to_contain_text(
         f"has an AUC of 1.000. {signal['verdict']}"
     )
-    expect(page.locator(".figures-of-merit div").last).to_contain_text(f"Gain from {name}{gain}")
+    expect(page.locator(".figures-of-merit div").last).to_contain_text(f"Gain from “{name}”{gain}")
     expect(page.locator("#signals tbody code").first).to_have_text(name)
     page.select_option("#score", name)
     expect(page.locator("#kept")).to_contain_text("0 of them wrong")
     assert_readable(page)
     page = visit(comparison_page([entry], {"comparison.png": b""}), **PHONE)
     cells = page.locator("#user-signals td")
-    expect(cells).to_contain_text([name, "model", "1.000", gain])
+    expect(cells).to_contain_text([f"“{name}”", "model", "1.000", gain])
 
 
 def test_layers_that_point_the_wrong_way_are_named(visit):

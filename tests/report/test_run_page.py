@@ -10,6 +10,7 @@ from reslens.tasks.report.pages import listing as examples
 from tests.report.runs import (
     AWKWARD,
     PHONE,
+    SCREENS,
     as_shown,
     assert_readable,
     column,
@@ -114,28 +115,26 @@ def test_focus_moves_without_selecting_and_tab_reaches_the_tokens(visit, six):
     expect(prompt).to_have_text("Carpe")
 
 
-@pytest.mark.parametrize(
-    ("query", "found"),
-    [
-        ("Great minds think alike", "2"),  # with what it emitted
-        ("break a  leg", "4"),  # and with what was expected
-        ("think great", "2"),
-        ("don’t", "1"),
-        ("it's", "3"),
-        ("cafe", "3"),
-        ("tmind", ""),  # it would take leaving out a space
-        ("#5", "5"),
-        ("Example 4", "4"),
-        ("5", "50"),  # the example of that number first
-    ],
-)
-def test_search_finds_what_a_reader_types(visit, searched, query, found):
-    page = visit(searched)
-    page.fill("#search", query)
-    assert column(page, 1) == list(found)
+@SCREENS
+def test_search_finds_what_a_reader_types(visit, searched, screen):
+    page = visit(searched, **screen)
+    for query, found in {
+        "Great minds think alike": "2",  # with what it emitted
+        "break a  leg": "4",  # and with what was expected
+        "think great": "2",
+        "don’t": "1",
+        "it's": "3",
+        "cafe": "3",
+        "tmind": "",  # it would take leaving out a space
+        "#5": "5",
+        "Example 4": "4",
+        "5": "50",  # the example of that number first
+    }.items():
+        page.fill("#search", query)
+        assert column(page, 1) == list(found), query
 
 
-@pytest.mark.parametrize("screen", [{}, PHONE])
+@SCREENS
 def test_search_highlights_its_hits(visit, searched, screen):
     page = visit(searched, **screen)
     page.fill("#search", "CAFE")
@@ -146,7 +145,7 @@ def test_search_highlights_its_hits(visit, searched, screen):
     assert hits(page) == []
 
 
-@pytest.mark.parametrize("screen", [{}, PHONE])
+@SCREENS
 def test_an_example_shows_that_only_its_first_token_is_read(visit, six, screen):
     run = with_columns(six, "tokens", token=[" bath"] * 6)
     run = with_columns(run, "predictions", emitted=[" bathwater"] + [" bath"] * 5)
@@ -228,7 +227,7 @@ def test_detector_gives_probability_flag_filter_and_slider(visit, six):
     page.select_option("#filter", label="Flagged by the detector")
     assert column(page, 6) == ["⚑ 40.0%", "⚑ 50.0%"]
     expect(page.locator("#example")).to_contain_text("40.0% probability of error, flagged")
-    page.select_option("#score", label="detector's probability of error")
+    page.select_option("#score", label="probability of error, by the detector")
     expect(page.locator("#threshold-value")).to_have_text("30.0%")  # its threshold
 
 

@@ -159,7 +159,7 @@ def _notes_on_layers(
         )
     elif same_tokens and not shared_layers:
         yield "One run holds no layers to compare."
-    if shared_layers and len(shared_layers) <= a.n_layers:
+    if 1 < len(shared_layers) <= a.n_layers:
         yield (
             f"Both runs hold only {layer_ranges(shared_layers)}, so answers may part earlier "
             "than is shown."

@@ -24,7 +24,7 @@ from reslens.tasks.report.figures.canvas import (
 )
 from reslens.tasks.report.palette import CORRECT, INK, MUTED, WRONG
 from reslens.tasks.report.signal_metrics import ranked_signals
-from reslens.tasks.report.wording import interval, number
+from reslens.tasks.report.wording import capitalised, interval, number, signal_title
 
 MAX_USER_CURVES = 4  # the best of a user's signals; more could not be told apart
 _CURVES_UNDER_THE_DIAGONAL = 5  # as many as the ROC figure's corner has room to name
@@ -117,7 +117,7 @@ def sentence_roc(sentences: SentenceAnalysis, n_layers: int) -> Figure:
     for metrics in ranked_signals(sentences.results.metrics, n_layers):
         if metrics.signal in drawn:
             curve = sentences.roc[metrics.signal]
-            name = _with_auc(metrics.signal, metrics)
+            name = _with_auc(capitalised(signal_title(metrics.signal)), metrics)
             pens[metrics.signal].draw(
                 axes, curve.false_positive_rate, curve.true_positive_rate, name
             )
@@ -265,7 +265,7 @@ def _title(analysis: Analysis, signal: str) -> str:
     if signal in analysis.summary.evaluated:
         # The quotes mark it as the user's. Without them, a legend would hide a name like `_mine`.
         return f"“{fonts.fit(signal, 7, _NAME_WIDTH)}”"
-    return signal
+    return capitalised(signal_title(signal))
 
 
 def _why_no_auc(analysis: Analysis) -> str:

@@ -13,8 +13,8 @@ from reslens.tasks.report.compared_runs import (
     Course,
     count_models,
     courses_of,
-    differing_settings,
     have_one_size,
+    own_settings,
     run_labels,
 )
 from reslens.tasks.report.figures.checkpoint_figure import MAX_MAPS, mapped_courses
@@ -52,7 +52,7 @@ def comparison_page(runs: Sequence[Compared], figures: Mapping[str, bytes]) -> b
         n_earlier=directions.count("earlier"),
         n_models=count_models(runs),
         n_datasets=len({run.data_identity for run in runs}),
-        differing_settings=differing_settings(runs),
+        own_settings={run.info.run_id: own_settings(run, runs) for run in runs},
         one_size=have_one_size(runs),
         n_checkpoints=count_models([run for run in runs if run.checkpoint]),
         any_without_step=not all(run.checkpoint for run in runs),

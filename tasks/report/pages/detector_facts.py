@@ -48,6 +48,9 @@ _FEATURE_KINDS = {
     "the prompt's length": ("prompt_shortness",),
     "the answer's length": ("answer_length",),
     "how common the tokens are": ("low_token_id", "token_commonness"),
+    "which tokens the answer has": ("embedding_probe",),
+    "how far other samples agree with the answer": ("self_consistency", "semantic_", "cocoa"),
+    "whether the model calls its answer true": ("p_true",),
 }
 
 
@@ -99,4 +102,4 @@ def _feature_kinds(features: Sequence[str]) -> list[str]:
         if any(name.startswith(prefixes) for name in others):
             kinds.append(kind)
             others = [name for name in others if not name.startswith(prefixes)]
-    return kinds + others
+    return kinds + [name.replace("_", " ") for name in others]

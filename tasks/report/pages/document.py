@@ -102,6 +102,8 @@ def _environment() -> Environment:
         enumerated=wording.enumerated,
         excerpt=wording.excerpt,
         setting=wording.setting,
+        signal_title=wording.signal_title,
+        capitalised=wording.capitalised,
         short=wording.last_part,
     )
     return environment

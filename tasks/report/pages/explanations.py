@@ -38,6 +38,12 @@ _SETTING_MEANINGS = {
     "judge_server": "The address of the judge's server.",
     "judge_prompt": "What the judge was asked, with each answer as JSON in place of {submission}.",
     "lens": "A hash of the fitted lens.",
+    "rauq": "If true: each answer's attention was read, for the RAUQ score.",
+    "lens_name": "The fitted lens's file.",
+    "grader_name": "The function that graded the answers.",
+    "entailment_model_name": "The entailment model's name.",
+    "entailment_from": "Where the entailment model came from.",
+    "rules": "The versions of the rules that made the rows.",
     "entailment_model": "Identifies the model that judged whether two samples mean the same, or "
     "whether a context entails a sentence.",
 }

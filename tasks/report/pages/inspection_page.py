@@ -81,6 +81,7 @@ def _view(grid: Grid, shading: grid_cells.Shading, max_cells: int) -> Markup:
     positions = grid_cells.rows_of(len(grid.token_ids), None, max(1, max_cells // len(layers)))
     html = fill(
         "grid.html",
+        finding=grid_cells.finding(grid, positions[-1]),
         summary=grid_cells.summary(grid, positions),
         shadings=grid_cells.SHADINGS,
         chosen_shading=shading,

@@ -22,6 +22,7 @@ from reslens.tasks.report.pages.token_json import (
     TokenPacker,
     shrunk_to_fit,
 )
+from reslens.tasks.report.wording import signal_title
 from reslens.tasks.stats.arrays import Floats, Ints
 
 MAX_STOPS = 1000
@@ -63,17 +64,17 @@ class SliderJson(TypedDict):
 def slider_scores(analysis: Analysis) -> dict[str, SliderScore]:
     """By name, those that every answer has. The final layer's is first."""
     final = analysis.examples.final_score
-    scores = [SliderScore("cross_entropy", "final-layer cross-entropy", "nats", final)]
+    scores = [SliderScore("cross_entropy", signal_title("cross_entropy"), "nats", final)]
     for name, values in analysis.examples.scores.items():
         if not np.isfinite(values).all():
             continue
         if name in analysis.summary.evaluated:
-            scores.append(SliderScore(name, name, None, values))
+            scores.append(SliderScore(name, f"score “{name}”", None, values))
         elif name == "detector" or name in analysis.reliability:
-            title = f"{name}'s probability of error"
+            title = f"probability of error, by the {signal_title(name)}"
             scores.append(SliderScore(name, title, "probability", values))
         elif name in _OFFERED_SIGNALS and not np.allclose(values, final):
-            scores.append(SliderScore(name, name, _OFFERED_SIGNALS[name], values))
+            scores.append(SliderScore(name, signal_title(name), _OFFERED_SIGNALS[name], values))
     return {score.name: score for score in scores}
 
 

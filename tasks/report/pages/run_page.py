@@ -23,7 +23,12 @@ from reslens.tasks.report.pages.explanations import (
 from reslens.tasks.report.pages.listing import list_examples
 from reslens.tasks.report.pages.sentence_listing import list_long_answers
 from reslens.tasks.report.signal_metrics import auc_by_layer, ranked_signals
-from reslens.tasks.report.summary_text import lack_said_once, scorer_in_words, verdict_texts
+from reslens.tasks.report.summary_text import (
+    lack_said_once,
+    own_verdict,
+    scorer_in_words,
+    verdict_texts,
+)
 from reslens.tasks.report.wording import described
 
 _LISTING_SCRIPTS = (
@@ -58,6 +63,7 @@ def run_page(
         info=replace(run.info, command=_commands(run.info, analysis, slicings)),
         summary=analysis.summary,
         verdicts=verdict_texts(analysis.summary),
+        own_verdict=own_verdict,
         sentence_verdicts=lack_said_once(sentences.verdicts).values() if sentences else (),
         sentence_scorer=scorer_in_words(sentences) if sentences else None,
         first_example=describe_first_example(run),

@@ -25,7 +25,7 @@ from reslens.tasks.data.example import group_of
 from reslens.tasks.report.pages.document import embed
 from reslens.tasks.report.pages.example_json import StoredRow, rows_by_example
 from reslens.tasks.report.pages.token_json import MAX_BYTES, MAX_CHARACTERS, MAX_EXAMPLES
-from reslens.tasks.report.wording import excerpt, harmless
+from reslens.tasks.report.wording import excerpt, harmless, signal_title
 from reslens.tasks.sentences.claims import Status, status_of
 from reslens.tasks.stats.arrays import Floats
 
@@ -52,6 +52,7 @@ _MAX_NAME = 60
 
 class ScoreJson(TypedDict):
     name: str
+    label: str  # beside a value
     title: str
     unit: Unit
     limits: list[float] | None  # the highest value of each shade but the last; None shades nothing
@@ -73,6 +74,7 @@ class SentenceScore:
             shades = _QUANTILE_SHADES
         return ScoreJson(
             name=self.name,
+            label=signal_title(self.name),
             title=self.title,
             unit=self.unit,
             limits=limits if self.of_sentences else None,
@@ -85,7 +87,7 @@ def sentence_scores(analysis: Analysis, sentences: SentenceAnalysis) -> list[Sen
     offered: dict[str, tuple[str, Unit]] = {}
     for name in ("detector", sentences.summary.classifier):
         if name in PROBABILITIES:
-            offered[name] = (f"probability of error, by {name}", "probability")
+            offered[name] = (f"probability of error, by the {signal_title(name)}", "probability")
     return [
         SentenceScore(name, title, unit, analysis.examples.scores[name], _values(sentences, name))
         for name, (title, unit) in (offered | _SIGNALS).items()

@@ -44,7 +44,8 @@ class InspectionView {
     if (this.lastRow > 0) controls.before(this.leastCertainButtons());
 
     this.panel = html("div", { class: "rl-panel", role: "status" });
-    this.sheet.after(this.panel, hint("Tap a cell, or reach the grid with Tab and move with the arrow keys, Page Up and Page Down."));
+    this.sheet.after(this.panel);
+    this.sheet.parentNode.after(hint("Tap a cell, or reach the grid with Tab and move with the arrow keys, Page Up and Page Down."));
     this.trackedRows = html("tfoot");
     this.body.after(this.trackedRows);
     this.body.parentNode.setAttribute("role", "grid");

@@ -142,7 +142,7 @@ class AnswerCard {
     const values = this.scores.map((score, place) => [score, sentence.scores[place]]).filter(([, value]) => value !== null);
     const closer = button("close-details", () => this.onChoice(null), "×");
     closer.setAttribute("aria-label", "Close the details");
-    const nodes = [closer, title, namedValues("sentence-scores", values.map(([score, value]) => [score.name, formatScore(score, value)]))];
+    const nodes = [closer, title, namedValues("sentence-scores", values.map(([score, value]) => [score.label, formatScore(score, value)]))];
     if (!this.context || sentence.status === "no_claim") return nodes;
     if (!sentence.evidence) return [...nodes, html("p", { class: "closest" }, "Nothing in the context bears on it.")];
 
