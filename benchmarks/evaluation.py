@@ -109,10 +109,11 @@ def main() -> None:
         for name in ("arc_easy/arc_easy.jsonl", "wikidata_qa/qa_wikidata.jsonl")
     )
     choices = {"choices_column": "choices", "answer_column": "gold", "template": "{query}\nAnswer:"}
+    replies = {"match": "text", "max_new_tokens": 32}  # as the peer has it
     work = {
         "ARC-Easy, no shots": (arc, 0, 100, arc_request, choices),
         "ARC-Easy, 5 shots": (arc, SHOTS, 40, arc_request, choices),
-        "wikidata_qa, 5 shots": (facts, SHOTS, 200, facts_request, {"match": "text"}),
+        "wikidata_qa, 5 shots": (facts, SHOTS, 200, facts_request, replies),
     }
     executor = InProcess.load(locate_model(MODEL), parse_options(device="cpu"))
     command = [args.peer_python, Path(__file__).with_name("peers") / "lm_eval_peer.py", MODEL]
