@@ -53,6 +53,7 @@ def _plan_lines(plan: Plan, columns: dict[str, str]) -> dict[str, str]:
         "model": f"{plan.parameters:,} parameters in {plan.dtype}",
         "prompts": f"{plan.prompts:,}, and {plan.skipped:,} to skip",
         **skip_lines(plan.skip_reasons),
+        **_reply_lines(plan.reply_tokens),
         "tokens": wrapped(_planned_tokens(plan)),
         "shards": f"{plan.shards:,}",
         "replicas": f"up to {plan.replicas}, each with {plan.replica}",
@@ -73,6 +74,13 @@ def _plan_lines(plan: Plan, columns: dict[str, str]) -> dict[str, str]:
     return lines
 
 
+def _reply_lines(tokens: dict[str, int] | None) -> dict[str, str]:
+    if tokens is None:
+        return {}
+    counted = f"counted below at {tokens['planned']:,} tokens each"
+    return {"replies": f"{counted}, though one may run to {tokens['most']:,}"}
+
+
 def _writing_lines(rows: int | None) -> dict[str, str]:
     if rows is None:
         return {"writes": "as many rows at once as a GPU holds; give --gpu-memory to count them"}
@@ -87,7 +95,7 @@ def _offloading_lines(passes: dict[str, int] | None) -> dict[str, str]:
         return {}
     parts = [f"{passes['checks']} for a replica's checks", f"{passes['reading']:,} to read"]
     if passes["writing"]:
-        parts.append(f"{passes['writing']:,} to write, if replies reach their limit")
+        parts.append(f"{passes['writing']:,} to write, if replies are as long as counted")
     total = f"about {sum(passes.values()):,} passes over the weights on disk"
     return {"offloads": wrapped(f"{total}: {', '.join(parts)}")}
 

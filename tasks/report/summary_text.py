@@ -35,7 +35,7 @@ def run_lines(summary: RunSummary) -> dict[str, str]:
     if summary.unlabelled:
         lines["examples"] += f", {summary.unlabelled:,} without a label"
     if summary.cut_off or summary.empty:
-        lines["replies"] = f"{summary.cut_off:,} cut off by --max-new-tokens"
+        lines["replies"] = f"{summary.cut_off:,} cut off before their end"
         lines["replies"] += f", {summary.empty:,} empty"
     if summary.warnings:  # before the findings, which they may explain
         lines["warning"] = _NEXT_LINE.join(map(wrapped, summary.warnings))

@@ -56,6 +56,8 @@ def test_a_plan_prints_the_rows_at_once_where_it_can_tell(cli, words):
     )
     assert "give --gpu-memory" in cli(*few, "--samples", 2, "--gpus-per-replica", 1).out
     assert "at once" not in cli(*few, "--gpu-memory", 80).out
+    assert "may run to" not in said
+    assert "1,024 tokens each, though one may run to 32,768" in cli(*few, "--thinking").out
 
 
 @pytest.mark.parametrize("n_cards", [0, 1])
