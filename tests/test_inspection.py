@@ -114,7 +114,7 @@ def test_the_parts_show_the_models_logit_in_a_table_a_terminal_a_figure_and_a_pa
     assert [bar.get_height() for bar in panel.containers[0]] == pytest.approx(attention)
 
     page = view.save(tmp_path).read_text()
-    section = page[page.index('<section id="parts">') : page.index("<footer")]
+    section = page[page.index('<section id="parts"') : page.index("<footer")]
     assert f">{dog[-1]:.2f}<" in section and "<img" in section and "&lt;b&gt;" in section
     assert (tmp_path / "parts.pdf").exists() and 'id="parts"' in view._repr_html_()
     refuse_run_report(tmp_path / "report.html")  # it is none, so it may be saved again

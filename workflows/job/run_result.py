@@ -59,11 +59,13 @@ class RunResult:
         if self.report is None:
             return None
         lines = labelled(run_lines(RunSummary.from_json(self.summary)))
-        shown = "<pre>{}</pre>".format(html.escape(visible(f"{self.heading}\n{lines}", keep="\n")))
+        text = html.escape(visible(f"{self.heading}\n{lines}", keep="\n"))
+        shown = f'<pre style="overflow-x:auto">{text}</pre>'
         figures = (self.report.with_name(f"{stem}.png") for stem in _MAIN_FIGURES)
         if figure := next(filter(Path.is_file, figures), None):
             source = f"data:image/png;base64,{base64.b64encode(figure.read_bytes()).decode()}"
-            shown += f'<img src="{source}" alt="{figure.stem}" style="max-height:360px">'
+            alt = figure.stem.replace("_", " ")
+            shown += f'<img src="{source}" alt="{alt}" style="max-width:100%;max-height:360px">'
         return shown
 
 
