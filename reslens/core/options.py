@@ -150,8 +150,8 @@ class Writing(Group):
     max_new_tokens: int | None = option(
         None,
         "N",
-        "The longest reply. Default: 32 for one line, 256 for several, 64 for generate, and 1,024 "
-        "with --thinking.",
+        "The longest reply. Default: 32 for one line, 256 for several, and 64 for generate. A run "
+        "with --chat, --shots or --server allows 4,096, and with --thinking 32,768.",
         ge=1,
     )
     thinking: bool = option(False, None, "Let a reasoning model think first. It implies --chat.")

@@ -18,6 +18,7 @@ _PROMPT_END_TOKENS = 48  # enough to hold the mark that opens a thought
 _LOOP_TOKENS, _LOOP_REPEATS = 256, 4
 _LONGEST_PASSAGE = 1024
 _BETWEEN_LOOP_CHECKS = 32  # tokens
+_COLONS = (b":", "：".encode())
 
 
 class Step(NamedTuple):
@@ -189,8 +190,8 @@ class Draft:
             endings.append(_Ending(answer.index(self._restart), "end", is_restart=True))
         if self._turn_end_in_thought():
             endings.append(_Ending(0, "end"))
-        if self._decoding.one_line and b"\n" in answer[first_word:]:
-            endings.append(_Ending(answer.index(b"\n", first_word), "newline"))
+        if self._decoding.one_line and (line_end := _end_of_answers_line(answer)):
+            endings.append(_Ending(line_end, "newline"))
         return endings
 
     def _why_cut_off(self) -> str | None:
@@ -227,6 +228,16 @@ class Draft:
                 break
             count += 1
         return count
+
+
+def _end_of_answers_line(answer: bytes) -> int | None:
+    """A line that is empty, or ends in a colon as "**Answer:**" does, only leads up to it."""
+    place = -1
+    while (place := answer.find(b"\n", place + 1)) >= 0:
+        before = answer[:place].rstrip()
+        if before and not before.rstrip(b"*").endswith(_COLONS):
+            return place
+    return None
 
 
 def _ends_in_loop(token_ids: list[int]) -> bool:

@@ -29,6 +29,8 @@ def reply(said, answer="dog", template=None, **options):
     ("said", "options", "emitted", "why", "correct"),
     [
         ("\n\n the dog\ncat", {}, "\n\n the dog", "newline", True),
+        (" so:\n\nthe dog\ncat", {}, " so:\n\nthe dog", "newline", True),
+        (" **so:**\ndog\ncat", {}, " **so:**\ndog", "newline", True),
         ("the cat<|end|>\nuser dog", {"template": CHAT}, "the cat", "end", False),
         (" the cat dog", {"max_new_tokens": 2}, " the cat", "length", False),
         (" 7\nso $18.</s>", {"match": "number", "answer": "9 #### 18"}, " 7\nso $18.", "end", True),
