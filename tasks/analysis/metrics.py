@@ -114,6 +114,9 @@ class Assessor:
         traces = self._units.traces
         if traces.sentences is not None or not (name in MEANINGS or name in self._one_pass_scores):
             return None
+        further = [signal for signal in SIGNALS.values() if signal.extra_tokens]
+        if name == "detector" and any(signal.applies_to(traces) for signal in further):
+            return None  # a run does not store which of its further passes the detector reads
         if name in CLASSIFIERS and "without_context" in CLASSIFIERS[name].feature_sets:
             signals = [
                 signal for signal in _PASSES_OF_CONTROL if SIGNALS[signal].applies_to(traces)

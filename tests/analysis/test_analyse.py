@@ -15,6 +15,7 @@ from reslens.tasks.analysis.audit import audit
 from reslens.tasks.analysis.feature_gain import compare
 from reslens.tasks.stats.bootstrap import Bootstrap
 from tests.analysis.edits import with_columns, wrong_of
+from tests.report.runs import with_detections
 from tests.stored import part
 from tests.synthetic import synthetic_run
 
@@ -209,6 +210,18 @@ def test_cost_counts_one_pass_and_what_a_signal_adds():
     assert metric("semantic_entropy").cost == 7 + 36 / 4
     asked = metric("p_true")  # of the three answers that have it
     assert (asked.cost, asked.auc, asked.n_wrong) == (5 + 1 + 20, 1, 1)
+
+
+def test_a_detectors_cost_is_unknown_where_it_may_read_a_further_pass():
+    def cost(**passes):
+        run = synthetic_run(4, 1, seed=1, **passes)
+        run = with_columns(
+            run, "predictions", correct=[True, False, True, False], prompt_tokens=[3, 5, 7, 9]
+        )
+        detections = [(index, None, 0.1 * index, False) for index in range(4)]
+        return analyse(with_detections(run, *detections)).metric("detector").cost
+
+    assert (cost(), cost(samples=2)) == (6 + 1, None)
 
 
 def test_one_group_has_an_auc_but_no_interval_and_no_verdict():
