@@ -112,9 +112,8 @@ class DeviceChecks(unittest.TestCase):
     def test_torchs_default_device_changes_nothing(self):
         """Without a GPU, `meta` stands in: whatever lands there has no values."""
         model, twin = tiny_model("llama").to(DEVICE), twin_of("llama")
-        torch.set_default_device("cuda" if N_GPUS else "meta")
-        self.addCleanup(torch.set_default_device, None)
-        self.assert_reads_as(model, twin)
+        with torch.device("cuda" if N_GPUS else "meta"):
+            self.assert_reads_as(model, twin)
 
     @needs_a_gpu
     def test_what_torch_keeps_from_freed_tensors_counts_as_free(self):

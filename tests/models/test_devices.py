@@ -214,13 +214,10 @@ def test_torchs_default_device_decides_nothing(tmp_path):
     """`meta` stands in for a GPU: whatever lands there has no values."""
     twins = twin_trace(tiny_model("llama"), IDS)
     save_tiny(tmp_path, "llama")
-    torch.set_default_device("meta")
-    try:
+    with torch.device("meta"):  # as set_default_device, which torch 2.9 cannot undo
         lens = Lens(tmp_path, device="cpu")
         assert_layers_match(lens.trace(PROMPTS), twins)
         assert len(lens.generate("the cat", max_new_tokens=3, seed=1).tokens) == 3
         assert len(lens.inspect("the cat sat", "dog", parts=True).parts)
         rows = [{"question": "what", "context": "the cat sat", "response": "the dog. the cat."}]
         assert len(lens.score(rows, response_column="response", context_column="context")) == 1
-    finally:
-        torch.set_default_device(None)
