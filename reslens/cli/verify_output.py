@@ -12,7 +12,7 @@ from reslens.workflows.job.run_result import RunResult
 from reslens.workflows.service.verifier import CheckedSentence, Verification
 
 _QUESTION_CHARACTERS = 150
-_NO_EVIDENCE = "nothing in the context bears on it"
+_NO_EVIDENCE = "nothing in the context has its key words"
 
 
 def answer_as_text(response: str, verification: Verification) -> str:

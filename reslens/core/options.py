@@ -301,12 +301,12 @@ class Labels(Group):
 class DataOptions(Labels, Labelling, PromptSource):
     """How a data set is read. They reach a run's id through the examples that result."""
 
-    answer_column: str | None = option(None, "C", "The column with the answers.")
+    answer_column: str | None = option(None, "C", "The column with the expected answers.")
     group_column: str | None = option(None, "C", "Rows with the same value are not independent.")
     text_column: str | None = option(
         None, "C", "Whole texts. In a run, the last word is the answer."
     )
-    response_column: str | None = option(None, "C", "Read these answers instead of producing any.")
+    response_column: str | None = option(None, "C", "The column with a model's answers, to read.")
     label_column: str | None = option(None, "C", "Says whether each given answer is correct.")
     context_column: str | None = option(
         None, "C", "What the answer should rest on: a text, a list of passages or an object."

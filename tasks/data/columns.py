@@ -338,6 +338,10 @@ def _check_complete(
         missing.append("answer")
     if missing:
         remedy = _remedy(missing, columns, roles, source)
+        if missing == ["answer"] and "response" in roles:
+            given = f"{roles['response']!r} holds the given ones"
+            cause = f"no column of expected answers among {listing(columns)}, as {given}"
+            raise ColumnError(f"{cause}; {remedy}")
         raise ColumnError(f"{_absence(missing, candidates)}; {remedy}")
 
 

@@ -119,7 +119,7 @@ def layers_table(diff: Diff) -> Table:
         for layer, same in ((one.layer, one.same_top_token) for one in diff.layers)
         if compares_layers(diff)
     ]
-    return Table(["layer", "same top token", "first part here", "stay apart from here"], rows)
+    return Table(["layer", "same top token", "first differ here", "differ from here on"], rows)
 
 
 def _share(share: float) -> str:

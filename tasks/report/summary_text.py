@@ -7,6 +7,10 @@ from collections.abc import Mapping
 from reslens.core.escaping import visible
 from reslens.storage.run_summary import Auc, Evaluation, RunSummary, SentenceSummary, Verdict
 
+_NO_VERDICTS = (
+    "None is judged, as that takes labels or a --detector. `reslens verify` checks answers against "
+    "their contexts."
+)
 _NEXT_LINE = "\n" + " " * 12  # under the text of a labelled line
 # Of a verdict that lacks labels, as `lack_of_labels` words it.
 _SUBJECT = re.compile(r"(?<= the ).+?(?=( add anything)?: )")
@@ -138,7 +142,7 @@ def _sentence_lines(sentences: SentenceSummary) -> dict[str, str]:
         parts.append(f"Each has a probability of error, by {scorer}.")
     if sentences.flagged is not None:
         parts.append(f"{sentences.flagged:,} are flagged.")
-    paragraphs = [" ".join(parts) or "They have scores. Labels or a --detector give probabilities."]
+    paragraphs = [" ".join(parts) or _NO_VERDICTS]
     paragraphs += lack_said_once(sentences.verdicts).values()
     return {"sentences": _NEXT_LINE.join(map(wrapped, paragraphs))}
 

@@ -109,6 +109,11 @@ def test_a_prompt_that_spells_a_conversation_is_refused_as_one_that_holds_it_is(
     assert pairs(rows, template="{prompt}") == [(json.dumps(turns), ["Paris"])]
 
 
+def test_given_answers_are_not_mistaken_for_the_missing_expected_ones():
+    message = refused([{"question": "q", "answer": "Lyon"}], response_column="answer")
+    assert "no column of expected answers" in message and "'answer' holds the given" in message
+
+
 def test_a_separator_parts_accepted_answers(save):
     path = save("a.csv", "prompt,answer\nBlood is,red; crimson;red;\nSnow is,white\n")
     assert "--answer-separator ';'" in load(path).warnings[0]

@@ -191,7 +191,7 @@ def test_a_run_that_lacks_the_control_claims_no_gain(visit):
     run = with_rows(synthetic_run(80, 3), embeddings=EMBEDDINGS.empty_table())
     page = visit(page_of(run))
     expect(page.locator("#verdict")).to_contain_text("control")
-    merits = ["Accuracy", "Final-layer AUC", "Settling, wrong less correct"]
+    merits = ["Accuracy", "Final-layer AUC", "Settling, wrong minus correct"]
     expect(page.locator(".figures-of-merit span")).to_have_text(merits)
     expect(page.locator("#settling")).to_contain_text("No verdict on the settling depths")
 

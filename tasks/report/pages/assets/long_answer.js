@@ -144,7 +144,7 @@ class AnswerCard {
     closer.setAttribute("aria-label", "Close the details");
     const nodes = [closer, title, namedValues("sentence-scores", values.map(([score, value]) => [score.label, formatScore(score, value)]))];
     if (!this.context || sentence.status === "no_claim") return nodes;
-    if (!sentence.evidence) return [...nodes, html("p", { class: "closest" }, "Nothing in the context bears on it.")];
+    if (!sentence.evidence) return [...nodes, html("p", { class: "closest" }, "Nothing in the context has its key words.")];
 
     const evidence = this.context.slice(...sentence.evidence).join("");
     if (!evidence) return [...nodes, html("p", { class: "closest" }, "Its evidence is in the part of the context that the page has no room for.")];
