@@ -97,7 +97,7 @@ TABLES = {
         {
             "forward_path": (
                 "VARCHAR",
-                "How prompts ran: packed, padded, stepped or recomputed, joined by +.",
+                "How prompts ran: packed, padded, fused, stepped or recomputed, joined by +.",
             )
         },
     ),

@@ -169,6 +169,7 @@ class Method:
             max_tokens=max_tokens,
             one_line=not (self.free_text or several_lines),
             form=form,
+            chat=settings.chat,
             seed=settings.seed or 0,
             temperature=settings.temperature,
             top_p=settings.top_p,

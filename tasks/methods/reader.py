@@ -25,6 +25,7 @@ class Decoding:
     max_tokens: int
     one_line: bool
     form: ReplyForm
+    chat: bool = False
     seed: int = 0
     temperature: float | None = None  # of the reply; None is greedy
     top_p: float | None = None

@@ -19,6 +19,7 @@ _LOOP_TOKENS, _LOOP_REPEATS = 256, 4
 _LONGEST_PASSAGE = 1024
 _BETWEEN_LOOP_CHECKS = 32  # tokens
 _COLONS = (b":", "：".encode())
+_EXCLAMATION_MARKS = (b"!", "！".encode())
 
 
 class Step(NamedTuple):
@@ -190,7 +191,8 @@ class Draft:
             endings.append(_Ending(answer.index(self._restart), "end", is_restart=True))
         if self._turn_end_in_thought():
             endings.append(_Ending(0, "end"))
-        if self._decoding.one_line and (line_end := _end_of_answers_line(answer)):
+        decoding = self._decoding
+        if decoding.one_line and (line_end := _end_of_answers_line(answer, decoding.chat)):
             endings.append(_Ending(line_end, "newline"))
         return endings
 
@@ -230,14 +232,24 @@ class Draft:
         return count
 
 
-def _end_of_answers_line(answer: bytes) -> int | None:
-    """A line that is empty, or ends in a colon as "**Answer:**" does, only leads up to it."""
-    place = -1
-    while (place := answer.find(b"\n", place + 1)) >= 0:
-        before = answer[:place].rstrip()
-        if before and not before.rstrip(b"*").endswith(_COLONS):
-            return place
+def _end_of_answers_line(answer: bytes, chat: bool) -> int | None:
+    """A chat turn is not read whole, since a reply that rambles holds the answer by chance."""
+    start = 0
+    while (end := answer.find(b"\n", start)) >= 0:
+        if not _leads_up_to_answer(answer[start:end], chat):
+            return end
+        start = end + 1
     return None
+
+
+def _leads_up_to_answer(line: bytes, chat: bool) -> bool:
+    """As an empty line and "**Answer:**" do, and in a chat also "Sure!" and "## Answer"."""
+    line = line.strip()
+    unmarked = line.rstrip(b"*")
+    if not line or unmarked.endswith(_COLONS):
+        return True
+    is_heading = line.startswith(b"#") and line.lstrip(b"#").startswith(b" ")
+    return chat and (is_heading or unmarked.endswith(_EXCLAMATION_MARKS))
 
 
 def _ends_in_loop(token_ids: list[int]) -> bool:
