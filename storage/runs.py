@@ -105,7 +105,8 @@ def _in_words(setting: str, value: Any) -> str:
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     if setting in ("method", "rules"):  # whose values are our own names
         text = (value if isinstance(value, str) else " and ".join(value)).replace("_", " ")
-    return f"{label} {text[:_SETTING_CHARACTERS]}{'…' * (len(text) > _SETTING_CHARACTERS)}"
+    ellipsis = "…" if len(text) > _SETTING_CHARACTERS else ""
+    return f"{label} {text[:_SETTING_CHARACTERS]}{ellipsis}"
 
 
 def _default(setting: str) -> Any:
