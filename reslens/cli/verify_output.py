@@ -45,7 +45,7 @@ def file_as_text(result: RunResult, flags: Flags) -> str:
         lines += textwrap.wrap(paragraph, 100)
     blocks = ["\n".join(lines)]
     if flags.worst:
-        blocks.append(f"{flags.heading_of_worst}:")
+        blocks.append(f"{flags.heading_of_worst} (examples count from 0):")
     for one in flags.worst:
         texts = {
             "question": _on_one_line(one.question, _QUESTION_CHARACTERS),

@@ -112,7 +112,7 @@ class Naming(Group):
     """It is no part of a run's id."""
 
     name: str | None = option(
-        None, "NAME", "Call the run so. A run that had this name keeps its id alone.", _run_name
+        None, "NAME", "A name for the run. Another run that had it loses it.", _run_name
     )
 
 
@@ -195,7 +195,7 @@ class ServerLoad(Group):
 
 
 class Labelling(Group):
-    unlabelled: bool = option(False, None, "There are no answers: give scores and flags alone.")
+    unlabelled: bool = option(False, None, "Grade nothing: give scores and flags alone.")
 
 
 class Signals(Group):

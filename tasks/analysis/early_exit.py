@@ -146,17 +146,18 @@ def _share_with_interval(same: Bools, groups: Ints) -> Estimate:
 def _describe(rule: Rule, n_layers: int, saved: float, same: Estimate) -> str:
     aim = f"{SAME_TOKENS:.0%} of tokens the same"
     if rule == Rule("layer", n_layers):
-        return f"No early exit saves a layer and keeps {aim}, on half of the groups."
+        return f"No early exit saves a layer and keeps {aim}, on half of the data."
     if rule.name == "layer":
         stop = f"after layer {rule.threshold} of {n_layers}"
     else:
         stop = f"once a layer's top token has a probability of {rule.threshold:g}"
-    kept = f"{same.value:.1%}"
+    kept = f"{same.value:.1%} of cases"
     if same.low is not None:
         kept += f" (95% interval {same.low:.1%} to {same.high:.1%})"
     return (
-        f"Stopping {stop} saves the most while keeping {aim}, on half of the groups; on the other "
-        f"half it saves {saved:.1%} of the layers and keeps {kept}."
+        f"Stopping early, {stop}, skips {saved:.1%} of the layers and gives the same token in "
+        f"{kept}. The rule was chosen on half of the data to keep {aim}, and measured on "
+        "the other half."
     )
 
 

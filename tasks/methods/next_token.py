@@ -14,8 +14,9 @@ class NextToken(Method):
 
     name = "next_token"
     description = (
-        "The model's answer is the likeliest token after the prompt, followed for as long as it "
-        "spells an accepted answer. The layers are read at the first token."
+        "The model's answer is its likeliest next token. If that begins an accepted answer, the "
+        "model goes on until it completes that or leaves it. The layers are read at the first "
+        "token."
     )
     whole_answers = False
     named_in_settings = False

@@ -28,6 +28,8 @@ class Table(NamedTuple):
 def finding(diff: Diff, same_detector: bool) -> str:
     """Whether the second run is better, and then all else that clearly changed."""
     sentences = [_verdict(diff, same_detector)]
+    if diff.accuracy and diff.changed > (diff.fixed or 0) + (diff.broken or 0) > 0:
+        sentences.append("The others kept their grade.")
     if (accuracy := diff.accuracy) and accuracy.direction:
         sentences.append(
             f"Accuracy goes from {percent(accuracy.first)} to {percent(accuracy.second)}."
@@ -128,7 +130,7 @@ def _share(share: float) -> str:
 
 
 def examples_table(diff: Diff) -> Table:
-    header = ["example", "is", "prompt", "first", "second"]
+    header = ["example", "change", "prompt", "first", "second"]
     rows = []
     for example in diff.examples[:_LISTED]:
         row = [str(example.first_id), example.kind.replace("_", " "), _end_of(example.prompt)]

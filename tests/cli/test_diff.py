@@ -197,6 +197,8 @@ def test_the_page_opens_with_what_changed(db, first, second, opening):
     if opening.startswith("The second"):
         grades = f"{diff.fixed} fixed and {diff.broken} broken"
         assert f"{opening}{diff.changed} of {N} answers changed, with {grades}." in diff.finding
+        has_others = any(example.kind == "changed" for example in diff.examples)
+        assert ("The others kept their grade." in diff.finding) == has_others
 
 
 def test_deleting_a_run_removes_the_page_of_its_diff(db, tmp_path):

@@ -97,7 +97,7 @@ function describeToken(token, words) {
   section.append(
     subheading("Cross-entropy by layer, in nats"),
     layerChart(token, settlingLayer),
-    subheading("Each layer's top token, with this token's cross-entropy, shade and rank"),
+    subheading("By layer. The word is the layer's top token; the numbers and shade are of the token above"),
     layerCells(token, words),
   );
   return section;
