@@ -123,7 +123,8 @@ def test_the_rule_is_chosen_on_some_groups_and_measured_on_the_others():
     assert (summary.rule, summary.threshold, summary.layers_saved) == ("layer", 2, 0.5)
     assert summary.low < summary.same_token == 0.4 < summary.high
     assert summary.oracle_layers_saved == pytest.approx(1 - depths.mean() / 4)
-    assert "after layer 2 of 4" in summary.text and "keeps 40.0% (95% interval" in summary.text
+    assert "after layer 2 of 4, skips 50.0% of the layers" in summary.text
+    assert "the same token in 40.0% of cases (95% interval" in summary.text
 
 
 def test_it_says_when_nothing_can_be_saved_or_chosen():
