@@ -28,7 +28,8 @@ class Table(NamedTuple):
 def finding(diff: Diff, same_detector: bool) -> str:
     """Whether the second run is better, and then all else that clearly changed."""
     sentences = [_verdict(diff, same_detector)]
-    if diff.accuracy and diff.changed > (diff.fixed or 0) + (diff.broken or 0) > 0:
+    n_regraded = (diff.fixed or 0) + (diff.broken or 0)
+    if diff.accuracy and n_regraded and diff.changed > n_regraded:
         sentences.append("The others kept their grade.")
     if (accuracy := diff.accuracy) and accuracy.direction:
         sentences.append(
